@@ -1,0 +1,3 @@
+"""Train and compare RLVR rollout-allocation methods at matched compute."""
+
+__version__ = "0.1.0"

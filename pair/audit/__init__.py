@@ -1,0 +1,1 @@
+"""Gradient audits on a frozen policy."""

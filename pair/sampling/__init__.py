@@ -1,0 +1,1 @@
+"""The sampler, through which a method spends compute."""

@@ -1,0 +1,1 @@
+"""The policy, its loss and the training loop."""

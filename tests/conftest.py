@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    OMP_NUM_THREADS="1",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+
+def missing(component):
+    """Skip on a developer's machine; fail in CI, where everything must be present."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{component} is missing")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of published problem files, which are not ours to ship."""
+    folder = os.environ.get("PAIR_TEST_DATA")
+    if not folder:
+        missing("PAIR_TEST_DATA")
+    return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
