@@ -1,0 +1,142 @@
+"""Every key of a study, with its default. `config/README.md` explains them.
+
+The defaults describe the built-in task. These are plain dataclasses, so that the core can use them
+without OmegaConf.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pair.errors import require
+
+BUILTIN_MODEL = "builtin"
+
+
+def require_positive(section: object, *keys: str) -> None:
+    for key in keys:
+        value = getattr(section, key)
+        require(
+            value is None or 0 < value < float("inf"), f"{key} must be above zero, not {value}"
+        )
+
+
+@dataclass
+class Model:
+    name: str = BUILTIN_MODEL
+    revision: str | None = None
+
+
+@dataclass
+class ProblemSet:
+    source: str
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "limit")
+
+
+@dataclass
+class Data:
+    train: ProblemSet = field(default_factory=lambda: ProblemSet("chains/train"))
+    benchmarks: dict[str, ProblemSet] = field(default_factory=dict)
+    max_prompt_tokens: int = 1024
+
+    def __post_init__(self) -> None:
+        require_positive(self, "max_prompt_tokens")
+
+
+@dataclass
+class Generation:
+    max_tokens: int = 128
+    temperature: float = 1.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def __post_init__(self) -> None:
+        require_positive(self, "max_tokens", "temperature")
+
+
+@dataclass
+class Training:
+    budget_tokens: int = 300_000
+    prompts: int = 4
+    group_size: int = 16
+    learning_rate: float = 1e-4
+    max_gradient_norm: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive(
+            self, "budget_tokens", "prompts", "group_size", "learning_rate", "max_gradient_norm"
+        )
+
+
+@dataclass
+class HeadPretraining:
+    budget_share: float = 0.05
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.budget_share < 1, f"budget_share must be in [0, 1), not {self.budget_share}"
+        )
+
+
+@dataclass
+class Evaluation:
+    fractions: list[float] = field(default_factory=lambda: [0.25, 0.5, 0.75, 1.0])
+    matched_steps: int | None = None
+    samples: int = 2
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "matched_steps", "samples", "temperature")
+        require(
+            all(0 < fraction <= 1 for fraction in self.fractions),
+            f"fractions must be in (0, 1], not {self.fractions}",
+        )
+
+
+@dataclass
+class Audit:
+    enabled: bool = True
+    prompts: int = 32
+    head_prompts: int = 64
+    group_size: int = 16
+    prefix_tokens: int | None = None
+    fraction: float = 0.5
+    floor: float = 0.1
+    draws: int = 50_000
+
+    def __post_init__(self) -> None:
+        require_positive(self, "prompts", "head_prompts", "prefix_tokens", "floor", "draws")
+        require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
+        require(
+            self.floor <= self.fraction <= 1,
+            f"fraction must be between floor ({self.floor}) and 1, not {self.fraction}",
+        )
+
+
+@dataclass
+class Compute:
+    """How work is fitted to the machine. No part of any result's identity."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: int = 1
+    cache_tokens: int = 65_536
+    micro_batch_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        require_positive(self, "threads", "cache_tokens", "micro_batch_tokens")
+
+
+@dataclass
+class Study:
+    study: str = "quickstart"
+    seeds: list[int] = field(default_factory=lambda: [0])
+    arms: dict[str, Any] = field(default_factory=dict)
+    model: Model = field(default_factory=Model)
+    data: Data = field(default_factory=Data)
+    generation: Generation = field(default_factory=Generation)
+    training: Training = field(default_factory=Training)
+    heads: HeadPretraining = field(default_factory=HeadPretraining)
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    audit: Audit = field(default_factory=Audit)
+    compute: Compute = field(default_factory=Compute)
