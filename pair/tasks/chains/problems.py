@@ -1,0 +1,113 @@
+"""Chains of arithmetic modulo 10, such as `3,c+7,b-4,a*3?`, whose answer is 8.
+
+A chain is a starting digit and some steps. Step labels count down to `a`.
+"""
+
+import random
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from string import ascii_lowercase
+from typing import NamedTuple, Self
+
+from pair.errors import UserError
+from pair.tasks.problem import Problem
+
+SPLITS = ("train", "validation", "test", "test_long")
+MAX_COUNT = 20_000
+
+# The factors are coprime to 10, so no later step can erase a slip.
+_OPERANDS = {"+": range(1, 10), "-": range(1, 10), "*": (3, 7, 9)}
+
+
+class _Source(NamedTuple):
+    lengths: range
+    buckets: range
+
+
+# A prompt's checksum puts it in one of eight buckets. No two sources share a length and a bucket.
+_SOURCES = {
+    "train": _Source(range(3, 9), range(0, 2)),
+    "validation": _Source(range(3, 9), range(2, 3)),
+    "test": _Source(range(3, 9), range(3, 4)),
+    "test_long": _Source(range(9, 11), range(3, 4)),
+    "warm_start": _Source(range(3, 11), range(4, 8)),
+}
+
+
+class Step(NamedTuple):
+    label: str
+    operator: str
+    operand: int
+
+    def apply(self, value: int) -> int:
+        if self.operator == "*":
+            return value * self.operand % 10
+        return (value + self.operand if self.operator == "+" else value - self.operand) % 10
+
+
+@dataclass(frozen=True)
+class Chain:
+    start: int
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def parse(cls, prompt: str) -> Self:
+        start, *steps = prompt.removesuffix("?").split(",")
+        return cls(int(start), tuple(Step(step[0], step[1], int(step[2])) for step in steps))
+
+    @property
+    def prompt(self) -> str:
+        steps = ",".join(f"{label}{operator}{operand}" for label, operator, operand in self.steps)
+        return f"{self.start},{steps}?"
+
+    def values(self) -> list[int]:
+        """The true value after each step."""
+        values = [self.start]
+        for step in self.steps:
+            values.append(step.apply(values[-1]))
+        return values[1:]
+
+    def problem(self, problem_id: str) -> Problem:
+        """Its features are the numbers of steps, additions, subtractions and multiplications."""
+        operators = [step.operator for step in self.steps]
+        features = (len(operators), *map(operators.count, _OPERANDS))
+        gold = str(self.values()[-1])
+        return Problem(problem_id, self.prompt, gold, "chain", tuple(map(float, features)))
+
+
+def generate(split: str, count: int) -> list[Problem]:
+    """The first `count` problems of a split. They are distinct, and the same on every call."""
+    if split not in SPLITS:
+        raise UserError(f"chains has no split {split!r}; choose from {', '.join(SPLITS)}")
+    if not 0 <= count <= MAX_COUNT:
+        raise UserError(f"chains split {split!r} holds up to {MAX_COUNT} problems, not {count}")
+    chains = islice(_distinct(_draw(_SOURCES[split], random.Random(split))), count)
+    return [chain.problem(f"{split}-{index}") for index, chain in enumerate(chains)]
+
+
+def warm_start_chains(rng: random.Random) -> Iterator[Chain]:
+    """Endless chains of every length, none of which is in any split."""
+    return _draw(_SOURCES["warm_start"], rng)
+
+
+def _draw(source: _Source, rng: random.Random) -> Iterator[Chain]:
+    while True:
+        labels = ascii_lowercase[: rng.choice(source.lengths)][::-1]
+        operators = rng.choices("+-*", weights=(2, 2, 1), k=len(labels))
+        steps = tuple(
+            Step(label, operator, rng.choice(_OPERANDS[operator]))
+            for label, operator in zip(labels, operators, strict=True)
+        )
+        chain = Chain(rng.randrange(10), steps)
+        if zlib.crc32(chain.prompt.encode()) % 8 in source.buckets:
+            yield chain
+
+
+def _distinct(chains: Iterator[Chain]) -> Iterator[Chain]:
+    seen: set[Chain] = set()
+    for chain in chains:
+        if chain not in seen:
+            seen.add(chain)
+            yield chain

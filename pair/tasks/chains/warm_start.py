@@ -1,0 +1,133 @@
+"""Rebuilds the shipped model: `python -m pair.tasks.chains.warm_start OUT`.
+
+The model imitates demonstrations at a constant rate until its measured accuracy nears theirs.
+When that happens varies from run to run. The rate then falls to zero.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+
+from pair.tasks.chains.demonstrations import STYLES, demonstrate
+from pair.tasks.chains.grader import ChainGrader
+from pair.tasks.chains.problems import Chain, warm_start_chains
+
+ALPHABET = "0123456789abcdefghij+-*=,:[]~?#"
+BATCH = 128
+RATE = 3e-3
+RAMP_STEPS = 50
+CHECK_EVERY = 100
+CHECK_PROBLEMS = 512
+TARGET_ACCURACY = 0.3
+COOLING_STEPS = 1000
+MAX_STEPS = 10_000
+
+
+def build_tokenizer() -> PreTrainedTokenizerFast:
+    """One token for each character: byte-pair encoding with no merges."""
+    vocabulary = {token: i for i, token in enumerate(["<pad>", "<eos>", "<unk>", *ALPHABET])}
+    backend = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="<unk>"))
+    backend.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token="<pad>",
+        eos_token="<eos>",
+        unk_token="<unk>",
+        model_max_length=512,
+    )
+
+
+def build_model(tokenizer: PreTrainedTokenizerFast) -> Qwen3ForCausalLM:
+    config = Qwen3Config(
+        vocab_size=len(tokenizer),
+        hidden_size=96,
+        intermediate_size=256,
+        num_hidden_layers=3,
+        num_attention_heads=3,
+        num_key_value_heads=3,
+        head_dim=32,  # The smallest that vLLM's CPU build loads.
+        max_position_embeddings=tokenizer.model_max_length,
+        tie_word_embeddings=True,
+        pad_token_id=tokenizer.pad_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    return Qwen3ForCausalLM(config)
+
+
+def imitation_loss(
+    model: Qwen3ForCausalLM,
+    tokenizer: PreTrainedTokenizerFast,
+    chains: list[Chain],
+    rng: random.Random,
+) -> torch.Tensor:
+    """Cross-entropy on one demonstration for each chain, in a random style."""
+    prompts = [chain.prompt for chain in chains]
+    styles = rng.choices(list(STYLES.values()), k=len(chains))
+    texts = [
+        prompt + demonstrate(chain, style, rng) + tokenizer.eos_token
+        for prompt, chain, style in zip(prompts, chains, styles, strict=True)
+    ]
+    token_RT = torch.from_numpy(tokenizer(texts, padding=True, return_tensors="np").input_ids)
+    prompt_RT = torch.arange(token_RT.shape[1]) < torch.tensor([[len(p)] for p in prompts])
+    label_RT = token_RT.masked_fill(prompt_RT | (token_RT == tokenizer.pad_token_id), -100)
+    return model(token_RT.to(model.device), labels=label_RT.to(model.device), use_cache=False).loss
+
+
+def accuracy(
+    model: Qwen3ForCausalLM, tokenizer: PreTrainedTokenizerFast, chains: list[Chain]
+) -> float:
+    """The share of chains solved by one sample at temperature 1."""
+    problems = [chain.problem(str(index)) for index, chain in enumerate(chains)]
+    prompts = [problem.prompt for problem in problems]
+    batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
+    token_RT = model.generate(**batch.to(model.device), do_sample=True, top_k=0, max_new_tokens=128)
+    grades = ChainGrader().grade(problems, tokenizer.batch_decode(token_RT))
+    return sum(grade.reward for grade in grades) / len(grades)
+
+
+def schedule(
+    model: Qwen3ForCausalLM, tokenizer: PreTrainedTokenizerFast, checks: list[Chain]
+) -> Iterator[float]:
+    """Each step's learning rate. It measures the model, which the caller trains meanwhile."""
+    for step in range(1, MAX_STEPS + 1):
+        yield RATE * min(1.0, step / RAMP_STEPS)
+        if step % CHECK_EVERY == 0:
+            measured = accuracy(model, tokenizer, checks)
+            print(f"step {step}: accuracy {measured:.3f}", flush=True)
+            if measured >= TARGET_ACCURACY:
+                yield from (RATE * left / COOLING_STEPS for left in range(COOLING_STEPS, 0, -1))
+                return
+    raise RuntimeError(f"accuracy stayed under {TARGET_ACCURACY} for {MAX_STEPS} steps")
+
+
+def warm_start(out: Path, seed: int) -> None:
+    torch.manual_seed(seed)
+    rng = random.Random(seed)
+    tokenizer = build_tokenizer()
+    model = build_model(tokenizer).to("cuda" if torch.cuda.is_available() else "cpu")
+    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.1)
+    chains = warm_start_chains(rng)
+    checks = list(islice(chains, CHECK_PROBLEMS))
+    for rate in schedule(model, tokenizer, checks):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        imitation_loss(model, tokenizer, list(islice(chains, BATCH)), rng).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    print(f"final accuracy {accuracy(model, tokenizer, checks):.3f}")
+    model.save_pretrained(out)
+    tokenizer.save_pretrained(out)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Rebuild the built-in task's model.")
+    parser.add_argument("out", type=Path, help="folder for the model and its tokenizer")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warm_start(arguments.out, arguments.seed)
