@@ -1,0 +1,1 @@
+"""Maths problems with a final answer."""

@@ -1,0 +1,137 @@
+"""A pool of worker processes in which a call that overruns is killed.
+
+Workers are fresh interpreters that import only the function's module. A fork would copy the
+trainer's threads and CUDA state, and multiprocessing's spawn would import the caller's main script.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pkgutil import resolve_name
+from queue import LifoQueue
+from typing import Any, Literal
+
+ORPHAN_GRACE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["done", "timeout", "error"]
+    value: Any = None
+    """What the function returned, or the text of its error."""
+
+
+class WorkerPool:
+    """Calls `function`, named as "module:name", on arguments that JSON can carry.
+
+    A worker starts when a call first needs it. Its start-up does not count against `timeout`.
+    """
+
+    def __init__(self, function: str, *, timeout: float, size: int) -> None:
+        self._workers = [Worker(function, timeout) for _ in range(size)]
+        self._idle: LifoQueue[Worker] = LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def map(self, calls: Sequence[Sequence[Any]]) -> list[Outcome]:
+        with ThreadPoolExecutor(len(self._workers)) as threads:
+            return list(threads.map(self._call, calls))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def _call(self, arguments: Sequence[Any]) -> Outcome:
+        worker = self._idle.get()
+        try:
+            return worker.call(arguments)
+        finally:
+            self._idle.put(worker)
+
+
+class Worker:
+    def __init__(self, function: str, timeout: float) -> None:
+        self._function = function
+        self._timeout = timeout
+        self._connection: Connection | None = None
+
+    def call(self, arguments: Sequence[Any]) -> Outcome:
+        connection = self._connection or self._start()
+        try:
+            send(connection, arguments)
+            if connection.poll(self._timeout):
+                return Outcome(*receive(connection))
+            outcome = Outcome("timeout")
+        except (EOFError, ConnectionError):
+            outcome = Outcome("error", "the worker died")
+        self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        if self._connection:
+            self._kill()
+            self._connection = None
+
+    def _start(self) -> Connection:
+        ours, theirs = Pipe()
+        with theirs:
+            arguments = [self._function, str(theirs.fileno()), str(self._timeout)]
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        self._kill = weakref.finalize(self, kill, process, ours)
+        try:
+            receive(ours)
+        except EOFError:
+            # Left as a failed call, a broken installation would score every response zero.
+            self._kill()
+            raise RuntimeError(f"a worker could not load {self._function}") from None
+        self._connection = ours
+        return ours
+
+
+def kill(process: subprocess.Popen[bytes], connection: Connection) -> None:
+    process.kill()
+    process.wait()
+    connection.close()
+
+
+def send(connection: Connection, message: Any) -> None:
+    connection.send_bytes(json.dumps(message).encode())
+
+
+def receive(connection: Connection) -> Any:
+    return json.loads(connection.recv_bytes())
+
+
+def serve(name: str, connection: Connection, timeout: float) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    function = resolve_name(name)
+    send(connection, "ready")
+    while True:
+        arguments = receive(connection)
+        # If the parent is killed during a call that never returns, the alarm ends this process.
+        signal.setitimer(signal.ITIMER_REAL, timeout + ORPHAN_GRACE_SECONDS)
+        try:
+            reply = ["done", function(*arguments)]
+        except Exception as error:
+            reply = ["error", repr(error)]
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        send(connection, reply)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        serve(sys.argv[1], Connection(int(sys.argv[2])), float(sys.argv[3]))
