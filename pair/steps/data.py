@@ -4,7 +4,7 @@ import json
 import logging
 from pathlib import Path
 
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from pair.config.schema import ProblemSet
 from pair.errors import require
@@ -23,7 +23,8 @@ def run(job: Job) -> None:
     problems = read_problems(problem_set)
     limit = prompt_limit(model, job.settings["max_prompt_tokens"], job.settings["max_tokens"])
 
-    prompts = tokenise(problems, AutoTokenizer.from_pretrained(model))
+    # AutoTokenizer would import torch, which takes longer than all the rest of this step.
+    prompts = tokenise(problems, PreTrainedTokenizerFast.from_pretrained(model))
     kept = [prompt for prompt in prompts if len(prompt.tokens) <= limit]
     too_long = [prompt.id for prompt in prompts if len(prompt.tokens) > limit]
     reason = (

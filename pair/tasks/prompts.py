@@ -10,18 +10,18 @@ from pair.tasks.problem import Problem, Prompt
 def tokenise(problems: Sequence[Problem], tokenizer: Any) -> list[Prompt]:
     """Encode each prompt once, as a user's turn if the tokenizer has a chat template.
 
-    A template writes its own special tokens, so the tokenizer adds them only to plain prompts.
+    If the tokenizer starts texts with BOS, a prompt gets one unless its template has written it.
     """
     texts = [
         with_instruction(problem.prompt) if problem.kind == "math" else problem.prompt
         for problem in problems
     ]
-    is_chat = bool(tokenizer.chat_template)
-    if is_chat:
+    if tokenizer.chat_template:
         chats = [[{"role": "user", "content": text}] for text in texts]
         texts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
-    encoded = tokenizer(texts, add_special_tokens=not is_chat, truncation=False, verbose=False)
+    encoded = tokenizer(texts, add_special_tokens=False, truncation=False, verbose=False)
+    bos = [token for token in tokenizer.encode("a")[:1] if token == tokenizer.bos_token_id]
     return [
-        Prompt(problem, tuple(tokens))
+        Prompt(problem, tuple(tokens if tokens[:1] == bos else bos + tokens))
         for problem, tokens in zip(problems, encoded["input_ids"], strict=True)
     ]

@@ -1,0 +1,17 @@
+"""Finds the benchmarks among a job's inputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pair.tasks.problem import Prompt
+from pair.tasks.store import load_prompts
+
+PREFIX = "benchmark:"
+
+
+def load_benchmarks(inputs: Mapping[str, Path]) -> dict[str, list[Prompt]]:
+    return {
+        name.removeprefix(PREFIX): load_prompts(folder)
+        for name, folder in inputs.items()
+        if name.startswith(PREFIX)
+    }

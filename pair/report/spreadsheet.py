@@ -1,0 +1,67 @@
+"""Writes `summary.csv`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pair.report.summary import AVERAGE, Entry, MatchedOn
+from pair.storage.documents import FORMAT_VERSION, replacing
+
+SCHEMA = pl.Schema(
+    {
+        "arm": pl.String(),
+        "matched_on": pl.String(),
+        "benchmark": pl.String(),
+        "seeds": pl.Int64(),
+        "accuracy": pl.Float64(),
+        "accuracy_low": pl.Float64(),
+        "accuracy_high": pl.Float64(),
+        "generated_tokens": pl.Int64(),
+        "tokens_without_pretraining": pl.Int64(),
+        "token_ratio": pl.Float64(),
+        "steps": pl.Float64(),
+        "approximate": pl.Boolean(),
+        "format_version": pl.Int64(),
+    }
+)
+FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def write_summary(
+    path: Path, tables: Mapping[MatchedOn, Sequence[Entry]], benchmarks: Sequence[str]
+) -> None:
+    rows = [
+        summary_row(entry, matched_on, benchmark)
+        for matched_on, entries in tables.items()
+        for entry in entries
+        for benchmark in (*benchmarks, AVERAGE)
+    ]
+    # A leading apostrophe makes a spreadsheet keep a cell as text.
+    as_text = pl.col(pl.String).str.replace(FORMULA_START, "'${1}")
+    with replacing(path) as scratch:
+        pl.DataFrame(rows, schema=SCHEMA).with_columns(as_text).write_csv(scratch)
+
+
+def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str, Any]:
+    row = {
+        "arm": entry.arm.name,
+        "matched_on": matched_on,
+        "benchmark": benchmark,
+        "seeds": entry.seeds,
+        "approximate": entry.arm.approximate,
+        "format_version": FORMAT_VERSION,
+    }
+    if entry.point is None:
+        return row
+    accuracy = entry.point.accuracy[benchmark]
+    return row | {
+        "accuracy": accuracy.mean,
+        "accuracy_low": accuracy.low,
+        "accuracy_high": accuracy.high,
+        "generated_tokens": entry.point.generated_tokens,
+        "tokens_without_pretraining": entry.point.tokens_without_pretraining,
+        "token_ratio": entry.token_ratio,
+        "steps": entry.point.steps,
+    }

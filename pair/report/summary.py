@@ -1,0 +1,82 @@
+"""Pools each arm's seeds into the points that tables and curves show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from pair.report.loading import Arm, Measurement, Results
+from pair.report.statistics import Estimate, estimate_accuracy
+
+AVERAGE = "average"
+
+MatchedOn = Literal["tokens", "steps"]
+
+
+@dataclass(frozen=True)
+class Point:
+    """An arm at one stage of training, as a mean over its seeds."""
+
+    steps: float
+    generated_tokens: int
+    tokens_without_pretraining: int
+    accuracy: dict[str, Estimate]
+    """By benchmark, and for their average."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    arm: Arm
+    seeds: int
+    """How many runs got this far."""
+    point: Point | None
+    """None unless all did: a mean over the cheapest runs alone would mislead."""
+    token_ratio: float | None
+    """To the dearest arm of the same table."""
+
+
+def pool(measurements: Sequence[Measurement], benchmarks: Sequence[str]) -> Point:
+    scores = {name: np.stack([each.scores[name] for each in measurements]) for name in benchmarks}
+    accuracy = {name: estimate_accuracy([score_SP]) for name, score_SP in scores.items()}
+    tokens = fmean(each.generated_tokens for each in measurements)
+    pretraining = fmean(each.pretraining_tokens for each in measurements)
+    return Point(
+        steps=fmean(each.step for each in measurements),
+        generated_tokens=round(tokens),
+        tokens_without_pretraining=round(tokens - pretraining),
+        accuracy=accuracy | {AVERAGE: estimate_accuracy(list(scores.values()))},
+    )
+
+
+def summarise(results: Results) -> dict[MatchedOn, list[Entry]]:
+    tables: dict[MatchedOn, list[Entry]] = {"tokens": compare(results, "tokens")}
+    if results.matched_steps is not None:
+        tables["steps"] = compare(results, "steps")
+    return tables
+
+
+def compare(results: Results, matched_on: MatchedOn) -> list[Entry]:
+    pooled = []
+    for arm in (results.untrained, *results.arms):
+        wanted = [
+            run.at_fraction[1.0] if matched_on == "tokens" else run.at_matched_steps
+            for run in arm.runs
+        ]
+        reached = [measurement for measurement in wanted if measurement]
+        point = pool(reached, results.benchmarks) if len(reached) == len(wanted) else None
+        pooled.append((arm, len(reached), point))
+    dearest = max(point.generated_tokens for _, _, point in pooled if point)
+    return [
+        Entry(arm, seeds, point, point.generated_tokens / dearest if point and dearest else None)
+        for arm, seeds, point in pooled
+    ]
+
+
+def learning_curve(results: Results, arm: Arm) -> list[Point]:
+    """From the untrained model through each evaluated fraction of the budget."""
+    stages = [[run.at_fraction[1.0] for run in results.untrained.runs]]
+    for fraction in sorted(arm.runs[0].at_fraction):
+        stages.append([run.at_fraction[fraction] for run in arm.runs])
+    return [pool(stage, results.benchmarks) for stage in stages]
