@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models
+from torch.nn.functional import cross_entropy
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 from pair.tasks.chains.demonstrations import STYLES, demonstrate
@@ -19,13 +20,14 @@ from pair.tasks.chains.grader import ChainGrader
 from pair.tasks.chains.problems import Chain, warm_start_chains
 
 ALPHABET = "0123456789abcdefghij+-*=,:[]~?#"
-BATCH = 128
+BATCH = 32
+SLICE = 8
 RATE = 3e-3
 RAMP_STEPS = 50
 CHECK_EVERY = 100
-CHECK_PROBLEMS = 512
-TARGET_ACCURACY = 0.3
-COOLING_STEPS = 1000
+CHECK_PROBLEMS = 128
+TARGET_ACCURACY = 0.25
+COOLING_STEPS = 600
 MAX_STEPS = 10_000
 
 
@@ -66,17 +68,24 @@ def imitation_loss(
     chains: list[Chain],
     rng: random.Random,
 ) -> torch.Tensor:
-    """Cross-entropy on one demonstration for each chain, in a random style."""
-    prompts = [chain.prompt for chain in chains]
+    """Mean cross-entropy over one demonstration for each chain, in a random style."""
     styles = rng.choices(list(STYLES.values()), k=len(chains))
     texts = [
-        prompt + demonstrate(chain, style, rng) + tokenizer.eos_token
-        for prompt, chain, style in zip(prompts, chains, styles, strict=True)
+        chain.prompt + demonstrate(chain, style, rng) + tokenizer.eos_token
+        for chain, style in zip(chains, styles, strict=True)
     ]
-    token_RT = torch.from_numpy(tokenizer(texts, padding=True, return_tensors="np").input_ids)
-    prompt_RT = torch.arange(token_RT.shape[1]) < torch.tensor([[len(p)] for p in prompts])
-    label_RT = token_RT.masked_fill(prompt_RT | (token_RT == tokenizer.pad_token_id), -100)
-    return model(token_RT.to(model.device), labels=label_RT.to(model.device), use_cache=False).loss
+    texts.sort(key=len)  # Slices of like length need little padding.
+    losses = []
+    for start in range(0, len(texts), SLICE):
+        part = texts[start : start + SLICE]
+        token_RT = tokenizer(part, padding=True, return_tensors="pt").input_ids.to(model.device)
+        logit_RTV = model(token_RT[:, :-1], use_cache=False).logits
+        prompt_ended_RT = (token_RT[:, :-1] == tokenizer.convert_tokens_to_ids("?")).cumsum(1) > 0
+        taught_RT = prompt_ended_RT & (token_RT[:, 1:] != tokenizer.pad_token_id)
+        losses.append(
+            cross_entropy(logit_RTV[taught_RT], token_RT[:, 1:][taught_RT], reduction="none")
+        )
+    return torch.cat(losses).mean()
 
 
 def accuracy(
