@@ -5,6 +5,18 @@ from numpy.typing import NDArray
 
 from pair.estimator.design import Design, DesignFailure, coefficients, constraints
 
+# The optimum is flat, so π needs a tight gap. If Clarabel stalls short of it, the reduced
+# tolerances decide whether the result still counts. Shorter steps make stalls rarer.
+CLARABEL_SETTINGS = {
+    "max_step_fraction": 0.8,
+    "tol_gap_abs": 1e-9,
+    "tol_gap_rel": 1e-9,
+    "tol_feas": 1e-9,
+    "reduced_tol_gap_abs": 1e-6,
+    "reduced_tol_gap_rel": 1e-6,
+    "reduced_tol_feas": 1e-6,
+}
+
 
 def solve_with_cvxpy(design: Design) -> NDArray:
     """The optimal π_PR, from Clarabel. The program is convex in log π."""
@@ -14,7 +26,7 @@ def solve_with_cvxpy(design: Design) -> NDArray:
     cost_PR, budget_P = constraints(design)
     total_P = cost_PR.sum(axis=1)
     # Ended rollouts, and those whose budget cannot lift them off the floor, are constants.
-    has_room_P = budget_P > design.floor * total_P
+    has_room_P = (total_P > 0) & (budget_P > design.floor * total_P)
     fixed = np.where(cost_PR > 0, design.floor, 1.0).ravel()
     is_free = ((cost_PR > 0) & has_room_P[:, None]).ravel()
     if design.floor == 1 or not is_free.any():
@@ -34,13 +46,13 @@ def solve_with_cvxpy(design: Design) -> NDArray:
     size = (edge_PRR.sum() + vertex_PR.sum()) / len(edge_PRR)
     problem = cp.Problem(
         cp.Minimize((pairs + shared_rollouts + design.cost_weight * cp.sum(spent_P)) / size),
-        [spent_P[has_room_P & (total_P > 0)] / budget_P[has_room_P & (total_P > 0)] <= 1],
+        [spent_P[has_room_P] / budget_P[has_room_P] <= 1],
     )
     try:
-        problem.solve(solver=cp.CLARABEL)
+        problem.solve(solver=cp.CLARABEL, **CLARABEL_SETTINGS)
     except cp.SolverError as error:
         raise DesignFailure(f"Clarabel failed: {error}") from error
-    if problem.status != cp.OPTIMAL:
+    if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         raise DesignFailure(f"Clarabel ended with status {problem.status}")
     solved = np.clip(np.exp(log_pi.value), design.floor, 1)
     return np.where(is_free, solved, fixed).reshape(design.cost_PR.shape)
