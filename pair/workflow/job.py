@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from omegaconf import OmegaConf
-
+from pair.config.sections import build_section
 from pair.storage.documents import read_document, write_document
 
 Section = TypeVar("Section")
+
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,13 @@ class Job:
     inputs: dict[str, Path]
     """The folders of earlier jobs."""
 
+    @property
+    def manifest(self) -> Path:
+        """Written last, so it exists only once the job has finished."""
+        return self.folder / MANIFEST
+
     def section(self, name: str, schema: type[Section]) -> Section:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), self.settings[name])
-        section = OmegaConf.to_object(merged)
-        assert isinstance(section, schema)
-        return section
+        return build_section(schema, self.settings[name], name)
 
     def write(self) -> None:
         # Inputs are stored relative to the study, so that its folder can move.

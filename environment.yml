@@ -1,0 +1,11 @@
+# From the top of the checkout: conda env create --file environment.yml
+name: pair
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - --constraint constraints.txt
+      - --editable .

@@ -1,0 +1,212 @@
+"""Turns a study into jobs, each in a folder named by its identity. Planning writes nothing.
+
+An identity hashes the job's kind, the settings that it reads, its inputs' identities, the content
+of the user's files and the source that decides its result.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pair.config.arms import Arm, resolve_arms
+from pair.config.load import UNTRAINED, is_chains
+from pair.config.schema import ProblemSet, Study
+from pair.methods.registry import method_class
+from pair.workflow.digests import FileDigests, digest
+from pair.workflow.job import MANIFEST, Job
+from pair.workflow.model_files import local_folder, model_files
+from pair.workflow.source import Source
+
+_METHOD_PACKAGES = ("pair.methods", "pair.estimator")
+_TASK_PACKAGES = ("pair.tasks",)
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    jobs: dict[Path, Job]
+    """By folder, each after its inputs."""
+    links: dict[Path, Path]
+    """From each fixed path to the folder of its current version."""
+    source: Source
+    digests: FileDigests
+
+    def prerequisites(self, folder: Path) -> list[Path]:
+        """The manifests that a job waits for."""
+        job = self.jobs[folder]
+        inputs = dict.fromkeys(job.inputs.values())
+        if job.manifest.exists():
+            # Fetching a deleted model or problem set again is no reason to repeat finished work.
+            lost = [path for path in inputs if not (path / MANIFEST).exists()]
+            for path in lost:
+                if self.jobs[path].kind in ("model", "data"):
+                    del inputs[path]
+        return [path / MANIFEST for path in inputs]
+
+
+def plan_study(study: Study, results: Path = Path("results"), source: Source | None = None) -> Plan:
+    planner = _Planner(study, results / study.study, source or Source())
+    arms = resolve_arms(study)
+    links: dict[str, Path] = {}
+    reported: dict[str, Path] = {}
+
+    for seed in study.seeds:
+        runs = {arm.name: planner.train(arm, seed) for arm in arms}
+        for name, run in {UNTRAINED: None, **runs}.items():
+            if run is not None:
+                links[f"runs/{name}/seed-{seed}"] = reported[f"train:{name}:{seed}"] = run
+            responses = planner.generate(run, seed)
+            grades = planner.grade(responses)
+            links[f"responses/{name}/seed-{seed}"] = responses
+            links[f"evaluations/{name}/seed-{seed}"] = reported[f"grade:{name}:{seed}"] = grades
+    if study.audit.enabled:
+        links["audit"] = reported["audit"] = planner.audit(study.seeds[0])
+    links["report"] = planner.report(arms, reported)
+
+    placed = {planner.root / path: folder for path, folder in links.items()}
+    return Plan(planner.root, planner.jobs, placed, planner.source, planner.digests)
+
+
+class _Planner:
+    """Each method adds a job, unless an equal one is there, and returns its folder."""
+
+    def __init__(self, study: Study, root: Path, source: Source) -> None:
+        self.study = study
+        self.root = root
+        self.source = source
+        self.digests = FileDigests(root / "versions" / "digests.json")
+        self.jobs: dict[Path, Job] = {}
+        self._generation = asdict(study.generation)
+        self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
+
+        self._model = self.model()
+        self._training_inputs = {"model": self._model, "data": self.data(study.data.train)}
+        self._benchmarks = {
+            f"benchmark:{name}": self.data(problems)
+            for name, problems in study.data.benchmarks.items()
+        }
+
+    def model(self) -> Path:
+        settings = {"model": asdict(self.study.model)}
+        folder = local_folder(self.study.model)
+        if folder is None:
+            return self._add("model", settings, {})
+        content = {path.name: self.digests.of(path) for path in model_files(folder)}
+        return self._add("model", settings, {}, model=content)
+
+    def data(self, problems: ProblemSet) -> Path:
+        settings = {
+            "set": asdict(problems),
+            "max_prompt_tokens": self.study.data.max_prompt_tokens,
+            "max_tokens": self.study.generation.max_tokens,
+        }
+        content = problems.source
+        if not is_chains(problems):
+            path = Path(problems.source).expanduser()
+            content = f"{path.name} {self.digests.of(path)}"
+        return self._add(
+            "data",
+            settings,
+            {"model": self._model},
+            set=asdict(replace(problems, source=content)),
+            code=self.source.of_modules("pair.steps.data", within=_TASK_PACKAGES),
+        )
+
+    def heads(self, prefix_tokens: int, budget_tokens: int, seed: int) -> Path:
+        settings = {
+            "seed": seed,
+            "prefix_tokens": prefix_tokens,
+            "budget_tokens": budget_tokens,
+            "generation": self._generation,
+        }
+        code = self.source.of_modules("pair.steps.heads", within=_METHOD_PACKAGES)
+        return self._add("heads", settings, self._training_inputs, code=code, reward=self._reward)
+
+    def train(self, arm: Arm, seed: int) -> Path:
+        study = self.study
+        inputs = dict(self._training_inputs)
+        head_tokens = int(study.heads.budget_share * study.training.budget_tokens)
+        if arm.head_prefix is not None and head_tokens:
+            inputs["heads"] = self.heads(arm.head_prefix, head_tokens, seed)
+        training = replace(
+            study.training,
+            prompts=arm.settings.prompts,
+            group_size=arm.settings.group_size,
+            learning_rate=arm.learning_rate,
+        )
+        settings = {
+            "seed": seed,
+            "method": arm.method,
+            "method_settings": asdict(arm.settings),
+            "training": asdict(training),
+            "generation": self._generation,
+            "fractions": sorted({*study.evaluation.fractions, 1.0}),
+            "matched_steps": study.evaluation.matched_steps,
+        }
+        code = self.source.of_modules(method_class(arm.method).__module__, within=_METHOD_PACKAGES)
+        return self._add("train", settings, inputs, code=code, reward=self._reward)
+
+    def generate(self, run: Path | None, seed: int) -> Path:
+        evaluation = asdict(self.study.evaluation)
+        settings = {"seed": seed, "evaluation": evaluation, "generation": self._generation}
+        inputs = {"model": self._model, **self._benchmarks} | ({"train": run} if run else {})
+        # Training chooses the checkpoints; this job takes whichever it finds.
+        read = _without(evaluation, "fractions", "matched_steps")
+        return self._add("generate", settings, inputs, evaluation=read)
+
+    def grade(self, responses: Path) -> Path:
+        inputs = {"generate": responses, **self._benchmarks}
+        return self._add("grade", {}, inputs, reward=self._reward)
+
+    def audit(self, seed: int) -> Path:
+        audit = asdict(self.study.audit)
+        within = ("pair.audit", *_METHOD_PACKAGES)
+        settings = {
+            "seed": seed,
+            "audit": _without(audit, "fraction", "floor", "draws", "enabled"),
+            "generation": self._generation,
+        }
+        code = self.source.of_modules("pair.steps.freeze", within=within)
+        frozen = self._add(
+            "freeze", settings, self._training_inputs, code=code, reward=self._reward
+        )
+        code = self.source.of_modules("pair.steps.audit", within=within)
+        return self._add("audit", {"seed": seed, "audit": audit}, {"freeze": frozen}, code=code)
+
+    def report(self, arms: list[Arm], inputs: dict[str, Path]) -> Path:
+        described = {
+            arm.name: {
+                "method": arm.method,
+                "settings": asdict(arm.settings),
+                "approximate": method_class(arm.method).is_approximate(arm.settings),
+            }
+            for arm in arms
+        }
+        resolved = {
+            arm.name: {"method": arm.method, "learning_rate": arm.learning_rate}
+            | asdict(arm.settings)
+            for arm in arms
+        }
+        study = _without(asdict(replace(self.study, arms=resolved)), "compute")
+        code = [
+            self.source.of_folder("pair/report"),
+            self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
+        ]
+        order = [*described, *self._benchmarks]
+        return self._add(
+            "report", {"study": study, "arms": described}, inputs, code=code, order=order
+        )
+
+    def _add(
+        self, kind: str, settings: dict[str, Any], inputs: dict[str, Path], **hashed: object
+    ) -> Path:
+        """`hashed` joins the settings in the identity, and stands in for any of the same name."""
+        identities = {name: folder.name for name, folder in inputs.items()}
+        folder = self.root / "versions" / kind / digest([kind, settings | hashed, identities])
+        complete = settings | {"compute": asdict(self.study.compute)}
+        self.jobs.setdefault(folder, Job(kind, folder, complete, inputs))
+        return folder
+
+
+def _without(section: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in keys}

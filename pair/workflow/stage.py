@@ -1,0 +1,60 @@
+"""Puts a plan on disk as a run starts: job files, the code that they run, and the links."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pair.errors import require
+from pair.workflow.plan import Plan
+
+_LINK_PATTERNS = ("runs/*/*", "responses/*/*", "evaluations/*/*", "audit", "report")
+
+
+def stage(plan: Plan, due: Iterable[Path]) -> None:
+    """Prepare the jobs whose folders are `due`. The others keep the record of what they ran."""
+    for folder in due:
+        folder.mkdir(parents=True, exist_ok=True)
+        plan.jobs[folder].write()
+        _link(folder / "code", plan.source.snapshot(plan.root / "versions" / "code"))
+    plan.digests.save()
+
+    for path in _links_on_disk(plan.root).keys() - plan.links.keys():
+        path.unlink()
+        if not any(path.parent.iterdir()):
+            path.parent.rmdir()
+    for path, folder in plan.links.items():
+        _link(path, folder)
+
+
+def links_are_current(plan: Plan) -> bool:
+    for path in plan.links:
+        require(
+            path.is_symlink() or not path.exists(),
+            f"{path} stands where the study keeps a link; move it elsewhere",
+        )
+    wanted = {path: _relative(folder, path) for path, folder in plan.links.items()}
+    return _links_on_disk(plan.root) == wanted
+
+
+def _links_on_disk(root: Path) -> dict[Path, Path]:
+    """Links that lead anywhere but into `versions` are the user's own."""
+    # Matching a plain name, as `glob` would, misses a link whose target is not there yet.
+    paths = (
+        path
+        for pattern in _LINK_PATTERNS
+        for path in (root.glob(pattern) if "*" in pattern else [root / pattern])
+    )
+    links = {path: path.readlink() for path in paths if path.is_symlink()}
+    return {path: target for path, target in links.items() if "versions" in target.parts}
+
+
+def _relative(target: Path, link: Path) -> Path:
+    return Path(os.path.relpath(target, link.parent))
+
+
+def _link(path: Path, target: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(_relative(target, path), target_is_directory=True)
+    draft.replace(path)

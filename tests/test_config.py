@@ -1,0 +1,119 @@
+import re
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import get_type_hints
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pair.config.arms import resolve_arms
+from pair.config.load import load_study
+from pair.config.schema import ProblemSet, Study
+from pair.config.sections import build_section
+from pair.errors import UserError
+
+CONFIG = Path(__file__).parents[1] / "config"
+
+
+def load(text=""):
+    return load_study({"arms": {"grpo": None}} | (yaml.safe_load(text) or {}))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1", "seed is not a setting; did you mean seeds?"),
+        ("training: {budget_token: 1}", "training.budget_token is not a setting; did you mean"),
+        ("training: {zzz: 1}", "training.zzz is not a setting; the keys are budget_tokens"),
+        ("training: 5", "training must hold keys and values"),
+        ("training: {prompts: many}", "training.prompts must be a whole number, not 'many'"),
+        ("training: {prompts: 2.5}", "training.prompts must be a whole number"),
+        ("training: {prompts: true}", "training.prompts must be a whole number"),
+        ("training: {prompts: null}", "training.prompts must be a whole number"),
+        ("training: {prompts: [1]}", "training.prompts must be a whole number"),
+        ("training: {prompts: '???'}", "training.prompts must be a whole number"),
+        ("training: {prompts: '${seeds}'}", "training.prompts must be a whole number"),
+        ("training: {prompts: 0}", "training.prompts must be above zero"),
+        ("training: {learning_rate: .nan}", "training.learning_rate must be above zero"),
+        ("compute: {device: tpu}", "compute.device must be one of auto, cpu, cuda"),
+        ("evaluation: {fractions: [2]}", "evaluation.fractions must be in"),
+        ("audit: {prefix_tokens: 9999}", "audit.prefix_tokens"),
+        ("seeds: 3", "seeds must be a list"),
+        ("seeds: {a: 1}", "seeds must be a list"),
+        ("seeds: [[1]]", "seeds must be a list"),
+        ("seeds: [a]", "seeds must be a list"),
+        ("seeds: []", "seeds is empty"),
+        ("seeds: [1, 1]", "seeds must all differ"),
+        ("seeds: [-1]", "seeds must not be negative"),
+        ("study: ../up", "study: '../up' cannot name a folder"),
+        ("arms: {}", "arms is empty"),
+        ("arms: [grpo]", "arms must hold keys and values"),
+        ("arms: {grpo: 3}", "arms.grpo must hold keys and values"),
+        ("arms: {untrained: {method: grpo}}", "arms.untrained: the report uses this name"),
+        ("arms: {a/b: {method: grpo}}", "arms: 'a/b' cannot name a folder"),
+        ("arms: {grpo: , GRPO: {method: grpo}}", "arms.GRPO differs"),
+        ("arms: {gpro: }", "arms.gpro.method: "),
+        ("arms: {grpo: {groupsize: 4}}", "arms.grpo.groupsize is not a setting; did you mean"),
+        ("arms: {grpo: {group_size: 0}}", "arms.grpo.group_size must be"),
+        ("arms: {grpo: {learning_rate: -1}}", "arms.grpo.learning_rate must be above zero"),
+        ("arms: {pair: {prefix_tokens: 9999}}", "arms.pair.prefix_tokens"),
+        ("model: {name: ./absent}", "model.name: there is no folder './absent'"),
+        ("model: {revision: main}", "model.revision applies only"),
+        ("data: {train: {source: absent.jsonl}}", "data.train.source: there is no file"),
+        ("data: {train: {source: chains/tset}}", "data.train.source: 'chains/tset' is no split"),
+        ("data: {benchmarks: {a: {limit: 1}}}", "data.benchmarks.a.source is required"),
+        ("data: {benchmarks: {average: {source: chains/test}}}", "data.benchmarks.average: "),
+    ],
+)
+def test_a_mistake_is_one_line_that_opens_with_its_key(text, message):
+    with pytest.raises(UserError, match=f"^{re.escape(message)}[^\n]*$"):
+        load(text)
+
+
+def test_arms_take_training_defaults_unless_they_override_them():
+    study = load("""
+        training: {prompts: 3, group_size: 6, learning_rate: 1e-6}
+        arms: {rloo: , small: {method: grpo, group_size: 2, learning_rate: 3e-5}}
+    """)
+    found = [
+        (arm.name, arm.method, arm.settings.prompts, arm.settings.group_size, arm.learning_rate)
+        for arm in resolve_arms(study)
+    ]
+    assert found == [("rloo", "rloo", 3, 6, 1e-6), ("small", "grpo", 3, 2, 3e-5)]
+
+
+def test_only_chains_have_default_benchmarks(tmp_path):
+    data = load("data: {train: {limit: 8}}").data
+    assert data.train == ProblemSet("chains/train", 8)
+    assert data.benchmarks == {name: ProblemSet(f"chains/{name}") for name in ("test", "test_long")}
+    (tmp_path / "own.jsonl").touch()
+    with pytest.raises(UserError, match=r"data\.benchmarks is empty"):
+        load(f"data: {{train: {{source: {tmp_path}/own.jsonl}}}}")
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["${", "}", "\\", "$", "oc.env:HOME", "'", " "])).map("".join))
+def test_text_is_never_interpolated(text):
+    assert build_section(ProblemSet, {"source": text}).source == text
+
+
+@pytest.mark.parametrize("path", sorted(CONFIG.glob("*.yaml")), ids=lambda path: path.name)
+def test_shipped_studies_load(path):
+    study = load_study(yaml.safe_load(path.read_text()))
+    assert study.study == path.stem.replace("config", "quickstart")
+
+
+def dotted_keys(schema, prefix=""):
+    hints = get_type_hints(schema)
+    for field in fields(schema):
+        if is_dataclass(hints[field.name]):
+            yield from dotted_keys(hints[field.name], f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
+
+
+def test_the_manual_lists_exactly_the_keys():
+    listed = re.findall(r"^\| `([a-z_.]+)` \|", (CONFIG / "README.md").read_text(), re.MULTILINE)
+    assert {key for key in listed if not key.endswith(".yaml")} == set(dotted_keys(Study))

@@ -1,0 +1,151 @@
+"""What reruns after a change, by the planner alone."""
+
+import os
+import shutil
+from collections import Counter
+
+import pytest
+import yaml
+
+from pair.config.load import load_study
+from pair.errors import UserError
+from pair.workflow import digests
+from pair.workflow.job import Job
+from pair.workflow.plan import plan_study
+from pair.workflow.source import PACKAGE, Source
+from pair.workflow.stage import links_are_current, stage
+
+SOURCE = Source()
+ONE_RUN = {"train": 1, "generate": 1, "grade": 1, "report": 1}
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(text="", source=SOURCE):
+    raw = {"arms": {"pair": None, "grpo": None}} | (yaml.safe_load(text) or {})
+    return plan_study(load_study(raw), source=source)
+
+
+def new_jobs(before, after):
+    return Counter(job.kind for folder, job in after.jobs.items() if folder not in before.jobs)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("compute: {threads: 8, device: cpu, cache_tokens: 9}", {}),
+        ("arms: {pair: {}, grpo: {method: grpo, learning_rate: 1e-4}}", {}),
+        ("arms: {pair: , renamed: {method: grpo}}", {"report": 1}),
+        ("arms: {pair: , grpo: , twin: {method: grpo}}", {"report": 1}),
+        ("arms: {pair: }", {"report": 1}),
+        ("arms: {pair: , grpo: , rloo: }", ONE_RUN),
+        ("arms: {pair: , grpo: {group_size: 4}}", ONE_RUN),
+        ("arms: {pair: {learning_rate: 0.5}, grpo: }", ONE_RUN),
+        ("arms: {pair: {prefix_tokens: 3}, grpo: }", ONE_RUN | {"heads": 1}),
+        ("heads: {budget_share: 0}", ONE_RUN),
+        ("seeds: [0, 1]", {"heads": 1, "train": 2, "generate": 3, "grade": 3, "report": 1}),
+        ("evaluation: {samples: 9}", {"generate": 3, "grade": 3, "report": 1}),
+        ("evaluation: {matched_steps: 9}", {"train": 2, "generate": 2, "grade": 2, "report": 1}),
+        ("audit: {draws: 9}", {"audit": 1, "report": 1}),
+        ("audit: {prompts: 9}", {"freeze": 1, "audit": 1, "report": 1}),
+        ("audit: {enabled: false}", {"report": 1}),
+    ],
+)
+def test_a_setting_reruns_only_what_reads_it(change, expected):
+    assert new_jobs(plan(), plan(change)) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "arms"),
+    [
+        ("methods/grpo.py", {"grpo"}),
+        ("estimator/design.py", {"pair"}),
+        ("methods/base.py", {"pair", "grpo"}),
+        ("tasks/chains/grader.py", {"pair", "grpo"}),
+        ("methods/registry.py", set()),
+        ("methods/brand_new.py", set()),
+        ("report/brand_new.html", set()),
+    ],
+)
+def test_an_edit_retrains_only_the_arms_that_use_the_file(tmp_path, file, arms):
+    copy = shutil.copytree(PACKAGE, tmp_path / "pair", ignore=shutil.ignore_patterns("__pycache__"))
+    with (copy / file).open("a") as edited:
+        edited.write("\nEDITED = True\n")
+    before, after = plan(), plan(source=Source(copy))
+    moved = {path for path in before.links if before.links[path] != after.links[path]}
+    assert {path.parent.name for path in moved if "runs" in path.parts} == arms
+    assert before.root / "responses/untrained/seed-0" not in moved
+    assert (before.root / "report" in moved) == (bool(arms) or file.startswith("report"))
+
+
+def test_imports_are_followed_in_every_form(tmp_path):
+    files = {
+        "root": "from . import sibling\nimport pair.m.dotted\nWORKER = 'pair.m.worker:f'",
+        "sibling": "def late():\n    from pair.m.indirect import name",
+        **dict.fromkeys(["dotted", "worker", "indirect", "unused"], ""),
+    }
+    (tmp_path / "m").mkdir()
+
+    def hashed(edited=None):
+        for name, text in files.items():
+            (tmp_path / "m" / f"{name}.py").write_text(text + "\n" * (name == edited))
+        return Source(tmp_path).of_modules("pair.m.root", within=("pair.m",))
+
+    assert {name for name in files if hashed(name) != hashed()} == files.keys() - {"unused"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "kind"),
+    [
+        ("own.jsonl", "data: {benchmarks: {own: {source: own.jsonl}}}", "data"),
+        ("config.json", "model: {name: .}", "model"),
+    ],
+)
+def test_a_local_file_counts_by_its_content(tmp_path, file, text, kind):
+    (tmp_path / file).write_text("one")
+    before = plan(text)
+    os.utime(file, (1, 1))
+    assert not new_jobs(before, plan(text))
+    (tmp_path / file).write_text("two")
+    os.utime(file, (1, 1))
+    assert new_jobs(before, plan(text))[kind] == 1
+
+
+def test_a_large_file_is_read_once(tmp_path, monkeypatch):
+    large, store = tmp_path / "large", tmp_path / "store.json"
+    large.write_bytes(bytes(digests.LARGE_FILE_BYTES))
+    first = digests.FileDigests(store)
+    expected = first.of(large)
+    first.save()
+    monkeypatch.setattr(digests, "file_digest", lambda path: "read again")
+    assert digests.FileDigests(store).of(large) == expected
+    large.write_bytes(bytes(digests.LARGE_FILE_BYTES + 1))
+    assert digests.FileDigests(store).of(large) == "read again"
+
+
+def test_planning_writes_nothing(tmp_path):
+    assert not links_are_current(plan())
+    assert not list(tmp_path.iterdir())
+
+
+def test_staging_moves_links_and_keeps_versions():
+    first, second = plan(), plan("{arms: {rloo: }, audit: {enabled: false}}")
+    stage(first, first.jobs)
+    assert links_are_current(first)
+    stage(second, second.jobs)
+    assert links_are_current(second)
+    assert not links_are_current(first)
+    assert [path.name for path in (second.root / "runs").iterdir()] == ["rloo"]
+    assert not (second.root / "audit").is_symlink()
+    assert all(Job.read(folder) == job for folder, job in first.jobs.items())
+    assert not any(path.readlink().is_absolute() for path in second.links)
+
+
+def test_a_real_folder_is_never_replaced_by_a_link():
+    planned = plan()
+    (planned.root / "report").mkdir(parents=True)
+    with pytest.raises(UserError, match="report stands where"):
+        links_are_current(planned)

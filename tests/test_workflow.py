@@ -1,0 +1,169 @@
+"""The real workflow, on a copy of the checkout that the tests may edit."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+
+from pair.errors import UserError
+from pair.steps import model as model_step
+from pair.workflow.digests import file_digest
+from pair.workflow.job import Job
+from pair.workflow.source import PACKAGE
+
+SMOKE = ("--configfile", "config/smoke.yaml")
+
+
+def checkout(folder):
+    for name in ("pair", "workflow", "config"):
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(PACKAGE.parent / name, folder / name, ignore=ignored)
+    for name in ("Snakefile", "environment.yml"):
+        shutil.copy(PACKAGE.parent / name, folder)
+    return folder
+
+
+def snakemake(folder, *arguments, succeeds=True):
+    result = subprocess.run(
+        [sys.executable, "-m", "snakemake", "--cores", "2", *arguments],
+        cwd=folder,
+        env=os.environ | {"XDG_CACHE_HOME": str(folder / "cache")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert (result.returncode == 0) == succeeds, result.stdout
+    return result.stdout
+
+
+def finished(project):
+    manifests = project.glob("results/smoke/versions/*/*/manifest.json")
+    return {path: path.read_bytes() for path in manifests}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = checkout(tmp_path_factory.mktemp("a study"))
+    snakemake(folder, *SMOKE)
+    return folder
+
+
+def test_fixed_paths_hold_the_results(project):
+    study = project / "results/smoke"
+    assert sorted(path.name for path in (study / "runs").iterdir()) == ["grpo", "pair"]
+    assert (study / "runs/pair/seed-0/model/config.json").is_file()
+    assert (study / "evaluations/untrained/seed-0/grades.parquet").is_file()
+    assert (study / "report/index.html").is_file()
+    assert "pair" in pl.read_csv(study / "audit/audit.csv")["estimator"]
+    assert set(pl.read_csv(study / "report/summary.csv")["arm"]) == {"untrained", "pair", "grpo"}
+
+
+@pytest.mark.parametrize("arm", ["pair", "grpo"])
+def test_a_run_ends_with_the_step_that_reaches_the_budget(project, arm):
+    study = yaml.safe_load((project / "config/smoke.yaml").read_text())
+    steps = pl.read_parquet(project / f"results/smoke/runs/{arm}/seed-0/steps.parquet")
+    *_, before, last = steps["generated_tokens"]
+    assert before < study["training"]["budget_tokens"] <= last
+
+
+def test_a_manifest_describes_its_folder(project):
+    run = project / "results/smoke/runs/pair/seed-0"
+    manifest = json.loads((run / "manifest.json").read_text())
+    assert manifest["outputs"]["steps.parquet"] == file_digest(run / "steps.parquet")
+    assert manifest["inputs"].keys() == {"model", "data", "heads"}
+    assert manifest["code_version"] == (run / "code").resolve().name
+    assert "finished" in (run / "log.txt").read_text()
+
+
+def test_only_an_identity_reruns_a_job(project):
+    for manifest in project.glob("results/smoke/versions/data/*/manifest.json"):
+        manifest.touch()
+    rules = project / "workflow/rules/train.smk"
+    rules.write_text(rules.read_text().replace('"{params.command}"', '"time {params.command}"'))
+    assert "Nothing to be done" in snakemake(project, *SMOKE, "--config", "compute={threads: 2}")
+    shutil.rmtree(project / ".snakemake")
+    assert "Nothing to be done" in snakemake(project, *SMOKE)
+
+
+def test_a_deleted_model_is_fetched_again_and_nothing_else_runs(project):
+    shutil.rmtree(project / "results/smoke/versions/model")
+    before = finished(project)
+    snakemake(project, *SMOKE)
+    assert [path.parents[1].name for path, _ in finished(project).items() - before.items()] == [
+        "model"
+    ]
+
+
+def test_changing_a_setting_back_only_moves_links(project):
+    run = project / "results/smoke/runs/grpo/seed-0"
+    original, before = run.resolve(), finished(project)
+    snakemake(project, *SMOKE, "--config", "arms={grpo: {learning_rate: 2e-4}}")
+    changed = finished(project)
+    kinds = sorted(path.parents[1].name for path, _ in changed.items() - before.items())
+    assert kinds == ["generate", "grade", "report", "train"]
+    assert run.resolve() != original
+    snakemake(project, *SMOKE)
+    assert run.resolve() == original
+    assert finished(project) == changed
+
+
+def test_a_queued_job_runs_its_snapshot_and_never_plans(project):
+    """Repeat a job as a cluster node would, after the live package has been broken."""
+    grades = (project / "results/smoke/evaluations/grpo/seed-0").resolve()
+    expected = pl.read_parquet(grades / "grades.parquet")
+    (grades / "grades.parquet").unlink()
+    live = project / "pair/__init__.py"
+    text = live.read_text()
+    live.write_text("raise SystemExit('the live package was imported')")
+    try:
+        target = str(grades.relative_to(project.resolve()) / "manifest.json")
+        remote = ("--mode", "remote", "--force", "--no-hooks", "--allowed-rules", "grade")
+        snakemake(project, target, *remote)
+        assert "live package" in snakemake(project, "--dry-run", *SMOKE, succeeds=False)
+    finally:
+        live.write_text(text)
+    assert pl.read_parquet(grades / "grades.parquet").equals(expected)
+
+
+def test_a_dry_run_overrides_the_default_study_and_writes_no_results(tmp_path):
+    output = snakemake(checkout(tmp_path), "--dry-run", "--config", "seeds=[7]")
+    assert "results/quickstart/versions/train" in output
+    assert output.count("rule heads:") == 1
+    assert not (tmp_path / "results").exists()
+
+
+def test_a_mistake_is_one_line(tmp_path):
+    output = snakemake(checkout(tmp_path), "--config", "sedes=[1]", succeeds=False)
+    assert output.splitlines()[-1] == "Error: sedes is not a setting; did you mean seeds?"
+    assert "Traceback" not in output
+    assert not (tmp_path / "results").exists()
+
+
+def test_the_workflow_is_lint_clean(tmp_path):
+    assert "Congratulations" in snakemake(checkout(tmp_path), "--lint")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "content", "message"),
+    [
+        ("*.safetensors", None, "has no safetensors weights"),
+        ("*.safetensors", "cut short", "cannot be read"),
+        ("config.json", "{", "cannot be read"),
+        ("config.json", '{"model_type": "t5"}', "is not a causal language model"),
+        ("config.json", '{"model_type": "bert", "architectures": ["BertModel"]}', "not a causal"),
+        ("tokenizer*", None, "tokenizer"),
+    ],
+)
+def test_an_unusable_model_is_refused(tmp_path, pattern, content, message):
+    folder = Path(shutil.copytree(PACKAGE / "tasks/chains/model", tmp_path / "own"))
+    for path in folder.glob(pattern):
+        path.unlink() if content is None else path.write_text(content)
+    job = Job("model", tmp_path, {"model": {"name": str(folder)}}, {})
+    with pytest.raises(UserError, match=f"^model.name: '.*own' .*{message}"):
+        model_step.run(job)

@@ -1,0 +1,34 @@
+rule model:
+    """Fetch the starting model. Local, since compute nodes are often offline."""
+    input:
+        job_inputs("model"),
+    output:
+        manifest("model"),
+    log:
+        job_log("model"),
+    localrule: True
+    conda:
+        "../../environment.yml"
+    threads: 1
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
+rule data:
+    """Read, check and tokenise one problem set."""
+    input:
+        job_inputs("data"),
+    output:
+        manifest("data"),
+    log:
+        job_log("data"),
+    localrule: True
+    conda:
+        "../../environment.yml"
+    threads: 1
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"

@@ -1,0 +1,22 @@
+rule report:
+    """Write the summary tables and the page."""
+    input:
+        job_inputs("report"),
+    output:
+        manifest("report"),
+    log:
+        job_log("report"),
+    conda:
+        "../../environment.yml"
+    threads: 1
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
+rule link:
+    """Give Snakemake a job when only the links are out of date, so that `onstart` sets them."""
+    output:
+        temp(touch("results/{study}/.link-{identity}")),
+    localrule: True

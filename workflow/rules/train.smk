@@ -1,0 +1,32 @@
+rule heads:
+    """Pretrain the correctness and cost heads for one prefix length and seed."""
+    input:
+        job_inputs("heads"),
+    output:
+        manifest("heads"),
+    log:
+        job_log("heads"),
+    conda:
+        "../../environment.yml"
+    threads: job_threads("heads")
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
+rule train:
+    """Train one arm with one seed, up to the token budget."""
+    input:
+        job_inputs("train"),
+    output:
+        manifest("train"),
+    log:
+        job_log("train"),
+    conda:
+        "../../environment.yml"
+    threads: job_threads("train")
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
