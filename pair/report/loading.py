@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pair.config.load import UNTRAINED
 from pair.evaluation.checkpoints import read_run_record
 from pair.storage.documents import check_version, read_document
 from pair.storage.tables import read_table
-
-UNTRAINED = "untrained"
+from pair.workflow.job import MANIFEST
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Run:
     at_fraction: dict[float, Measurement]
     at_matched_steps: Measurement | None
     warnings: list[str]
-    code_version: str
+    code_version: str | None
+    """Of its training, so None for the untrained model."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Results:
         ]
         given_by, made_by = defaultdict(list), defaultdict(list)
         for name, run in runs:
-            made_by[run.code_version].append(name)
+            if run.code_version:
+                made_by[run.code_version].append(name)
             for warning in run.warnings:
                 given_by[warning].append(name)
         warnings = [f"{', '.join(names)}: {warning}" for warning, names in given_by.items()]
@@ -111,13 +113,14 @@ def load_run(seed: int, train: Path, grade: Path) -> Run:
         if checkpoint.matched:
             at_matched_steps = measurement
     warnings = record.warnings + grading_warnings(grades)
-    return Run(seed, at_fraction, at_matched_steps, warnings, code_version(train))
+    code_version = read_document(train / MANIFEST)["code_version"]
+    return Run(seed, at_fraction, at_matched_steps, warnings, code_version)
 
 
 def load_untrained(seed: int, grade: Path) -> Run:
     grades = read_table(grade / "grades.parquet")
     start = Measurement(0, 0, 0, scores_at(grades, 0))
-    return Run(seed, {1.0: start}, start, grading_warnings(grades), code_version(grade))
+    return Run(seed, {1.0: start}, start, grading_warnings(grades), None)
 
 
 def scores_at(grades: pl.DataFrame, step: int) -> dict[str, np.ndarray]:
@@ -131,10 +134,6 @@ def grading_warnings(grades: pl.DataFrame) -> list[str]:
         for status, fault in (("timeout", "timed out"), ("error", "failed"))
         if (count := grades.filter(status=status).height)
     ]
-
-
-def code_version(folder: Path) -> str:
-    return str(read_document(folder / "manifest.json")["code_version"])
 
 
 def load_audit(path: Path) -> pl.DataFrame:

@@ -4,12 +4,10 @@ import json
 import logging
 from pathlib import Path
 
-from transformers import PreTrainedTokenizerFast
-
 from pair.config.schema import ProblemSet
 from pair.errors import require
 from pair.storage.documents import write_document
-from pair.tasks.prompts import tokenise
+from pair.tasks.prompts import prompt_tokenizer, tokenise
 from pair.tasks.sources import read_problems
 from pair.tasks.store import save_prompts
 from pair.workflow.job import Job
@@ -23,8 +21,7 @@ def run(job: Job) -> None:
     problems = read_problems(problem_set)
     limit = prompt_limit(model, job.settings["max_prompt_tokens"], job.settings["max_tokens"])
 
-    # AutoTokenizer would import torch, which takes longer than all the rest of this step.
-    prompts = tokenise(problems, PreTrainedTokenizerFast.from_pretrained(model))
+    prompts = tokenise(problems, prompt_tokenizer(model))
     kept = [prompt for prompt in prompts if len(prompt.tokens) <= limit]
     too_long = [prompt.id for prompt in prompts if len(prompt.tokens) > limit]
     reason = (

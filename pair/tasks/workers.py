@@ -30,13 +30,13 @@ class Outcome:
 
 
 class WorkerPool:
-    """Calls `function`, named as "module:name", on arguments that JSON can carry.
+    """Calls the named function of a module on arguments that JSON can carry.
 
     A worker starts when a call first needs it. Its start-up does not count against `timeout`.
     """
 
-    def __init__(self, function: str, *, timeout: float, size: int) -> None:
-        self._workers = [Worker(function, timeout) for _ in range(size)]
+    def __init__(self, module: str, function: str, *, timeout: float, size: int) -> None:
+        self._workers = [Worker(f"{module}:{function}", timeout) for _ in range(size)]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)

@@ -24,7 +24,8 @@ class MathGrader:
 
     def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
         self._pool = WorkerPool(
-            "pair.tasks.maths.equivalence:is_equivalent",
+            "pair.tasks.maths.equivalence",
+            "is_equivalent",
             timeout=timeout,
             size=min(MAX_WORKERS, os.cpu_count() or 1),
         )

@@ -1,0 +1,103 @@
+import polars as pl
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+from pair.evaluation import responses
+from pair.steps import generate, grade
+from pair.storage.documents import write_document
+from pair.storage.tables import read_table, write_table
+from pair.tasks.problem import Problem, Prompt
+from pair.tasks.store import save_prompts
+from pair.workflow.job import Job
+
+TOKENS = ["<eos>", "a", "b", "c"]
+
+
+def save_model(folder, logits):
+    """A model whose next-token logits are the same everywhere."""
+    size = len(TOKENS)
+    config = GPT2Config(
+        vocab_size=size, n_embd=size, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
+    )
+    model = GPT2LMHeadModel(config)
+    with torch.no_grad():
+        model.transformer.wte.weight.copy_(torch.eye(size))
+        model.transformer.ln_f.weight.zero_()
+        model.transformer.ln_f.bias.copy_(torch.tensor(logits))
+    model.save_pretrained(folder)
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(TOKENS)}, []))
+    backend.decoder = decoders.Fuse()
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>").save_pretrained(folder)
+
+
+@pytest.fixture
+def benchmarks(tmp_path):
+    inputs = {}
+    for name, gold in (("first", "1"), ("second", "2")):
+        folder = inputs[f"benchmark:{name}"] = tmp_path / name
+        folder.mkdir()
+        save_prompts(folder, [Prompt(Problem(key, "ab", gold), (1, 2)) for key in "xyz"])
+    return inputs
+
+
+@pytest.fixture
+def evaluate(tmp_path, benchmarks):
+    save_model(tmp_path / "start/model", [0, 1, 1, 1.5])
+
+    def run(seed=0, temperature=1.0, **inputs):
+        settings = {
+            "seed": seed,
+            "evaluation": {"samples": 4, "temperature": temperature},
+            "generation": {"max_tokens": 12},
+            "compute": {"device": "cpu"},
+        }
+        inputs |= benchmarks | {"model": tmp_path / "start"}
+        generate.run(Job("generate", tmp_path, settings, inputs))
+        return read_table(tmp_path / "responses.parquet")
+
+    return run
+
+
+def test_each_checkpoint_is_sampled_with_the_untrained_models_luck(tmp_path, evaluate, monkeypatch):
+    untrained = evaluate()
+    assert untrained["step"].to_list() == [0] * 24
+    assert untrained["response"].n_unique() > 12
+    assert (untrained["truncated"] == (untrained["response"].str.len_chars() == 12)).all()
+
+    save_model(tmp_path / "run/early", [0, 99, 0, 0])
+    save_model(tmp_path / "run/model", [0, 1, 1, 1.5])
+    ledger = {"generated_tokens": 0}
+    checkpoints = [
+        {"step": step, "path": path, "fractions": [], "matched": False, "ledger": ledger}
+        for step, path in ((3, "early"), (9, "model"))
+    ]
+    record = {"pretraining": ledger, "warnings": [], "checkpoints": checkpoints}
+    write_document(tmp_path / "run/checkpoints.json", record)
+    monkeypatch.setattr(responses, "REQUESTS_PER_CALL", 7)
+    trained = evaluate(train=tmp_path / "run")
+    assert trained.filter(step=3)["response"].to_list() == ["a" * 12] * 24
+    assert trained.filter(step=9).drop("step").equals(untrained.drop("step"))
+
+
+def test_the_seed_and_evaluation_temperature_reach_the_engine(evaluate):
+    assert not evaluate(seed=0).equals(evaluate(seed=1))
+    assert set(evaluate(temperature=0.01)["response"]) == {"c" * 12}
+
+
+def test_responses_meet_the_gold_of_their_own_benchmark(tmp_path, benchmarks):
+    stored = pl.DataFrame(
+        {
+            "benchmark": ["second", "first", "first"],
+            "id": ["x", "x", "y"],
+            "response": [r"\boxed{2}", r"\boxed{2}", "1"],
+        }
+    )
+    write_table(tmp_path / "responses.parquet", stored)
+    grade.run(Job("grade", tmp_path, {}, benchmarks | {"generate": tmp_path}))
+    assert read_table(tmp_path / "grades.parquet").rows() == [
+        ("second", "x", 1.0, "correct"),
+        ("first", "x", 0.0, "wrong"),
+        ("first", "y", 0.0, "no_answer"),
+    ]

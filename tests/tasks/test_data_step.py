@@ -1,0 +1,115 @@
+import json
+import string
+import subprocess
+import sys
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, processors
+from transformers import PreTrainedTokenizerFast
+
+from pair.errors import UserError
+from pair.steps import data
+from pair.storage.documents import read_document
+from pair.tasks.chains.problems import generate
+from pair.tasks.maths.answers import INSTRUCTION
+from pair.tasks.problem import Problem
+from pair.tasks.prompts import tokenise
+from pair.tasks.store import load_prompts
+from pair.workflow.job import Job
+
+TURN = "U:{{ messages[0].content }}{% if add_generation_prompt %} A:{% endif %}"
+
+
+def character_tokenizer(frame="<s> $A", template=None):
+    vocabulary = {token: index for index, token in enumerate(["<s>", "</s>", *string.printable])}
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.decoder = decoders.Fuse()
+    backend.post_processor = processors.TemplateProcessing(
+        single=frame, special_tokens=[("<s>", 0), ("</s>", 1)]
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+@pytest.mark.parametrize(
+    ("frame", "template", "expected"),
+    [
+        ("<s> $A", None, "<s>Q"),
+        ("<s> $A </s>", None, "<s>Q"),
+        ("$A", None, "Q"),
+        ("<s> $A", "{{ bos_token }}" + TURN, "<s>U:Q A:"),
+        ("<s> $A", TURN, "<s>U:Q A:"),
+        ("$A", "{{ bos_token }}" + TURN, "<s>U:Q A:"),
+        ("$A", TURN, "U:Q A:"),
+    ],
+)
+def test_bos_is_neither_doubled_nor_lost(frame, template, expected):
+    tokenizer = character_tokenizer(frame, template)
+    (prompt,) = tokenise([Problem("1", "Q", "1", "chain")], tokenizer)
+    assert tokenizer.decode(list(prompt.tokens)) == expected
+
+
+def test_maths_prompts_ask_for_a_box_once():
+    tokenizer = character_tokenizer("$A")
+    problems = [Problem("1", "Q", "1"), Problem("2", r"Q, in \boxed{}", "1")]
+    texts = [tokenizer.decode(list(prompt.tokens)) for prompt in tokenise(problems, tokenizer)]
+    assert texts == [f"Q\n\n{INSTRUCTION}", r"Q, in \boxed{}"]
+
+
+def data_job(tmp_path, source, config, max_prompt_tokens=1000):
+    model, folder = tmp_path / "model/a", tmp_path / "data/a"
+    character_tokenizer("$A").save_pretrained(model / "model")
+    (model / "model/config.json").write_text(json.dumps(config))
+    folder.mkdir(parents=True)
+    settings = {
+        "set": {"source": str(source), "limit": 8},
+        "max_prompt_tokens": max_prompt_tokens,
+        "max_tokens": 50,
+    }
+    return Job("data", folder, settings, {"model": model})
+
+
+@pytest.fixture
+def lengths_file(tmp_path):
+    path = tmp_path / "problems.jsonl"
+    rows = [{"id": n, "problem": r"\boxed{}".ljust(n, "x"), "answer": 1} for n in (19, 20, 21)]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("config", "max_prompt_tokens"),
+    [
+        ({}, 20),
+        ({"max_position_embeddings": 500}, 20),
+        ({"max_position_embeddings": 70}, 1000),
+        ({"n_positions": 70}, 1000),
+    ],
+)
+def test_long_prompts_are_dropped_and_counted(tmp_path, lengths_file, config, max_prompt_tokens):
+    job = data_job(tmp_path, lengths_file, config, max_prompt_tokens)
+    data.run(job)
+    assert [len(prompt.tokens) for prompt in load_prompts(job.folder)] == [19, 20]
+    summary = read_document(job.folder / "summary.json")
+    assert (summary["read"], summary["kept"], summary["too_long_ids"]) == (3, 2, ["21"])
+
+
+@pytest.mark.parametrize(("context", "cause"), [(60, "every prompt"), (50, "leaves no room")])
+def test_a_set_that_cannot_fit_is_refused(tmp_path, lengths_file, context, cause):
+    with pytest.raises(UserError, match=cause):
+        data.run(data_job(tmp_path, lengths_file, {"n_positions": context}))
+
+
+def test_problems_are_stored_whole_without_importing_torch(tmp_path):
+    job = data_job(tmp_path, "chains/train", {})
+    job.write()
+    script = """
+import pathlib, sys
+from pair.steps import data
+from pair.workflow.job import Job
+data.run(Job.read(pathlib.Path(sys.argv[1])))
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, job.folder], check=True)
+    assert [prompt.problem for prompt in load_prompts(job.folder)] == generate("train", 8)

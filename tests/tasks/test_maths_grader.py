@@ -1,0 +1,112 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pair.tasks.chains.problems import generate
+from pair.tasks.grading import make_grader
+from pair.tasks.maths.answers import final_answer
+from pair.tasks.maths.grader import FORMAT_CREDIT, MathGrader
+from pair.tasks.problem import Grade, Problem
+
+
+def problem(gold):
+    return Problem("1", "?", gold)
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with closing(make_grader()) as grader:
+        yield grader
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        (r"\boxed{1} no, \boxed{2} of 3", "2"),
+        (r"\boxed{\frac{1}{\sqrt{2}}}", r"\frac{1}{\sqrt{2}}"),
+        (r"\boxed{\left\{1\right.}", r"\left\{1\right."),
+        (r"} { \boxed {4} then \boxed{5", "4"),
+        (r"\boxed{\boxed{6}}", "6"),
+        (r"<think>\boxed{1}</think>\boxed{2}", "2"),
+        (r"<think>\boxed{1}</think> I give up", None),
+        (r"<think>\boxed{1} but wait", None),
+        (r"\boxed{3} \boxed{ }", None),
+        ("The answer is 7", None),
+    ],
+)
+def test_final_answer(response, answer):
+    assert final_answer(response) == answer
+
+
+balanced = st.recursive(
+    st.sampled_from(["x", r"\{", r"\}", r"\\", r"\frac"]),
+    lambda inner: st.lists(inner).map(lambda parts: "{" + "".join(parts) + "}"),
+)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.text("{}x "), balanced, st.text("{}x "))
+def test_balanced_content_is_found_among_stray_braces(before, content, after):
+    assert final_answer(before + r"\boxed{" + content + "}" + after) == content
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "status"),
+    [
+        (r"\frac{1}{2}", "0.5", "correct"),
+        ("$3$,$8$", "8, 3", "correct"),
+        (r"\$1,\!200", "1200", "correct"),
+        ("2.5e12", r"2.5 \times 10^{12}", "correct"),
+        (r"2\sqrt2", r"\sqrt{8}", "correct"),
+        ("7", "5, 6, 7", "wrong"),
+        ("(1,2)", "(2,1)", "wrong"),
+        ("18", "-18", "wrong"),
+        ("18", r"\frac{", "no_answer"),
+        ("18", "?!^^", "wrong"),
+    ],
+)
+def test_equivalence(grader, gold, answer, status):
+    assert grader.grade([problem(gold)], [rf"So \boxed{{{answer}}}."])[0].status == status
+
+
+def test_only_a_correct_answer_is_rewarded_and_credit_is_for_format(grader):
+    assert grader.grade([problem("4")] * 3, [r"\boxed{4}", r"\boxed{5}", "4"]) == [
+        Grade(1, "correct", 1),
+        Grade(0, "wrong", FORMAT_CREDIT),
+        Grade(0, "no_answer", 0),
+    ]
+
+
+def test_a_power_tower_times_out_and_grading_goes_on():
+    responses = [r"\boxed{9^{9^{9^{9^{9}}}}}"] * 8 + [r"\boxed{\frac{8}{2}}"]
+    with closing(MathGrader(timeout=3)) as grader:
+        grades = grader.grade([problem("4")] * 9, responses)
+    assert [grade.status for grade in grades] == ["timeout"] * 8 + ["correct"]
+
+
+def test_the_marker_needs_a_closed_box(grader):
+    assert grader.has_answer(problem("1"), r"so \boxed{\frac{1}{2}}")
+    assert not grader.has_answer(problem("1"), r"so \boxed{\frac{1}{2}")
+
+
+def test_kinds_can_be_mixed(grader):
+    chain = generate("test", 1)[0]
+    problems = [chain, problem("4"), chain, problem("4")]
+    grades = grader.grade(problems, [f"#{chain.gold}", "4", "", r"\boxed{4}"])
+    assert [grade.reward for grade in grades] == [1, 0, 0, 1]
+
+
+def test_grading_chains_imports_nothing_heavy():
+    script = """
+import sys
+import pair.steps.grade
+from pair.tasks.chains.problems import generate
+from pair.tasks.grading import make_grader
+make_grader().grade(generate("test", 1), ["#1"])
+assert not {"math_verify", "torch", "transformers"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
