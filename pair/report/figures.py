@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from io import StringIO
 
 import matplotlib
+import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -66,13 +67,15 @@ def accuracy_figure(
             [estimate.low for estimate in estimates],
             [estimate.high for estimate in estimates],
             color=colour,
-            alpha=min(0.14, 0.4 / len(curves)),
+            alpha=min(0.16, 0.6 / len(curves)),
             linewidth=0,
         )
         means = [estimate.mean for estimate in estimates]
         axes.plot(tokens, means, color=colour, dashes=strokes[arm].dashes, marker="o", markersize=3)
     axes.set(xlabel="Generated tokens", ylabel="Accuracy")
-    axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
+    axes.xaxis.set(
+        major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep="")
+    )
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(xmax=1))
     axes.grid(axis="y")
@@ -81,19 +84,26 @@ def accuracy_figure(
 
 @styled
 def audit_figure(audit: pl.DataFrame, measured: str, reference: str) -> str:
-    """A bar per estimator for the column `measured`, and a mark at the column `reference`."""
+    """A dot per estimator for the column `measured`, and a mark at the column `reference`."""
     figure, axes = new_figure(height=0.7 + 0.36 * audit.height)
     places = range(audit.height)
     colours = [BLUE if unbiased else ORANGE for unbiased in audit["unbiased"]]
-    axes.barh(places, audit[measured].to_numpy(), height=0.55, color=colours, alpha=0.75)
-    marks = audit[reference].to_numpy()
-    axes.plot(marks, places, "|", color=INK, markersize=19, markeredgewidth=2)
+    values, marks = audit[measured].to_numpy(), audit[reference].to_numpy()
+    axes.scatter(values, places, s=70, color=colours, clip_on=False)
+    axes.plot(marks, places, "|", color=INK, markersize=17, markeredgewidth=1.5)
     axes.set_yticks(places, audit["estimator"].to_list(), color=INK)
     axes.tick_params(axis="y", length=0)
-    axes.invert_yaxis()
-    axes.set_xlim(left=0)
-    axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter="{x:.3g}")
-    axes.grid(axis="x")
+    axes.set_ylim(audit.height - 0.5, -0.5)
+    # Biases span decades, and on a linear axis the noise floor would sit on zero.
+    if 0 < 30 * values.min() < values.max():
+        axes.set_xscale("log")
+        axes.set_xlabel("Logarithmic scale")
+        axes.xaxis.set_minor_formatter("")
+    else:
+        axes.set_xlim(0, 1.1 * np.nanmax([values, marks]) or 1)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+    axes.xaxis.set_major_formatter("{x:.3g}")
+    axes.grid()
     return to_svg(figure)
 
 

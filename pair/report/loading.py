@@ -101,7 +101,8 @@ def load_results(
 def load_run(seed: int, train: Path, grade: Path) -> Run:
     record = read_run_record(train)
     grades = read_table(grade / "grades.parquet")
-    at_fraction, at_matched_steps = {}, None
+    at_fraction: dict[float, Measurement] = {}
+    at_matched_steps = None
     for checkpoint in record.checkpoints:
         measurement = Measurement(
             checkpoint.step,

@@ -46,4 +46,4 @@ def render_page(
 
 
 def number(value: float | None, form: str = ",.0f") -> str:
-    return "–" if value is None else format(value, form)
+    return "–" if value is None else format(value, form).removesuffix(".")
