@@ -32,3 +32,7 @@ onstart:
 
 onsuccess:
     announce_report()
+
+
+onerror:
+    repeat_errors()

@@ -3,32 +3,35 @@
 import subprocess
 import sys
 
-import pytest
-
 from pair.workflow.source import PACKAGE
 
+PLAN_EVERY_METHOD = """
+from pair.config.load import load_study
+from pair.methods.registry import METHODS
+from pair.workflow.plan import plan_study
+plan_study(load_study({"arms": dict.fromkeys(METHODS)}))
+"""
 
-def modules_in(*folders):
+
+def imports_of(*folders):
     paths = [path for folder in folders for path in sorted((PACKAGE / folder).rglob("*.py"))]
-    assert all(any(path.is_relative_to(PACKAGE / folder) for path in paths) for folder in folders)
+    assert all((PACKAGE / folder).is_dir() for folder in folders)
     names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in paths]
-    return [name.removesuffix(".__init__") for name in names]
+    return "".join(f"import {name.removesuffix('.__init__')}\n" for name in names)
 
 
-@pytest.mark.parametrize(
-    ("folders", "forbidden"),
-    [
-        (["config", "estimator", "workflow", "methods"], "torch transformers vllm wandb snakemake"),
-        (
-            ["engines", "sampling", "methods", "training", "tasks/chains"],
-            "snakemake vllm cvxpy wandb polars omegaconf math_verify",
-        ),
-    ],
-    ids=["planning", "core"],
-)
-def test_a_layer_imports_without_heavier_libraries(folders, forbidden):
+def run_without(libraries, script):
     # A None in sys.modules makes a library look uninstalled.
-    script = f"import sys\nsys.modules.update(dict.fromkeys({forbidden.split()}))\n"
-    script += "\n".join(f"import {name}" for name in modules_in(*folders))
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    hide = f"import sys\nsys.modules.update(dict.fromkeys({libraries.split()}))\n"
+    result = subprocess.run([sys.executable, "-c", hide + script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_planning_needs_no_torch():
+    script = imports_of("config", "estimator", "workflow") + "import pair.steps.__main__\n"
+    run_without("torch transformers vllm wandb snakemake", script + PLAN_EVERY_METHOD)
+
+
+def test_the_core_needs_none_of_the_workflows_libraries():
+    script = imports_of("engines", "sampling", "methods", "training", "tasks/chains")
+    run_without("snakemake vllm cvxpy wandb polars omegaconf math_verify", script)

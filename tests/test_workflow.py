@@ -145,6 +145,15 @@ def test_a_mistake_is_one_line(tmp_path):
     assert not (tmp_path / "results").exists()
 
 
+def test_a_bad_problem_file_stops_the_study_before_training(tmp_path):
+    (checkout(tmp_path) / "bad.jsonl").write_text("not json")
+    override = "data={benchmarks: {test: {source: bad.jsonl}}}"
+    output = snakemake(tmp_path, *SMOKE, "--config", override, succeeds=False)
+    assert any(line.startswith("Error: bad.jsonl") for line in output.splitlines()[-6:]), output
+    assert "rule heads:" not in output
+    assert "rule train:" not in output
+
+
 def test_the_workflow_is_lint_clean(tmp_path):
     assert "Congratulations" in snakemake(checkout(tmp_path), "--lint")
 

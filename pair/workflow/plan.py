@@ -13,12 +13,13 @@ from pair.config.load import UNTRAINED, is_chains
 from pair.config.schema import ProblemSet, Study
 from pair.methods.registry import method_class
 from pair.workflow.digests import FileDigests, digest
-from pair.workflow.job import MANIFEST, Job
+from pair.workflow.job import Job
 from pair.workflow.model_files import local_folder, model_files
 from pair.workflow.source import Source
 
 _METHOD_PACKAGES = ("pair.methods", "pair.estimator")
 _TASK_PACKAGES = ("pair.tasks",)
+_FETCHED = ("model", "data")
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,16 @@ class Plan:
     def prerequisites(self, folder: Path) -> list[Path]:
         """The manifests that a job waits for."""
         job = self.jobs[folder]
-        inputs = dict.fromkeys(job.inputs.values())
+        inputs = [self.jobs[path] for path in dict.fromkeys(job.inputs.values())]
         if job.manifest.exists():
             # Fetching a deleted model or problem set again is no reason to repeat finished work.
-            lost = [path for path in inputs if not (path / MANIFEST).exists()]
-            for path in lost:
-                if self.jobs[path].kind in ("model", "data"):
-                    del inputs[path]
-        return [path / MANIFEST for path in inputs]
+            inputs = [
+                each for each in inputs if each.kind not in _FETCHED or each.manifest.exists()
+            ]
+        elif job.kind not in _FETCHED:
+            # A bad benchmark must come to light before anything is spent on training.
+            inputs += [each for each in self.jobs.values() if each.kind == "data"]
+        return list(dict.fromkeys(each.manifest for each in inputs))
 
 
 def plan_study(study: Study, results: Path = Path("results"), source: Source | None = None) -> Plan:

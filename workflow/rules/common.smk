@@ -82,10 +82,14 @@ def job_command(wildcards, output):
 
 def study_targets(wildcards):
     targets = [str(job.manifest) for job in PLAN.jobs.values()]
-    return targets if LINKED else [*targets, str(PLAN.root / f".link-{uuid4().hex}")]
+    if not LINKED:
+        targets.append(f"{PLAN.root}/versions/linked-{uuid4().hex}")
+    return targets
 
 
 def stage_jobs():
+    for marker in PLAN.root.glob("versions/linked-*"):
+        marker.unlink()
     outputs = (Path(path) for job in workflow.dag.needrun_jobs() for path in job.output)
     stage(PLAN, [path.parent for path in outputs if path.parent in PLAN.jobs])
 
@@ -94,3 +98,13 @@ def announce_report():
     page = PLAN.root / "report" / "index.html"
     if page.exists():
         print(f"The report is {page}", file=sys.stderr)
+
+
+def repeat_errors():
+    """Snakemake's own account of a failure pushes the cause off the screen."""
+    for job in PLAN.jobs.values():
+        path = job.folder / "log.txt"
+        if path.exists() and not job.manifest.exists():
+            _, failed, cause = path.read_text().rpartition(" ERROR pair.steps: ")
+            if failed:
+                print(f"Error: {cause.splitlines()[-1]} ({path})", file=sys.stderr)

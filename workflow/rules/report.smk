@@ -18,5 +18,5 @@ rule report:
 rule link:
     """Give Snakemake a job when only the links are out of date, so that `onstart` sets them."""
     output:
-        temp(touch("results/{study}/.link-{identity}")),
+        touch("results/{study}/versions/linked-{identity}"),
     localrule: True
