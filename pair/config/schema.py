@@ -15,9 +15,7 @@ BUILTIN_MODEL = "builtin"
 def require_positive(section: object, *keys: str) -> None:
     for key in keys:
         value = getattr(section, key)
-        require(
-            value is None or 0 < value < float("inf"), f"{key} must be above zero, not {value}"
-        )
+        require(value is None or 0 < value < float("inf"), f"{key} must be above zero, not {value}")
 
 
 @dataclass
@@ -98,7 +96,7 @@ class Evaluation:
 class Audit:
     enabled: bool = True
     prompts: int = 32
-    head_prompts: int = 64
+    head_tokens: int = 100_000
     group_size: int = 16
     prefix_tokens: int | None = None
     fraction: float = 0.5
@@ -106,7 +104,7 @@ class Audit:
     draws: int = 50_000
 
     def __post_init__(self) -> None:
-        require_positive(self, "prompts", "head_prompts", "prefix_tokens", "floor", "draws")
+        require_positive(self, "prompts", "head_tokens", "prefix_tokens", "floor", "draws")
         require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
         require(
             self.floor <= self.fraction <= 1,

@@ -3,9 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+
+class Exchange(NamedTuple):
+    """A prompt and a response to it, as token ids."""
+
+    prompt: tuple[int, ...]
+    response: Sequence[int]
 
 
 class Ending(StrEnum):
@@ -38,6 +45,10 @@ class Request:
     """If the response is still open at the end, return its state and be ready to resume it."""
     stop_rule: StopRule | None = None
 
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        return self.prompt + self.response
+
 
 @dataclass
 class Continuation:
@@ -51,8 +62,9 @@ class Continuation:
 
 
 class Engine(Protocol):
-    prefill_tokens: int
-    """A running count of the tokens read in, as against generated."""
+    @property
+    def prefill_tokens(self) -> int:
+        """A running count of the tokens read in, as against generated."""
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]: ...
 

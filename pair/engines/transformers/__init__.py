@@ -1,0 +1,1 @@
+"""Generation with transformers, on a CPU or a GPU."""

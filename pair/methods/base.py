@@ -1,0 +1,97 @@
+"""The third seam: a method takes a sampler and returns minibatches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pair.config.schema import Generation, require_positive
+from pair.engines.contract import Exchange
+from pair.errors import require
+from pair.sampling.sampler import Sampler
+from pair.tasks.problem import Prompt
+
+
+@dataclass(frozen=True)
+class Sample:
+    exchange: Exchange
+    advantage_T: np.ndarray
+    """With every weight of the method folded in."""
+    logprob_T: np.ndarray
+    """Under the policy that generated it."""
+    weight: float = 1.0
+    """What each of its tokens counts for in a term that has no advantage, such as a KL penalty."""
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """One optimiser step, which maximises Σ advantage · ratio / denominator over all tokens."""
+
+    samples: Sequence[Sample]
+    denominator: float
+    clip: tuple[float, float] | None = None
+    """The lowest and highest ratio, as in PPO."""
+    on_policy: bool = True
+    """The present weights generated every sample, so each ratio is 1."""
+
+
+@dataclass
+class MethodSettings:
+    prompts: int = 4
+    group_size: int = 16
+
+    def __post_init__(self) -> None:
+        require_positive(self, "prompts", "group_size")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method may know before the first step."""
+
+    seed: int
+    max_tokens: int
+    pool: Sequence[Prompt]
+    heads: dict[str, Any] | None = None
+    """The state of pretrained heads, for a method whose `head_prefix` asks for them."""
+
+
+class Method(ABC):
+    Settings: ClassVar[type[MethodSettings]] = MethodSettings
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+    @abstractmethod
+    def step(self, sampler: Sampler) -> list[Minibatch]:
+        """Spend compute through the sampler, and return this step's updates in order."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that it carries between steps: nested lists and text-keyed dicts of numbers, text and
+        NumPy arrays."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        require(not state, f"{type(self).__name__} saves state, so it must define load_state_dict")
+
+    @classmethod
+    def head_prefix(cls, settings: Any, generation: Generation) -> int | None:
+        """The prefix length of the pretrained heads that it needs, if any."""
+        return None
+
+    @classmethod
+    def is_approximate(cls, settings: Any) -> bool:
+        """Whether these settings give up a guarantee that the method otherwise has."""
+        return False
+
+
+def prefix_length(setting: int | None, generation: Generation) -> int:
+    """By default a sixteenth of the length cap, which is about an eighth of a usual response."""
+    length = setting or max(1, min(256, generation.max_tokens // 16))
+    require(
+        length < generation.max_tokens,
+        f"prefix_tokens ({length}) must be below generation.max_tokens ({generation.max_tokens})",
+    )
+    return length

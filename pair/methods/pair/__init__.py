@@ -1,0 +1,1 @@
+"""PAIR: the method, its settings, its heads and its monitor."""

@@ -1,0 +1,68 @@
+"""One batch of prefixes as arrays: what the heads predict before the draw, and what is seen after."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pair.sampling.rollouts import Group
+
+if TYPE_CHECKING:
+    from pair.methods.pair.heads import Heads
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A rollout that ended within its prefix has its true reward and no cost."""
+
+    open_PR: np.ndarray
+    state_RH: np.ndarray
+    """Of the open rollouts alone."""
+    prefix_tokens_PR: np.ndarray
+    correct_PR: np.ndarray
+    cost_PR: np.ndarray
+
+
+@dataclass(frozen=True)
+class Outcome:
+    probability_PR: np.ndarray
+    finished_PR: np.ndarray
+    reward_PR: np.ndarray
+    """NaN where a rollout was not finished: it has no reward."""
+    suffix_tokens_PR: np.ndarray
+
+    @property
+    def weight_PR(self) -> np.ndarray:
+        return self.finished_PR / self.probability_PR
+
+
+def forecast(groups: Sequence[Group], heads: "Heads | None", max_tokens: int) -> Forecast:
+    """With no heads yet, every open prefix looks the same."""
+    open_PR = np.array([[not each.finished for each in group.rollouts] for group in groups])
+    paused = [each for group in groups for each in group.rollouts if not each.finished]
+    state_RH = np.array([each.state_H for each in paused])
+    prefix_PR = lengths(groups)
+    correct_PR, cost_PR = rewards(groups), np.zeros(open_PR.shape)
+    if paused:
+        correct_R, cost_R = heads.predict(state_RH) if heads else (0.5, max_tokens / 2)
+        correct_PR[open_PR] = correct_R
+        cost_PR[open_PR] = np.clip(cost_R, 1, max_tokens - prefix_PR[open_PR])
+    return Forecast(open_PR, state_RH, prefix_PR, correct_PR, cost_PR)
+
+
+def observe(groups: Sequence[Group], predicted: Forecast, probability_PR: np.ndarray) -> Outcome:
+    finished_PR = np.array([[each.finished for each in group.rollouts] for group in groups])
+    suffix_PR = lengths(groups) - predicted.prefix_tokens_PR
+    return Outcome(probability_PR, finished_PR, rewards(groups), suffix_PR)
+
+
+def rewards(groups: Sequence[Group]) -> np.ndarray:
+    return np.array(
+        [[each.reward if each.finished else np.nan for each in group.rollouts] for group in groups],
+        dtype=float,
+    )
+
+
+def lengths(groups: Sequence[Group]) -> np.ndarray:
+    return np.array([[len(each.tokens) for each in group.rollouts] for group in groups])

@@ -1,0 +1,148 @@
+"""Two light heads on the policy's hidden state: the chance of a right answer, and the tokens to go.
+
+They share one hidden layer. A flag among the inputs tells a prompt's own state from a prefix's.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pair.storage.tensors import to_arrays, to_tensors
+
+HIDDEN_UNITS = 128
+LEARNING_RATE = 1e-3
+SMOOTHING = 0.9
+FIT_STEPS = 300
+FIT_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Examples:
+    """States whose outcome is known."""
+
+    state_RH: np.ndarray
+    reward_R: np.ndarray
+    cost_R: np.ndarray
+    weight_R: np.ndarray
+    """1/π, which makes up for the rollouts that were not finished."""
+    prompt_only_R: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Examples":
+        return Examples(*(column[rows] for column in vars(self).values()))
+
+
+def head_loss(
+    correct_R: Tensor, log_cost_R: Tensor, examples: Examples, candidates: int
+) -> tuple[Tensor, Tensor]:
+    """The Brier term and the log-cost term. `candidates` counts the unfinished too."""
+    reward_R, cost_R, weight_R = (
+        torch.as_tensor(column, dtype=correct_R.dtype)
+        for column in (examples.reward_R, examples.cost_R, examples.weight_R)
+    )
+    return (
+        weight_R @ (correct_R - reward_R) ** 2 / candidates,
+        weight_R @ (log_cost_R - cost_R.log()) ** 2 / candidates,
+    )
+
+
+class Heads:
+    def __init__(self, hidden_size: int, seed: int) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.output = nn.Linear(HIDDEN_UNITS, 2)
+            self.network = nn.Sequential(
+                nn.Linear(hidden_size + 1, HIDDEN_UNITS), nn.GELU(), self.output
+            )
+        # Untrained heads predict a constant, which makes π uniform.
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+        self.optimizer = torch.optim.Adam(self.network.parameters(), LEARNING_RATE, fused=True)
+        self.hidden_size = hidden_size
+        self.true_cost = self.raw_cost = 0.0
+        """Running means. Their ratio undoes the log loss's underestimate of the mean cost."""
+
+    def forward(
+        self, state_RH: np.ndarray, prompt_only: np.ndarray | bool
+    ) -> tuple[Tensor, Tensor]:
+        normal_RH = nn.functional.layer_norm(torch.tensor(state_RH).float(), [self.hidden_size])
+        flag_R = torch.tensor(prompt_only).float().expand(len(state_RH))
+        logit_R, log_cost_R = self.network(torch.column_stack([normal_RH, flag_R])).unbind(1)
+        return logit_R.sigmoid(), log_cost_R
+
+    @torch.no_grad()
+    def predict(
+        self, state_RH: np.ndarray, prompt_only: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        correct_R, log_cost_R = self.forward(state_RH, prompt_only)
+        ratio = self.true_cost / self.raw_cost if self.raw_cost else 1.0
+        return correct_R.double().numpy(), ratio * log_cost_R.double().exp().numpy()
+
+    def update(self, examples: Examples, candidates: int) -> None:
+        """One online step, taken after the predictions have been used."""
+        if not len(examples.reward_R) or not np.isfinite(examples.state_RH).all():
+            return
+        if not self.raw_cost:
+            self.start_at_means(examples)
+        self.track_cost(examples, SMOOTHING if self.raw_cost else 0.0)
+        self.descend(examples, candidates)
+
+    def fit(self, examples: Examples, held_out_R: np.ndarray) -> None:
+        """Pretrain, and keep the weights that did best on the held-out examples."""
+        self.start_at_means(examples)
+        if held_out_R.any() and not held_out_R.all():
+            train, check = examples[~held_out_R], examples[held_out_R]
+            draws = np.random.default_rng(0)
+            best, kept = np.inf, self.network.state_dict()
+            for _ in range(FIT_STEPS):
+                with torch.no_grad():
+                    loss = self.loss(check, len(check.reward_R)).item()
+                if loss < best:
+                    best, kept = loss, copy.deepcopy(self.network.state_dict())
+                batch = train[draws.permutation(len(train.reward_R))[:FIT_BATCH]]
+                self.descend(batch, len(batch.reward_R))
+            self.network.load_state_dict(kept)
+        self.track_cost(examples, 0.0)
+
+    def loss(self, examples: Examples, candidates: int) -> Tensor:
+        predictions = self.forward(examples.state_RH, examples.prompt_only_R)
+        return torch.add(*head_loss(*predictions, examples, candidates))
+
+    @torch.enable_grad()
+    def descend(self, examples: Examples, candidates: int) -> None:
+        self.optimizer.zero_grad()
+        self.loss(examples, candidates).backward()
+        self.optimizer.step()
+
+    @torch.no_grad()
+    def start_at_means(self, examples: Examples) -> None:
+        correct = np.average(examples.reward_R, weights=examples.weight_R).clip(0.01, 0.99)
+        log_cost = np.average(np.log(examples.cost_R), weights=examples.weight_R)
+        self.output.bias.copy_(torch.tensor([np.log(correct / (1 - correct)), log_cost]))
+
+    @torch.no_grad()
+    def track_cost(self, examples: Examples, smoothing: float) -> None:
+        raw_R = self.forward(examples.state_RH, examples.prompt_only_R)[1].exp().numpy()
+        true, raw = np.average([examples.cost_R, raw_R], axis=1, weights=examples.weight_R)
+        self.true_cost += (1 - smoothing) * (float(true) - self.true_cost)
+        self.raw_cost += (1 - smoothing) * (float(raw) - self.raw_cost)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "hidden_size": self.hidden_size,
+            "network": to_arrays(self.network.state_dict()),
+            "moments": to_arrays(list(self.optimizer.state.values())),
+            "costs": [self.true_cost, self.raw_cost],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Heads":
+        heads = cls(state["hidden_size"], seed=0)
+        heads.network.load_state_dict(to_tensors(state["network"]))
+        moments = dict(enumerate(to_tensors(state["moments"])))
+        heads.optimizer.load_state_dict(heads.optimizer.state_dict() | {"state": moments})
+        heads.true_cost, heads.raw_cost = state["costs"]
+        return heads

@@ -1,0 +1,168 @@
+"""PAIR: start every rollout, finish a random few, and divide each pair by its chance of being seen.
+
+Source: "PAIR: Pairwise-Aware Inclusion Reweighting for Adaptive Rollout Allocation in RLVR", arXiv
+2608.11368, which we know through its abstract and two summaries. The three stages, the pair weights
+and the guarantee are the paper's: the update is unbiased for RLOO's on the full group.
+
+Ours, where the sources are silent: the design objective, the heads' form and loss, the monitor, and
+every default. The loss is divided by the length cap, a constant.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pair.config.schema import Generation
+from pair.estimator.advantages import capped_pair_advantages, pair_advantages
+from pair.estimator.convex import solve_with_cvxpy
+from pair.estimator.design import Design, DesignFailure, solve
+from pair.methods.base import Context, Method, Minibatch, prefix_length
+from pair.methods.losses import Credit, Loss, ratio_range
+from pair.methods.pair.candidates import Forecast, Outcome, forecast, observe
+from pair.methods.pair.monitor import Monitor, inspect_scores
+from pair.methods.pair.settings import PairSettings
+from pair.sampling.rollouts import Group, Rollout
+from pair.sampling.sampler import Sampler
+
+if TYPE_CHECKING:
+    from pair.methods.pair.heads import Heads
+
+log = logging.getLogger(__name__)
+
+
+class Pair(Method):
+    Settings = PairSettings
+    settings: PairSettings
+
+    def __init__(self, settings: PairSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.prefix_tokens = self.head_prefix(settings, Generation(context.max_tokens))
+        self.heads = restore_heads(context.heads)
+        self.monitor = Monitor()
+
+    def step(self, sampler: Sampler) -> list[Minibatch]:
+        settings = self.settings
+
+        # Stage 1: prefixes and predictions.
+        groups = sampler.take(settings.prompts)
+        candidates = sampler.start(groups, settings.group_size)
+        sampler.extend(candidates, self.prefix_tokens)
+        sampler.grade(candidates)
+        predicted = forecast(groups, self.heads, sampler.max_tokens)
+
+        # Stage 2: the design.
+        probability_PR = self.probabilities(sampler, predicted)
+
+        # Stage 3: continue and reweight. There is one draw, never repeated or topped up.
+        drawn_PR = sampler.random("continue").random(probability_PR.shape) < probability_PR
+        sampler.extend(list(compress(candidates, drawn_PR.flat)))
+        sampler.grade(candidates)
+        seen = observe(groups, predicted, probability_PR)
+        loss = Loss(
+            clip=ratio_range(settings.clip_low, settings.clip_high), updates=settings.updates
+        )
+        minibatches = loss.of_credits(self.credits(groups, seen), sampler.max_tokens)
+
+        note_design(candidates, predicted, seen)
+        budget = settings.fraction * predicted.cost_PR.sum()
+        sampler.log(**self.monitor.watch(predicted, seen, budget))
+        if settings.monitor_every and sampler.step % settings.monitor_every == 0:
+            sampler.log(**inspect_scores(sampler, groups, seen))
+        self.train_heads(predicted, seen)
+        return minibatches
+
+    def probabilities(self, sampler: Sampler, predicted: Forecast) -> np.ndarray:
+        settings = self.settings
+        warming_up = self.context.heads is None and sampler.step <= settings.warmup_steps
+        falling_back = settings.fallback and self.monitor.uniform_steps_left > 0
+        sampler.log(fallback=falling_back, design_failed=False)
+        if not (warming_up or falling_back):
+            length_PR = predicted.prefix_tokens_PR + predicted.cost_PR
+            design = Design(
+                predicted.correct_PR,
+                predicted.cost_PR,
+                settings.fraction * predicted.cost_PR.sum(axis=1),
+                settings.floor,
+                settings.covariance_weight,
+                settings.cost_weight,
+                shared_budget=settings.budget == "batch",
+                length_PR=length_PR if settings.length_aware else None,
+            )
+            try:
+                return solve_with_cvxpy(design) if settings.solver == "cvxpy" else solve(design)
+            except DesignFailure as failure:
+                log.warning("Step %d uses uniform probabilities: %s", sampler.step, failure)
+                sampler.log(design_failed=True)
+        return np.where(predicted.open_PR, settings.fraction, 1.0)
+
+    def credits(self, groups: Sequence[Group], seen: Outcome) -> list[Credit]:
+        draw = seen.reward_PR, seen.probability_PR, seen.finished_PR
+        cap = self.settings.max_pair_weight
+        advantage_PR = pair_advantages(*draw) if cap is None else capped_pair_advantages(*draw, cap)
+        credits = []
+        for index, group in enumerate(groups):
+            done_R = seen.finished_PR[index]
+            advantage_R, weight_R = advantage_PR[index, done_R], seen.weight_PR[index, done_R]
+            if self.settings.standardise and advantage_R.any():
+                variance = np.cov(seen.reward_PR[index, done_R], aweights=weight_R)
+                advantage_R = advantage_R / (np.sqrt(variance) + 1e-6)
+            finished = list(compress(group.rollouts, done_R))
+            credits.append(Credit(finished, advantage_R, len(group.rollouts), weight_R))
+        return credits
+
+    def train_heads(self, predicted: Forecast, seen: Outcome) -> None:
+        from pair.methods.pair.heads import Examples, Heads
+
+        if not predicted.open_PR.any():
+            return
+        self.heads = self.heads or Heads(predicted.state_RH.shape[1], self.context.seed)
+        open_PR, count = predicted.open_PR, len(predicted.state_RH)
+        examples = Examples(
+            predicted.state_RH,
+            seen.reward_PR[open_PR],
+            seen.suffix_tokens_PR[open_PR],
+            seen.weight_PR[open_PR],
+            np.zeros(count, dtype=bool),
+        )
+        self.heads.update(examples[seen.finished_PR[open_PR]], count)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"heads": self.heads and self.heads.state_dict(), "monitor": asdict(self.monitor)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.heads = restore_heads(state["heads"])
+        self.monitor = Monitor(
+            dict(state["monitor"]["smoothed"]), state["monitor"]["uniform_steps_left"]
+        )
+
+    @classmethod
+    def head_prefix(cls, settings: PairSettings, generation: Generation) -> int:
+        return prefix_length(settings.prefix_tokens, generation)
+
+    @classmethod
+    def is_approximate(cls, settings: PairSettings) -> bool:
+        switches = (settings.clip_low, settings.clip_high, settings.max_pair_weight)
+        return settings.standardise or settings.updates > 1 or switches != (None, None, None)
+
+
+def restore_heads(state: dict[str, Any] | None) -> "Heads | None":
+    # Imported late, since the heads need torch and checking a config must not.
+    from pair.methods.pair.heads import Heads
+
+    return Heads.from_state(state) if state else None
+
+
+def note_design(candidates: Sequence[Rollout], predicted: Forecast, seen: Outcome) -> None:
+    columns = {
+        "prefix_tokens": predicted.prefix_tokens_PR,
+        "predicted_correct": predicted.correct_PR,
+        "predicted_cost": predicted.cost_PR,
+        "probability": seen.probability_PR,
+    }
+    for name, value_PR in columns.items():
+        for rollout, value in zip(candidates, value_PR.ravel().tolist(), strict=True):
+            rollout.notes[name] = value

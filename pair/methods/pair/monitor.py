@@ -1,0 +1,103 @@
+"""The bias monitor, and its fallback to uniform probabilities.
+
+PAIR has no design bias to watch. The monitor shows the bias that the weights remove, and notices
+when they turn noisy. The idea comes from a summary of the paper; the details are ours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pair.estimator.advantages import pair_advantages, unweighted_advantages
+from pair.estimator.variance import estimated_variance
+from pair.methods.pair.candidates import Forecast, Outcome
+from pair.sampling.rollouts import Group
+from pair.sampling.sampler import Sampler
+
+SMOOTHING = 0.9
+CALM_STEPS = 10
+HEALTHY = {"head_skill": (0.0, 1.0), "effective_share": (0.5, np.inf), "cost_ratio": (0.75, 1.25)}
+# Scores cost a backward pass each, so only one prompt in this many is looked at.
+PROMPTS_PER_LOOK = 16
+
+
+@dataclass
+class Monitor:
+    smoothed: dict[str, float] = field(default_factory=dict)
+    uniform_steps_left: int = 0
+    """It rests on earlier steps alone, so falling back adds no bias."""
+
+    def watch(self, predicted: Forecast, seen: Outcome, budget: float) -> dict[str, float]:
+        """Measure a batch before the heads train on it, and decide about the next."""
+        weight_PR = seen.weight_PR
+        metrics = {
+            "weight_check": weight_PR.mean(),
+            "largest_pair_weight": np.sort(weight_PR)[:, -2:].prod(axis=1).max(),
+            "empty_groups": (seen.finished_PR.sum(axis=1) < 2).mean(),
+        }
+        if weight_PR.any():
+            spread = (weight_PR**2).sum() * seen.finished_PR.sum()
+            metrics["effective_share"] = weight_PR.sum() ** 2 / spread
+        if budget > 0:
+            metrics["cost_ratio"] = seen.suffix_tokens_PR.sum() / budget
+        metrics |= self.measure_heads(predicted, seen)
+
+        self.smooth(metrics, "effective_share", "cost_ratio")
+        watched = dict(self.smoothed)
+        # The two errors are smoothed apart: on one batch their ratio has no lower bound.
+        if watched.get("constant_brier"):
+            watched["head_skill"] = 1 - watched["head_brier"] / watched["constant_brier"]
+        triggered = any(
+            not low <= watched[name] <= high
+            for name, (low, high) in HEALTHY.items()
+            if name in watched
+        )
+        self.uniform_steps_left = CALM_STEPS if triggered else max(0, self.uniform_steps_left - 1)
+        return metrics
+
+    def measure_heads(self, predicted: Forecast, seen: Outcome) -> dict[str, float]:
+        labelled = predicted.open_PR & seen.finished_PR & np.isfinite(predicted.correct_PR)
+        if not labelled.any():
+            return {}
+        reward_R, weight_R = seen.reward_PR[labelled], seen.weight_PR[labelled]
+        metrics = {"weighted_reward": np.average(reward_R, weights=weight_R)}
+        if "weighted_reward" in self.smoothed:
+            for name, guess in (
+                ("head_brier", predicted.correct_PR[labelled]),
+                ("constant_brier", self.smoothed["weighted_reward"]),
+            ):
+                metrics[name] = np.average((guess - reward_R) ** 2, weights=weight_R)
+            if metrics["constant_brier"] > 0:
+                metrics["head_skill"] = 1 - metrics["head_brier"] / metrics["constant_brier"]
+        self.smooth(metrics, "weighted_reward", "head_brier", "constant_brier")
+        return metrics
+
+    def smooth(self, metrics: dict[str, float], *names: str) -> None:
+        for name in names:
+            if name in metrics:
+                # One batch's realised cost is too noisy to start from.
+                earlier = self.smoothed.get(name, 1.0 if name == "cost_ratio" else metrics[name])
+                self.smoothed[name] = float(SMOOTHING * earlier + (1 - SMOOTHING) * metrics[name])
+
+
+def inspect_scores(sampler: Sampler, groups: Sequence[Group], seen: Outcome) -> dict[str, float]:
+    """The bias, drift and variance of the mean gradient of the batch's first few prompts."""
+    count, size = -(-len(groups) // PROMPTS_PER_LOOK), seen.finished_PR.shape[1]
+    corrected, uncorrected, variance = [], [], 0.0
+    for index, group in enumerate(groups[:count]):
+        draw = seen.reward_PR[index], seen.probability_PR[index], seen.finished_PR[index]
+        advantage_R = pair_advantages(*draw)
+        if not advantage_R.any():
+            continue
+        sketches = sampler.sketch([each.exchange for each in group.rollouts if each.finished])
+        score_RK = np.zeros((size, sketches.shape[1]))
+        score_RK[seen.finished_PR[index]] = sketches
+        corrected.append(advantage_R @ score_RK / (size * count))
+        uncorrected.append(unweighted_advantages(*draw) @ score_RK / (size * count))
+        variance += estimated_variance(*draw, score_RK @ score_RK.T) / count**2
+    estimate_K, plain_K = np.sum(corrected, axis=0), np.sum(uncorrected, axis=0)
+    metrics = {"bias_estimate": np.linalg.norm(plain_K - estimate_K), "variance_estimate": variance}
+    if norms := np.linalg.norm(estimate_K) * np.linalg.norm(plain_K):
+        metrics["direction_drift"] = 1 - estimate_K @ plain_K / norms
+    return {name: float(value) for name, value in metrics.items()}

@@ -1,0 +1,56 @@
+"""PAIR's settings. Every default is ours: the paper's abstract and summaries give none."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pair.config.schema import require_positive
+from pair.errors import require
+from pair.methods.base import MethodSettings
+from pair.methods.losses import check_clipping
+
+
+@dataclass
+class PairSettings(MethodSettings):
+    prefix_tokens: int | None = None
+    """τ. By default a sixteenth of the length cap, and at most 256."""
+    fraction: float = 0.5
+    """κ: the share of the predicted suffix tokens to spend."""
+    floor: float = 0.1
+    """π_min."""
+    covariance_weight: float = 1.0
+    """λ."""
+    cost_weight: float = 0.0
+    """η."""
+    budget: Literal["prompt", "batch"] = "prompt"
+    length_aware: bool = False
+    solver: Literal["fast", "cvxpy"] = "fast"
+
+    warmup_steps: int = 10
+    """Steps with uniform π, taken only when the heads are not pretrained."""
+    fallback: bool = True
+    monitor_every: int = 10
+    """Steps between the monitor's looks at the scores; 0 for never."""
+
+    # Each of these gives up the guarantee of no bias.
+    clip_low: float | None = None
+    clip_high: float | None = None
+    updates: int = 1
+    standardise: bool = False
+    max_pair_weight: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
+        require_positive(self, "prefix_tokens", "floor")
+        require(
+            self.floor <= self.fraction <= 1,
+            f"fraction must be between floor ({self.floor}) and 1, not {self.fraction}",
+        )
+        for key in ("covariance_weight", "cost_weight", "warmup_steps", "monitor_every"):
+            value = getattr(self, key)
+            require(0 <= value < float("inf"), f"{key} must be zero or more, not {value}")
+        require(
+            self.max_pair_weight is None or self.max_pair_weight >= 1,
+            f"max_pair_weight must be at least 1, not {self.max_pair_weight}",
+        )
+        check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)

@@ -1,0 +1,111 @@
+"""The log-probabilities of responses under a model, with gradients."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+from pair.engines.contract import Exchange
+from pair.models.attention import enable_layouts
+from pair.models.packing import Packing
+
+# The most logits that exist at once: 256 MB in float32.
+LOGITS_PER_CHUNK = 2**26
+
+
+class Policy(torch.nn.Module):
+    def __init__(
+        self,
+        model: Any,
+        temperature: float = 1.0,
+        *,
+        dtype: torch.dtype = torch.float32,
+        micro_batch_tokens: int = 4096,
+        plain: bool = False,
+    ) -> None:
+        """`dtype` is the precision of the arithmetic; `plain` forces padded batches."""
+        super().__init__()
+        self.model = model
+        self.temperature = temperature
+        self.dtype = dtype
+        self.micro_batch_tokens = micro_batch_tokens
+        self.packs = not plain and enable_layouts(model)
+
+    def forward(self, exchanges: Sequence[Exchange]) -> Tensor:
+        """One value for each response token, with the responses end to end."""
+        device = self.model.device
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return self.packed(exchanges) if self.packs else self.padded(exchanges)
+
+    def micro_batches(self, exchanges: Sequence[Exchange]) -> Iterator[slice]:
+        """Runs of exchanges that fit the token budget; one that is too long goes alone."""
+        start = tokens = longest = 0
+        for index, (prompt, response) in enumerate(exchanges):
+            length = len(prompt) + len(response)
+            if self.packs:
+                shares_prompt = index > start and prompt == exchanges[index - 1].prompt
+                tokens += len(response) if shares_prompt else length
+            else:
+                longest = max(longest, length)
+                tokens = longest * (index - start + 1)
+            if tokens > self.micro_batch_tokens and index > start:
+                yield slice(start, index)
+                start, tokens, longest = index, length, length
+        if exchanges:
+            yield slice(start, len(exchanges))
+
+    def padded(self, exchanges: Sequence[Exchange]) -> Tensor:
+        rows = [torch.tensor([*prompt, *response]) for prompt, response in exchanges]
+        # Padding follows every real token, so a causal model needs no mask.
+        token_RT = pad_sequence(rows, batch_first=True).to(self.model.device)
+        read_RT = token_RT[:, :-1]
+        logit_RTV = self.model(
+            input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False
+        ).logits
+        scored_RT = torch.zeros(read_RT.shape, dtype=torch.bool)
+        for row, (prompt, response) in enumerate(exchanges):
+            scored_RT[row, len(prompt) - 1 : len(prompt) - 1 + len(response)] = True
+        return self.pick(logit_RTV[scored_RT], token_RT[:, 1:][scored_RT])
+
+    def packed(self, exchanges: Sequence[Exchange]) -> Tensor:
+        device = self.model.device
+        packing = Packing([(*prompt, *response[:-1]) for prompt, response in exchanges], device)
+        hidden_NH = packing.hidden_states(self.model)
+        node_T = np.concatenate(
+            [
+                nodes[len(prompt) - 1 :]
+                for nodes, (prompt, _) in zip(packing.nodes, exchanges, strict=True)
+            ]
+        )
+        token_T = np.concatenate([response for _, response in exchanges])
+        # Responses that agree so far ask for the same value, so each is worked out once.
+        vocabulary = self.model.config.vocab_size
+        edge_E, edge_T = np.unique(node_T * vocabulary + token_T, return_inverse=True)
+        edges = torch.as_tensor(edge_E, device=device)
+        hidden_EH, token_E = hidden_NH.index_select(0, edges // vocabulary), edges % vocabulary
+        chunk = max(1, LOGITS_PER_CHUNK // vocabulary)
+        if len(edges) <= chunk:
+            logprob_E = self.project(hidden_EH, token_E)
+        else:
+            chunks = zip(hidden_EH.split(chunk), token_E.split(chunk), strict=True)
+            logprob_E = torch.cat(
+                [checkpoint(self.project, *inputs, use_reentrant=False) for inputs in chunks]
+            )
+        return logprob_E.index_select(0, torch.as_tensor(edge_T, device=device))
+
+    def project(self, hidden_TH: Tensor, token_T: Tensor) -> Tensor:
+        return self.pick(self.model.get_output_embeddings()(hidden_TH), token_T)
+
+    def pick(self, logit_TV: Tensor, token_T: Tensor) -> Tensor:
+        return log_probabilities(logit_TV, self.temperature).gather(1, token_T[:, None])[:, 0]
+
+
+def log_probabilities(logit_TV: Tensor, temperature: float) -> Tensor:
+    """The one definition of the policy, for the sampler and the trainer alike."""
+    if temperature != 1:
+        logit_TV = logit_TV.float() / temperature
+    return logit_TV.log_softmax(-1, dtype=torch.float32)

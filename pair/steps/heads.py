@@ -1,0 +1,33 @@
+"""Pretrains PAIR's heads for one model, prefix length and seed."""
+
+import time
+from contextlib import closing
+from dataclasses import asdict
+
+from tqdm import tqdm
+
+from pair.methods.pair.pretraining import pretrain_heads
+from pair.sampling.keys import derive_key
+from pair.steps.rig import load_rig
+from pair.storage.trees import write_tree
+from pair.tasks.grading import make_grader
+from pair.tasks.store import load_prompts
+from pair.workflow.job import Job
+
+
+def run(job: Job) -> None:
+    rig, budget = load_rig(job), job.settings["budget_tokens"]
+    # A seed of its own, or the first training steps would repeat these very rollouts.
+    seed = derive_key(job.settings["seed"], "heads")
+    with closing(make_grader()) as grader, tqdm(total=budget, desc="heads", unit="token") as bar:
+        sampler = rig.sampler(load_prompts(job.inputs["data"]), grader, budget, seed)
+        ledger, began = sampler.ledger, time.perf_counter()
+        heads = pretrain_heads(
+            sampler,
+            job.settings["prefix_tokens"],
+            seed,
+            on_round=lambda: bar.update(ledger.generated_tokens - bar.n),
+        )
+    ledger.seconds = time.perf_counter() - began
+    stored = {"heads": heads and heads.state_dict(), "ledger": asdict(ledger)}
+    write_tree(job.folder / "heads.safetensors", stored)

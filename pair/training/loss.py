@@ -1,0 +1,29 @@
+"""The one policy loss that every method's minibatches go through."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pair.methods.base import Minibatch, Sample
+
+
+def policy_loss(logprob_T: Tensor, samples: Sequence[Sample], minibatch: Minibatch) -> Tensor:
+    """The share of a minibatch's loss that falls to some of its samples.
+
+    `logprob_T` holds their response tokens end to end. The shares of a partition add up to the
+    whole, so the gradient does not depend on how a minibatch is cut.
+    """
+    advantage_T = joined([sample.advantage_T for sample in samples], logprob_T)
+    if minibatch.on_policy:
+        return -(advantage_T @ logprob_T) / minibatch.denominator
+    ratio_T = (logprob_T - joined([sample.logprob_T for sample in samples], logprob_T)).exp()
+    gain_T = ratio_T * advantage_T
+    if minibatch.clip:
+        gain_T = torch.minimum(gain_T, ratio_T.clamp(*minibatch.clip) * advantage_T)
+    return -gain_T.sum() / minibatch.denominator
+
+
+def joined(rows: Sequence[np.ndarray], like: Tensor) -> Tensor:
+    return torch.as_tensor(np.concatenate(rows), dtype=like.dtype, device=like.device)

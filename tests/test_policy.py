@@ -1,0 +1,71 @@
+"""Packed and padded log-probabilities, and score sketches, against one sequence at a time."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ARCHITECTURES, flat_gradient, reference_logprobs, tiny_model
+
+from pair.engines.contract import Exchange
+from pair.models import packing
+from pair.models import policy as policy_module
+from pair.models.policy import Policy
+from pair.models.scoring import PolicyScorer
+
+# Twins, shared beginnings, a response that begins another, and a prompt that begins another.
+EXCHANGES = [
+    Exchange((1, 2, 3), [4, 5, 6, 0]),
+    Exchange((1, 2, 3), [4, 5, 7, 8, 9, 10, 11, 0]),
+    Exchange((1, 2, 3), [4, 5, 6, 0]),
+    Exchange((1, 2, 3), [4, 5]),
+    Exchange((1, 2, 3), [0]),
+    Exchange((1, 2, 3, 4, 5), [7, 0]),
+    Exchange((9,), [9, 9, 3, 1, 2, 0, 4]),
+]
+
+
+def assert_matches_reference(policy, exchanges):
+    model = policy.model
+    expected_T = torch.cat([reference_logprobs(model, *each, 0.7) for each in exchanges])
+    weight_T = torch.linspace(-1, 2, len(expected_T))
+    (weight_T @ expected_T).backward()
+    gradient = flat_gradient(model)
+    logprob_T = policy(exchanges)
+    (weight_T @ logprob_T).backward()
+    torch.testing.assert_close(logprob_T, expected_T, atol=1e-4, rtol=0)
+    assert (flat_gradient(model) - gradient).norm() <= 1e-4 * gradient.norm() + 1e-6
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_logprobs_and_gradients_match_the_models_own(architecture):
+    policy = Policy(tiny_model(architecture), 0.7)
+    assert policy.packs == (architecture in ("qwen3", "qwen2", "llama", "gpt2"))
+    assert_matches_reference(policy, EXCHANGES)
+
+
+def test_chunked_logits_and_many_blocks_change_nothing(monkeypatch):
+    monkeypatch.setattr(policy_module, "LOGITS_PER_CHUNK", 40)
+    monkeypatch.setattr(packing, "BLOCK_OVERHEAD", 0)
+    assert_matches_reference(Policy(tiny_model(), 0.7), EXCHANGES)
+
+
+TOKENS = st.lists(st.integers(1, 2), min_size=1, max_size=6).map(tuple)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.builds(Exchange, TOKENS, TOKENS), min_size=1, max_size=6))
+def test_any_overlap_of_sequences_packs_correctly(exchanges):
+    assert_matches_reference(Policy(tiny_model(), 0.7), exchanges)
+
+
+def test_sketches_keep_the_gram_matrix_of_the_scores():
+    model, scores = tiny_model(), []
+    for exchange in EXCHANGES:
+        reference_logprobs(model, *exchange).sum().backward()
+        scores.append(flat_gradient(model).numpy())
+    exact = np.inner(scores, scores)
+    sketch_RK = PolicyScorer(Policy(model), sketch_width=4099).sketches(EXCHANGES)
+    scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    assert np.abs((sketch_RK @ sketch_RK.T - exact) / scale).max() < 4 / np.sqrt(4099)
+    assert all(weight.grad is None for weight in model.parameters())
