@@ -32,7 +32,7 @@ ARCHITECTURES = {
     "qwen2": ATTENTION,
     "llama": ATTENTION,
     "gpt2": {"num_attention_heads": 4},
-    # The fast paths do not cover these: a sliding window with capped logits, ALiBi, and no attention.
+    # The fast paths leave these out: a sliding window with capped logits, ALiBi, no attention.
     "gemma2": ATTENTION | {"head_dim": 16, "sliding_window": 5, "final_logit_softcapping": 2.0},
     "bloom": {"num_attention_heads": 4},
     "mamba": {"state_size": 4},

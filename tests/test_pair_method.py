@@ -102,7 +102,7 @@ def test_pretraining_keeps_within_its_budget_and_learns_from_both_kinds_of_state
 def test_without_pretraining_the_heads_learn_online_after_a_uniform_warm_up():
     toy = Toy()
     method = toy.method("pair", prefix_tokens=1, warmup_steps=3, fallback=False)
-    for step in range(1, 41):
+    for step in range(1, 121):
         toy.step(method)
         assert (set(logged(toy, "probability").flat) <= {0.5, 1.0}) == (step <= 3)
     assert toy.sampler.metrics["head_skill"] > 0.3

@@ -34,8 +34,8 @@ class PolicyScorer:
     def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray:
         """A count sketch of each response's score, the gradient of its log-probability.
 
-        Sketches keep inner products, with an error of about 1/√width of the two norms. Each weight's
-        gradient is folded in and freed as the backward pass reaches it, so no whole gradient exists.
+        Sketches keep inner products, with an error of about 1/√width of the two norms. A weight's
+        gradient is folded in and freed as the backward pass reaches it, so none exists whole.
         """
         weights = [weight for weight in self.policy.parameters() if weight.requires_grad]
         self.policy.zero_grad()

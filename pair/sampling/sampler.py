@@ -109,7 +109,7 @@ class Sampler:
         tokens: int | None = None,
         stop_rule: Callable[[Rollout], StopRule] | None = None,
     ) -> None:
-        """Run the open rollouts to their end, or pause them after `tokens` more with their states."""
+        """Run open rollouts to their end, or pause them, with their states, after `tokens`."""
         rollouts = [rollout for rollout in rollouts if not rollout.finished]
         requests = []
         for rollout in rollouts:

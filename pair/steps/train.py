@@ -3,6 +3,7 @@
 import logging
 from contextlib import closing
 from dataclasses import asdict
+from typing import Any
 
 import polars as pl
 from tqdm import tqdm
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 def run(job: Job) -> None:
     seed, training = job.settings["seed"], job.section("training", Training)
     prompts, rig = load_prompts(job.inputs["data"]), load_rig(job)
-    pretrained = {"heads": None, "ledger": asdict(Ledger())}
+    pretrained: dict[str, Any] = {"heads": None, "ledger": asdict(Ledger())}
     if "heads" in job.inputs:
         pretrained = read_tree(job.inputs["heads"] / "heads.safetensors")
     kind = method_class(job.settings["method"])

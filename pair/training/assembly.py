@@ -1,5 +1,6 @@
 """Builds a policy, an engine and a sampler that belong together."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 from pair.config.schema import Compute, Generation
 from pair.engines.contract import Engine
 from pair.engines.factory import make_engine
+from pair.models.files import TOKENIZER_FILES
 from pair.models.loading import decode, load_model, load_tokenizer, pick_dtype
 from pair.models.policy import Policy
 from pair.models.scoring import PolicyScorer
@@ -50,4 +52,7 @@ class Rig:
 
     def save(self, folder: Path) -> None:
         self.policy.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        # Copied, not saved again: transformers rewrites some tokenizers as it loads them.
+        for pattern in TOKENIZER_FILES:
+            for file in self.folder.glob(pattern):
+                shutil.copyfile(file, folder / file.name)

@@ -28,7 +28,7 @@ class Learner:
         self.optimizer = torch.optim.Adam(self.weights, training.learning_rate, fused=True)
 
     def backward(self, minibatch: Minibatch) -> tuple[list[Exchange], float | None]:
-        """Add the minibatch's gradient to the weights'. Returns what was trained on, and the gap."""
+        """Accumulate the minibatch's gradient. Returns what was trained on, and the gap."""
         samples = [sample for sample in minibatch.samples if sample.advantage_T.any()]
         exchanges = [sample.exchange for sample in samples]
         gaps = []

@@ -19,7 +19,7 @@ class PaddedDecoder:
     def __init__(self, model: Any, cache_tokens: int) -> None:
         self.model = model
         self.accepts = set(inspect.signature(model.forward).parameters)
-        self.recurrent = model._is_stateful and "position_ids" not in self.accepts
+        self.recurrent = not hasattr(model.config.get_text_config(), "num_attention_heads")
         self.cache_tokens = cache_tokens
         self.prefill_tokens = 0
         self.paused: dict[tuple[int, ...], tuple[PaddedBatch, int]] = {}

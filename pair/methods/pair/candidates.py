@@ -1,4 +1,4 @@
-"""One batch of prefixes as arrays: what the heads predict before the draw, and what is seen after."""
+"""One batch of prefixes as arrays: what is predicted before the draw, and what is seen after."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -97,7 +97,8 @@ def inspect_scores(sampler: Sampler, groups: Sequence[Group], seen: Outcome) -> 
         uncorrected.append(unweighted_advantages(*draw) @ score_RK / (size * count))
         variance += estimated_variance(*draw, score_RK @ score_RK.T) / count**2
     estimate_K, plain_K = np.sum(corrected, axis=0), np.sum(uncorrected, axis=0)
-    metrics = {"bias_estimate": np.linalg.norm(plain_K - estimate_K), "variance_estimate": variance}
+    bias = float(np.linalg.norm(plain_K - estimate_K))
+    metrics = {"bias_estimate": bias, "variance_estimate": variance}
     if norms := np.linalg.norm(estimate_K) * np.linalg.norm(plain_K):
         metrics["direction_drift"] = 1 - estimate_K @ plain_K / norms
-    return {name: float(value) for name, value in metrics.items()}
+    return metrics
