@@ -26,6 +26,6 @@ evaluation:
 
 audit:
   prompts: 4
-  head_prompts: 4
+  head_tokens: 1000
   group_size: 8
   draws: 200
