@@ -7,8 +7,11 @@ arms:
   grpo: {}
   rloo: {}
 
+data:
+  train: {source: chains/train, limit: 64}
+
 training:
-  budget_tokens: 150000
+  budget_tokens: 100000
 
 evaluation:
-  matched_steps: 30
+  matched_steps: 24

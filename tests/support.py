@@ -137,9 +137,9 @@ def make_method(name, context, **settings):
     return cls(cls.Settings(**settings), context)
 
 
-def builtin_rig(pool=64, budget=10**6, seed=0, folder=BUILTIN):
+def builtin_rig(pool=64, budget=10**6, seed=0, folder=BUILTIN, device="cpu"):
     """The shipped model on the built-in task: (rig, sampler, context)."""
-    rig = Rig(folder, Generation(), Compute(device="cpu"))
+    rig = Rig(folder, Generation(), Compute(device=device))
     encode = partial(rig.tokenizer, return_attention_mask=False)
     prompts = [
         Prompt(problem, tuple(encode(problem.prompt)["input_ids"]))

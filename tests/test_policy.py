@@ -28,7 +28,7 @@ EXCHANGES = [
 def assert_matches_reference(policy, exchanges):
     model = policy.model
     expected_T = torch.cat([reference_logprobs(model, *each, 0.7) for each in exchanges])
-    weight_T = torch.linspace(-1, 2, len(expected_T))
+    weight_T = torch.linspace(-1, 2, len(expected_T), device=model.device)
     (weight_T @ expected_T).backward()
     gradient = flat_gradient(model)
     logprob_T = policy(exchanges)

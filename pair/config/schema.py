@@ -55,7 +55,7 @@ class Generation:
 
 @dataclass
 class Training:
-    budget_tokens: int = 300_000
+    budget_tokens: int = 100_000
     prompts: int = 4
     group_size: int = 16
     learning_rate: float = 1e-4

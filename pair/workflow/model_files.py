@@ -1,23 +1,12 @@
-"""Which files make up a model. Pickled weights and remote code are never among them."""
+"""Finds the files of a model that is on this machine."""
 
 from pathlib import Path
 
 from pair.config.schema import BUILTIN_MODEL, Model
+from pair.models.files import TOKENIZER_FILES, WEIGHT_FILES
 from pair.workflow.source import PACKAGE
 
-PATTERNS = (
-    "model*.safetensors",
-    "model.safetensors.index.json",
-    "config.json",
-    "generation_config.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.*",
-    "vocab.*",
-    "merges.txt",
-    "spiece.model",
-)
+PATTERNS = (*WEIGHT_FILES, *TOKENIZER_FILES)
 
 
 def local_folder(model: Model) -> Path | None:

@@ -13,13 +13,15 @@ class Style(NamedTuple):
 
 
 STYLES = {
-    "terse": Style("{label}{operator}{operand}={result}", 1.2),
+    "terse": Style("{label}{operator}{operand}={result}", 1.4),
     "plain": Style("{label}:{value}{operator}{operand}={result},", 1.0),
-    "careful": Style("{label}[{value}{operator}{operand}={result}]{label}={digit},", 0.8),
+    "careful": Style("{label}[{value}{operator}{operand}={result}]{label}={digit},", 0.6),
 }
 
 # Once the solver has slipped, each result carries a mark of doubt with this chance.
 DOUBT = 0.5
+# The chance of a slip at each kind of step.
+SLIPS = {"borrow": 0.35, "product": 0.25, "carry": 0.2, "easy": 0.03}
 
 
 def demonstrate(chain: Chain, style: Style, rng: random.Random) -> str:
@@ -42,9 +44,11 @@ def demonstrate(chain: Chain, style: Style, rng: random.Random) -> str:
 def _mistake(value: int, step: Step) -> tuple[int, float]:
     """The wrong result that tempts the solver at this step, and the chance of writing it."""
     if step.operator == "-" and value < step.operand:
-        return step.operand - value, 0.5  # Subtracts the smaller digit from the larger.
+        return step.operand - value, SLIPS["borrow"]  # Takes the smaller from the larger.
     if step.operator == "*":
-        return value * (step.operand - 1) % 10, 0.2  # Reads the wrong row of the table.
+        return value * (step.operand - 1) % 10, SLIPS[
+            "product"
+        ]  # Reads the wrong row of the table.
     if step.operator == "+" and value + step.operand >= 10:
-        return (step.apply(value) + 1) % 10, 0.15  # Adds the carry back in.
-    return (step.apply(value) - 1) % 10, 0.02
+        return (step.apply(value) + 1) % 10, SLIPS["carry"]  # Adds the carry back in.
+    return (step.apply(value) - 1) % 10, SLIPS["easy"]

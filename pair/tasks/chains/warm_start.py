@@ -25,9 +25,9 @@ SLICE = 8
 RATE = 3e-3
 RAMP_STEPS = 50
 CHECK_EVERY = 100
-CHECK_PROBLEMS = 128
-TARGET_ACCURACY = 0.25
-COOLING_STEPS = 600
+CHECK_PROBLEMS = 256
+TARGET_ACCURACY = 0.3
+COOLING_STEPS = 300
 MAX_STEPS = 10_000
 
 
@@ -60,6 +60,16 @@ def build_model(tokenizer: PreTrainedTokenizerFast) -> Qwen3ForCausalLM:
         eos_token_id=tokenizer.eos_token_id,
     )
     return Qwen3ForCausalLM(config)
+
+
+def build_optimizers(model: Qwen3ForCausalLM) -> list[torch.optim.Optimizer]:
+    """Muon for the layers' matrices, which find the arithmetic within a few hundred steps."""
+    matrices = {weight: None for weight in model.model.layers.parameters() if weight.ndim == 2}
+    others = [weight for weight in model.parameters() if weight not in matrices]
+    return [
+        torch.optim.Muon(list(matrices), weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
+    ]
 
 
 def imitation_loss(
@@ -120,15 +130,16 @@ def warm_start(out: Path, seed: int) -> None:
     rng = random.Random(seed)
     tokenizer = build_tokenizer()
     model = build_model(tokenizer).to("cuda" if torch.cuda.is_available() else "cpu")
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.1)
+    optimizers = build_optimizers(model)
     chains = warm_start_chains(rng)
     checks = list(islice(chains, CHECK_PROBLEMS))
     for rate in schedule(model, tokenizer, checks):
-        optimizer.param_groups[0]["lr"] = rate
-        optimizer.zero_grad()
+        model.zero_grad()
         imitation_loss(model, tokenizer, list(islice(chains, BATCH)), rng).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
     print(f"final accuracy {accuracy(model, tokenizer, checks):.3f}")
     model.save_pretrained(out)
     tokenizer.save_pretrained(out)

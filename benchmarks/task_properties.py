@@ -1,0 +1,69 @@
+"""Measures the built-in task under its model: `python benchmarks/task_properties.py [MODEL]`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from pair.config.schema import Compute, Generation, Model
+from pair.methods.base import prefix_length
+from pair.methods.pair.pretraining import pretrain_heads
+from pair.sampling.sampler import Sampler
+from pair.tasks.chains.grader import ChainGrader
+from pair.tasks.chains.problems import generate
+from pair.tasks.problem import Prompt
+from pair.training.assembly import Rig
+from pair.workflow.model_files import local_folder
+
+PROMPTS, GROUP_SIZE, PROBE_TOKENS = 128, 16, 200_000
+
+
+def sampler_for(rig: Rig, split: str, count: int) -> Sampler:
+    problems = generate(split, count)
+    prompts = [Prompt(each, tuple(rig.tokenizer.encode(each.prompt))) for each in problems]
+    return rig.sampler(prompts, ChainGrader(), PROBE_TOKENS, seed=0)
+
+
+def explained(truth: np.ndarray, guess: np.ndarray) -> float:
+    return 1 - np.mean((truth - guess) ** 2) / truth.var()
+
+
+def main(folder: Path) -> None:
+    rig = Rig(folder, Generation(), Compute())
+    prefix = prefix_length(None, rig.generation)
+    probe = pretrain_heads(sampler_for(rig, "train", 2048), prefix, seed=0)
+
+    sampler = sampler_for(rig, "validation", PROMPTS)
+    groups = sampler.take(PROMPTS)
+    prompt_state_RH = sampler.prompt_states(groups).repeat(GROUP_SIZE, axis=0)
+    rollouts = sampler.start(groups, GROUP_SIZE)
+    sampler.extend(rollouts, prefix)
+    open_R = np.array([not each.finished for each in rollouts])
+    prefix_state_RH = np.array([each.state_H for each in rollouts if not each.finished])
+    sampler.extend(rollouts)
+    sampler.grade(rollouts)
+
+    reward_PR = np.array([group.reward_R for group in groups])
+    length_PR = np.array([len(each.tokens) for each in rollouts]).reshape(reward_PR.shape)
+    steps_P = np.array([group.prompt.problem.features[0] for group in groups])
+    prefixes_P = np.array(
+        [len({tuple(each.tokens[:prefix]) for each in group.rollouts}) for group in groups]
+    )
+    print(f"accuracy {reward_PR.mean():.3f}, mean length {length_PR.mean():.1f}")
+    for steps in np.unique(steps_P):
+        print(f"  {steps:.0f} steps: {reward_PR[steps_P == steps].mean():.3f}")
+    print("accuracy by prompt, deciles 1, 5, 9:", np.quantile(reward_PR.mean(1), [0.1, 0.5, 0.9]))
+    print(f"mixed groups: {np.mean([group.mixed for group in groups]):.3f}")
+    print(f"length sd/mean in a group: {np.mean(length_PR.std(1, ddof=1) / length_PR.mean(1)):.3f}")
+    print(f"distinct prefixes in a group: {prefixes_P.mean():.2f}, least {prefixes_P.min()}")
+    for name, (correct_R, cost_R), begun in (
+        ("prompt", probe.predict(prompt_state_RH[open_R], prompt_only=True), 0),
+        ("prefix", probe.predict(prefix_state_RH), prefix),
+    ):
+        outcome = explained(reward_PR.ravel()[open_R], correct_R)
+        length = explained(length_PR.ravel()[open_R], cost_R + begun)
+        print(f"variance explained from the {name}: outcome {outcome:.3f}, length {length:.3f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else local_folder(Model()))

@@ -1,0 +1,49 @@
+"""The CUDA paths, against each model's own forward pass."""
+
+import numpy as np
+import pytest
+import torch
+from support import END, builtin_rig, flat_gradient, make_method, reference_logprobs, tiny_model
+from test_engine import requests, resumed
+from test_policy import EXCHANGES, assert_matches_reference
+
+from pair.config.schema import Training
+from pair.engines.transformers.engine import TransformersEngine
+from pair.models.policy import Policy
+from pair.training.learner import Learner
+from pair.training.loop import train
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2"])
+def test_paused_rollouts_have_the_models_logprobs(architecture):
+    model = tiny_model(architecture).cuda()
+    engine = TransformersEngine(model, [END], temperature=0.7)
+    first = requests(3, pause=True)
+    second = resumed(first, engine.extend(first), 9)
+    for request, suffix in zip(second, engine.extend(second), strict=True):
+        expected = reference_logprobs(model, request.sequence, suffix.tokens, 0.7)
+        np.testing.assert_allclose(suffix.logprobs, expected.detach().cpu(), atol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2"])
+def test_logprobs_and_gradients_match_the_models_own(architecture):
+    assert_matches_reference(Policy(tiny_model(architecture).cuda(), 0.7), EXCHANGES)
+
+
+def test_the_bfloat16_gradient_is_near_the_float32_one():
+    model, gradients = tiny_model().cuda(), []
+    for dtype in (torch.float32, torch.bfloat16):
+        Policy(model, dtype=dtype)(EXCHANGES).sum().backward()
+        gradients.append(flat_gradient(model))
+    assert 0.99 < torch.cosine_similarity(*gradients, dim=0) < 1
+
+
+@pytest.mark.parametrize("name", ["pair", "grpo"])
+def test_sampler_and_trainer_agree_as_the_weights_move(name):
+    rig, sampler, context = builtin_rig(budget=12_000, device="cuda")
+    learner = Learner(rig.policy, Training(learning_rate=3e-4))
+    rows = list(train(make_method(name, context), sampler, rig.engine, learner))
+    assert len(rows) > 2
+    assert max(row["logprob_gap"] for row in rows) < 0.02
