@@ -61,6 +61,8 @@ def load(text=""):
         ("arms: {pair: {prefix_tokens: 9999}}", "arms.pair.prefix_tokens"),
         ("model: {name: ./absent}", "model.name: there is no folder './absent'"),
         ("model: {revision: main}", "model.revision applies only"),
+        ("data: {train: {source: chains/test}}", "data.benchmarks.test is the training set"),
+        ("arms: {pair: {clip_low: 0.2}}", "arms.pair.updates must be above 1"),
         ("data: {train: {source: absent.jsonl}}", "data.train.source: there is no file"),
         ("data: {train: {source: chains/tset}}", "data.train.source: 'chains/tset' is no split"),
         ("data: {benchmarks: {a: {limit: 1}}}", "data.benchmarks.a.source is required"),

@@ -13,6 +13,7 @@ import yaml
 
 from pair.errors import UserError
 from pair.steps import model as model_step
+from pair.storage.trees import read_tree
 from pair.workflow.digests import file_digest
 from pair.workflow.job import Job
 from pair.workflow.source import PACKAGE
@@ -70,6 +71,12 @@ def test_a_run_ends_with_the_step_that_reaches_the_budget(project, arm):
     steps = pl.read_parquet(project / f"results/smoke/runs/{arm}/seed-0/steps.parquet")
     *_, before, last = steps["generated_tokens"]
     assert before < study["training"]["budget_tokens"] <= last
+
+    run = project / f"results/smoke/runs/{arm}/seed-0"
+    heads = Job.read(run.resolve()).inputs.get("heads")
+    pretraining = heads and read_tree(heads / "heads.safetensors")["ledger"]["generated_tokens"]
+    assert bool(pretraining) == (arm == "pair")
+    assert last == pl.read_parquet(run / "rollouts.parquet")["tokens"].sum() + (pretraining or 0)
 
 
 def test_a_manifest_describes_its_folder(project):

@@ -35,6 +35,10 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     _check_names("data.benchmarks", study.data.benchmarks, reserved="average")
     for name, problems in study.data.benchmarks.items():
         _check_problems(f"data.benchmarks.{name}", problems)
+        require(
+            problems.source != study.data.train.source,
+            f"data.benchmarks.{name} is the training set; a benchmark must be held out",
+        )
     return study
 
 

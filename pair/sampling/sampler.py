@@ -64,6 +64,7 @@ class Sampler:
         """A method's own columns for this step's row."""
 
     def begin_step(self) -> None:
+        self._engine.release()
         self.step += 1
         self.groups, self.metrics, self._started = [], {}, Counter()
 

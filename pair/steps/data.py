@@ -21,7 +21,14 @@ def run(job: Job) -> None:
     problems = read_problems(problem_set)
     limit = prompt_limit(model, job.settings["max_prompt_tokens"], job.settings["max_tokens"])
 
-    prompts = tokenise(problems, prompt_tokenizer(model))
+    tokenizer = prompt_tokenizer(model)
+    prompts = tokenise(problems, tokenizer)
+    unknown = sum(prompt.tokens.count(tokenizer.unk_token_id) for prompt in prompts)
+    if unknown > 0.1 * sum(len(prompt.tokens) for prompt in prompts):
+        logger.warning(
+            "%s: the model has no token for much of this text; set model.name to one that reads it",
+            problem_set.source,
+        )
     kept = [prompt for prompt in prompts if len(prompt.tokens) <= limit]
     too_long = [prompt.id for prompt in prompts if len(prompt.tokens) > limit]
     reason = (

@@ -38,5 +38,4 @@ def run(job: Job) -> None:
         for start in trange(0, count, PROMPTS_PER_PART, desc="freezing"):
             prompts = min(PROMPTS_PER_PART, count - start)
             parts.append(freeze(sampler, heads, prompts, audit.group_size, prefix))
-            rig.engine.release()
     write_tree(job.folder / "population.safetensors", asdict(joined(parts)))

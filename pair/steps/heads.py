@@ -1,5 +1,6 @@
 """Pretrains PAIR's heads for one model, prefix length and seed."""
 
+import logging
 import time
 from contextlib import closing
 from dataclasses import asdict
@@ -13,6 +14,8 @@ from pair.storage.trees import write_tree
 from pair.tasks.grading import make_grader
 from pair.tasks.store import load_prompts
 from pair.workflow.job import Job
+
+log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
@@ -29,5 +32,7 @@ def run(job: Job) -> None:
             on_round=lambda: bar.update(ledger.generated_tokens - bar.n),
         )
     ledger.seconds = time.perf_counter() - began
+    if heads is None:
+        log.warning("heads.budget_share does not cover one rollout, so the heads start untrained.")
     stored = {"heads": heads and heads.state_dict(), "ledger": asdict(ledger)}
     write_tree(job.folder / "heads.safetensors", stored)

@@ -19,17 +19,20 @@ def mean(values: Sequence[float | None]) -> float | None:
 
 
 def step_row(sampler: Sampler, minibatches: Sequence[Minibatch], updates: Sequence[Update]) -> Row:
-    """The ledger's columns are cumulative. Rewards are plain means over what was graded."""
+    """The ledger's columns are cumulative. A graded rollout that had a chance π of being finished
+    counts 1/π times in `reward`, so that the column means the same for every method.
+    """
     groups = [group.rollouts for group in sampler.groups if group.rollouts]
     rollouts = [rollout for group in groups for rollout in group]
     graded = [rollout for rollout in rollouts if rollout.grade]
     grades = [[each.grade for each in group if each.grade] for group in groups]
     right = [[grade.status == "correct" for grade in group] for group in grades if group]
     statuses = [grade.status for group in grades for grade in group]
+    weights = [1 / rollout.notes.get("probability", 1) for rollout in graded]
     row = {
         "step": sampler.step,
         **asdict(sampler.ledger),
-        "reward": mean([rollout.reward for rollout in graded]),
+        "reward": fmean([rollout.reward for rollout in graded], weights) if graded else None,
         "prompts": len(groups),
         "rollouts": len(rollouts),
         "finished": len(graded),
@@ -72,7 +75,7 @@ def rollout_rows(sampler: Sampler) -> list[Row]:
 
 def health_warnings(steps: Sequence[Row]) -> list[str]:
     def total(column: str) -> float:
-        return sum(row[column] or 0 for row in steps)
+        return sum(row.get(column) or 0 for row in steps)
 
     warnings = []
     if not any(row["reward"] for row in steps):
@@ -86,6 +89,8 @@ def health_warnings(steps: Sequence[Row]) -> list[str]:
         warnings.append(f"{skipped} updates were skipped because their gradient was not finite.")
     if (failed := total("grader_timeouts") + total("grader_errors")) > 0.01 * total("finished"):
         warnings.append(f"The grader timed out or failed on {failed} rollouts, which scored zero.")
+    if uniform := sum(bool(row.get("fallback") or row.get("design_failed")) for row in steps):
+        warnings.append(f"{uniform} of {len(steps)} steps fell back to uniform probabilities.")
     if len(steps) < 20:
         warnings.append(
             f"The budget lasted only {len(steps)} steps, so overshooting it by a step matters."

@@ -68,8 +68,9 @@ class Pair(Method):
         minibatches = loss.of_credits(self.credits(groups, seen), sampler.max_tokens)
 
         note_design(candidates, predicted, seen)
-        budget = settings.fraction * predicted.cost_PR.sum()
-        sampler.log(**self.monitor.watch(predicted, seen, budget))
+        # What the design planned, which a price on tokens keeps below the budget.
+        planned = (probability_PR * predicted.cost_PR).sum()
+        sampler.log(**self.monitor.watch(predicted, seen, planned))
         if settings.monitor_every and sampler.step % settings.monitor_every == 0:
             sampler.log(**inspect_scores(sampler, groups, seen))
         self.train_heads(predicted, seen)

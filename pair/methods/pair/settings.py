@@ -54,3 +54,7 @@ class PairSettings(MethodSettings):
             f"max_pair_weight must be at least 1, not {self.max_pair_weight}",
         )
         check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)
+        require(
+            self.updates > 1 or (self.clip_low, self.clip_high) == (None, None),
+            "updates must be above 1 for clipping to act, since the first update has ratio 1",
+        )
