@@ -82,6 +82,11 @@ class Method(ABC):
         return None
 
     @classmethod
+    def embedder(cls, settings: Any) -> str | None:
+        """The sentence model that must fill in `features` for problems that have none, if any."""
+        return None
+
+    @classmethod
     def is_approximate(cls, settings: Any) -> bool:
         """Whether these settings give up a guarantee that the method otherwise has."""
         return False

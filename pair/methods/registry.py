@@ -9,6 +9,17 @@ METHODS = {
     "pair": "pair.method.Pair",
     "grpo": "grpo.Grpo",
     "rloo": "rloo.Rloo",
+    "dr_grpo": "dr_grpo.DrGrpo",
+    "dapo": "dapo.Dapo",
+    "dppo": "dppo.Dppo",
+    "vip": "vip.Vip",
+    "hora": "hora.Hora",
+    "vigor": "vigor.Vigor",
+    "duet": "duet.Duet",
+    "coba": "coba.Coba",
+    "knapsack": "knapsack.Knapsack",
+    "headroom_drift": "headroom_drift.HeadroomDrift",
+    "rap_walk": "rap_walk.RapWalk",
 }
 
 
