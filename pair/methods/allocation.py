@@ -1,0 +1,39 @@
+"""Shares out a budget of rollouts among prompts."""
+
+import heapq
+from collections.abc import Callable
+
+import numpy as np
+
+
+def greedy(
+    gain: Callable[[int, int], float],
+    count_P: np.ndarray,
+    extra: int,
+    limit: int | None = None,
+    order_P: np.ndarray | None = None,
+) -> np.ndarray:
+    """The counts after `extra` more rollouts, each given to the prompt that gains most from it.
+
+    `gain(prompt, present_count)` is the worth of one more. No count is raised above `limit`, and
+    ties go to the lowest `order_P`, by default the index. The result is optimal if no prompt's gain
+    rises with its count. It takes O(prompts + extra · log prompts) time.
+    """
+    counts = [int(count) for count in count_P]
+    ranks = range(len(counts)) if order_P is None else order_P.tolist()
+    heap = [
+        (-gain(prompt, count), ranks[prompt], prompt)
+        for prompt, count in enumerate(counts)
+        if limit is None or count < limit
+    ]
+    heapq.heapify(heap)
+    for _ in range(extra):
+        if not heap:
+            raise ValueError(f"{extra} more rollouts do not fit under the limit of {limit}")
+        _, rank, prompt = heap[0]
+        counts[prompt] += 1
+        if counts[prompt] == limit:
+            heapq.heappop(heap)
+        else:
+            heapq.heapreplace(heap, (-gain(prompt, counts[prompt]), rank, prompt))
+    return np.array(counts, dtype=np.int64)
