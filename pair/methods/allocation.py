@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pair.errors import require
+
 
 def greedy(
     gain: Callable[[int, int], float],
@@ -37,3 +39,14 @@ def greedy(
         else:
             heapq.heapreplace(heap, (-gain(prompt, counts[prompt]), rank, prompt))
     return np.array(counts, dtype=np.int64)
+
+
+def check_bounds(low: int, group_size: int, limit: int) -> None:
+    require(
+        1 <= low <= group_size,
+        f"min_rollouts must be from 1 to group_size ({group_size}), not {low}",
+    )
+    require(
+        limit >= group_size,
+        f"max_rollouts must be at least group_size ({group_size}), not {limit}",
+    )

@@ -1,0 +1,55 @@
+"""DAPO: drops groups whose rewards are all equal, and samples new prompts in their place.
+
+Source: "DAPO: An Open-Source LLM Reinforcement Learning System at Scale", arXiv 2503.14476. Its
+loss is GRPO's advantage, averaged over all tokens, with the ratio clipped to [0.8, 1.28].
+
+Departures: there is no penalty for overlong responses. Every round samples a whole batch, and a
+surplus is thrown away with its tokens counted. Sampling stops after `max_rounds`, or when the run's
+budget is spent; the step then trains on what it holds, which may be nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pair.config.schema import require_positive
+from pair.methods.base import Method, Minibatch
+from pair.methods.losses import Aggregation, GroupSettings
+from pair.sampling.rollouts import Group
+from pair.sampling.sampler import Sampler
+
+
+@dataclass
+class DapoSettings(GroupSettings):
+    aggregation: Aggregation = "token_mean"
+    clip_high: float | None = 0.28
+    max_rounds: int = 10
+    """The most batches that one step samples in search of mixed groups."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "max_rounds")
+
+
+def keep_mixed(groups: Sequence[Group], room: int) -> list[Group]:
+    return [group for group in groups if group.mixed][:room]
+
+
+class Dapo(Method):
+    Settings = DapoSettings
+    settings: DapoSettings
+
+    def step(self, sampler: Sampler) -> list[Minibatch]:
+        settings = self.settings
+        held: list[Group] = []
+        for turn in range(settings.max_rounds):
+            groups = sampler.take(settings.prompts)
+            sampler.sample(groups, settings.group_size)
+            kept = keep_mixed(groups, settings.prompts - len(held))
+            held += kept
+            for group in groups:
+                for rollout in group.rollouts:
+                    rollout.notes |= {"round": float(turn), "kept": float(group in kept)}
+            sampler.log(rounds=turn + 1, kept_groups=len(held))
+            if len(held) == settings.prompts or sampler.progress >= 1:
+                break
+        return settings.make_loss().of_groups(held, sampler.max_tokens)
