@@ -13,6 +13,7 @@ from pair.config.load import load_study
 from pair.config.schema import ProblemSet, Study
 from pair.config.sections import build_section
 from pair.errors import UserError
+from pair.methods.registry import METHODS, method_class
 
 CONFIG = Path(__file__).parents[1] / "config"
 
@@ -54,7 +55,13 @@ def load(text=""):
         ("arms: {untrained: {method: grpo}}", "arms.untrained: the report uses this name"),
         ("arms: {a/b: {method: grpo}}", "arms: 'a/b' cannot name a folder"),
         ("arms: {grpo: , GRPO: {method: grpo}}", "arms.GRPO differs"),
-        ("arms: {gpro: }", "arms.gpro.method: "),
+        ("arms: {gpro: }", "arms.gpro.method: unknown method 'gpro'; the known ones are pair, "),
+        ("arms: {own: {method: 'absent.py:Own'}}", "arms.own.method: there is no file 'absent.py'"),
+        ("arms: {grpo: {grid: {updates: 2}}}", "arms.grpo.grid.updates must list some values"),
+        ("arms: {grpo: {grid: {updates: [1, 99]}}}", "arms.grpo.updates must be from 1"),
+        ("arms: {grpo: {grid: {updates: [1, 1]}}}", "arms.grpo+updates-1 differs"),
+        ("only: rloo", "only: there is no arm 'rloo'; the arms are grpo"),
+        ("rerun: [rloo]", "rerun: there is no arm 'rloo'"),
         ("arms: {grpo: {groupsize: 4}}", "arms.grpo.groupsize is not a setting; did you mean"),
         ("arms: {grpo: {group_size: 0}}", "arms.grpo.group_size must be"),
         ("arms: {grpo: {learning_rate: -1}}", "arms.grpo.learning_rate must be above zero"),
@@ -86,6 +93,33 @@ def test_arms_take_training_defaults_unless_they_override_them():
     assert found == [("rloo", "rloo", 3, 6, 1e-6), ("small", "grpo", 3, 2, 3e-5)]
 
 
+def test_a_grid_is_one_arm_for_each_combination():
+    study = load("arms: {g: {method: grpo, grid: {group_size: [2, 4], loss: [native, pair]}}}")
+    assert [
+        (arm.name, arm.settings.group_size, arm.settings.loss) for arm in resolve_arms(study)
+    ] == [
+        (f"g+group_size-{size}+loss-{loss}", size, loss)
+        for size in (2, 4)
+        for loss in ("native", "pair")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("x = 1\nimport absent_module", "own.py, line 2: ModuleNotFoundError"),
+        ("def broken(:", "own.py: SyntaxError.*line 1"),
+        ("x = 1", "own.py defines no Own"),
+        ("class Own: pass", "must be a subclass"),
+        ("from pair.methods import Method\nclass Own(Method): pass", "that defines step"),
+    ],
+)
+def test_a_broken_method_file_is_one_line(tmp_path, code, message):
+    (tmp_path / "own.py").write_text(code)
+    with pytest.raises(UserError, match=f"^arms.own.method: .*{message}"):
+        load(f"arms: {{own: {{method: '{tmp_path}/own.py:Own'}}}}")
+
+
 def test_only_chains_have_default_benchmarks(tmp_path):
     data = load("data: {train: {limit: 8}}").data
     assert data.train == ProblemSet("chains/train", 8)
@@ -114,6 +148,13 @@ def dotted_keys(schema, prefix=""):
             yield from dotted_keys(hints[field.name], f"{prefix}{field.name}.")
         else:
             yield prefix + field.name
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_manual_lists_each_methods_settings(name):
+    manual = (CONFIG.parent / "docs/methods.md").read_text()
+    keys = {name, *dotted_keys(method_class(name).Settings)} - {"prompts", "group_size"}
+    assert not {key for key in keys if f"`{key}`" not in manual}
 
 
 def test_the_manual_lists_exactly_the_keys():

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import yaml
@@ -79,6 +80,40 @@ def test_an_edit_retrains_only_the_arms_that_use_the_file(tmp_path, file, arms):
     assert {path.parent.name for path in moved if "runs" in path.parts} == arms
     assert before.root / "responses/untrained/seed-0" not in moved
     assert (before.root / "report" in moved) == (bool(arms) or file.startswith("report"))
+
+
+def test_a_users_method_counts_by_its_text_and_is_pinned_in_its_jobs(tmp_path):
+    own = Path(shutil.copy(PACKAGE.parent / "docs/examples/retry.py", tmp_path))
+    study, text = "arms: {grpo: , own: {method: 'retry.py:Retry'}}", own.read_text()
+    before = plan(study)
+    own.write_text(text + "# edited")
+    assert new_jobs(before, plan(study)) == ONE_RUN
+    job = before.jobs[before.links[before.root / "runs/own/seed-0"]]
+    assert job.settings["user_code"] == {"retry.py": text}
+
+
+def test_text_problems_are_embedded_once_and_only_for_an_arm_that_asks(tmp_path):
+    (tmp_path / "own.jsonl").touch()
+    data = "data: {train: {source: own.jsonl}, benchmarks: {a: {source: chains/test}}}\n"
+    assert new_jobs(plan(), plan("arms: {pair: , grpo: , vip: }")) == ONE_RUN
+    grown = plan(data + "arms: {pair: , grpo: , vip: {grid: {fraction: [0.5, 1]}}}")
+    assert new_jobs(plan(data), grown)["embed"] == 1
+
+
+def test_rerun_forces_one_arm_and_what_follows_from_it():
+    planned = plan("rerun: grpo")
+    assert planned.jobs == plan().jobs
+    assert Counter(planned.jobs[folder].kind for folder in planned.forced) == ONE_RUN
+    assert planned.links[planned.root / "runs/grpo/seed-0"] in planned.forced
+
+
+def test_only_runs_a_subset_and_keeps_finished_arms_in_the_report():
+    whole, run = plan(), plan().root / "runs/pair/seed-0"
+    assert run not in plan("only: grpo").links
+    finished = whole.jobs[whole.links[whole.root / "evaluations/pair/seed-0"]]
+    finished.folder.mkdir(parents=True)
+    finished.manifest.touch()
+    assert plan("only: grpo").links == whole.links
 
 
 def test_imports_are_followed_in_every_form(tmp_path):

@@ -18,6 +18,7 @@ from pair.workflow.digests import file_digest
 from pair.workflow.job import Job
 from pair.workflow.source import PACKAGE
 
+ONE_RUN = ["generate", "grade", "report", "train"]
 SMOKE = ("--configfile", "config/smoke.yaml")
 
 
@@ -107,17 +108,29 @@ def test_a_deleted_model_is_fetched_again_and_nothing_else_runs(project):
     ]
 
 
-def test_changing_a_setting_back_only_moves_links(project):
+def test_changing_an_arm_and_changing_it_back_only_moves_links(project):
+    shutil.copy(PACKAGE.parent / "docs/examples/retry.py", project)
     run = project / "results/smoke/runs/grpo/seed-0"
     original, before = run.resolve(), finished(project)
-    snakemake(project, *SMOKE, "--config", "arms={grpo: {learning_rate: 2e-4}}")
+    snakemake(project, *SMOKE, "--config", "arms={grpo: {method: 'retry.py:Retry', first: 2}}")
     changed = finished(project)
     kinds = sorted(path.parents[1].name for path, _ in changed.items() - before.items())
-    assert kinds == ["generate", "grade", "report", "train"]
+    assert kinds == ONE_RUN
     assert run.resolve() != original
+    assert "retries" in pl.read_parquet(run / "steps.parquet").columns
     snakemake(project, *SMOKE)
     assert run.resolve() == original
     assert finished(project) == changed
+
+
+def test_one_command_reruns_one_arm_and_keeps_its_earlier_result(project):
+    run, before = (project / "results/smoke/runs/grpo/seed-0").resolve(), finished(project)
+    snakemake(project, *SMOKE, "--config", "rerun=grpo")
+    repeated = [path for path, text in before.items() if path.read_bytes() != text]
+    assert sorted(path.parents[1].name for path in repeated) == ONE_RUN
+    earlier = run.with_name(f"{run.name}-earlier-1")
+    weights = "model/model.safetensors"
+    assert file_digest(earlier / weights) == file_digest(run / weights)
 
 
 def test_a_queued_job_runs_its_snapshot_and_never_plans(project):

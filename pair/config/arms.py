@@ -1,36 +1,76 @@
 """Resolves a study's arms: each is a named method with every setting filled in."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
+from itertools import product
+from math import prod
 from typing import Any
 
 from pair.config.schema import Study, Training
 from pair.config.sections import as_mapping, build_section, check_keys, located
+from pair.errors import require
 from pair.methods.registry import method_class
+
+MAX_GRID_POINTS = 1000
 
 
 @dataclass(frozen=True)
 class Arm:
     name: str
+    entry: str
+    """Its key under `arms`, which the points of a grid share."""
     method: str
     settings: Any
     """An instance of the method's `Settings`."""
     learning_rate: float
     head_prefix: int | None
     """The prefix length of the pretrained heads that it needs, if any."""
+    embedder: str | None
 
 
 def resolve_arms(study: Study) -> list[Arm]:
-    return [_resolve(name, raw, study) for name, raw in study.arms.items()]
+    return [
+        _resolve(name, entry, given, study)
+        for entry, raw in study.arms.items()
+        for name, given in _grid_points(entry, as_mapping(raw, f"arms.{entry}"))
+    ]
 
 
-def _resolve(name: str, raw: object, study: Study) -> Arm:
-    key = f"arms.{name}"
-    given = as_mapping(raw, key)
-    method = str(given.get("method", name))
+def pick_arms(arms: Sequence[Arm], names: Sequence[str], key: str) -> list[Arm]:
+    """The arms with these names. The name of a grid stands for all its points."""
+    known = dict.fromkeys(name for arm in arms for name in (arm.entry, arm.name))
+    for name in names:
+        require(name in known, f"{key}: there is no arm {name!r}; the arms are {', '.join(known)}")
+    return [arm for arm in arms if arm.name in names or arm.entry in names]
+
+
+def _grid_points(entry: str, given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    key = f"arms.{entry}.grid"
+    grid = as_mapping(given.pop("grid", None), key)
+    for setting, values in grid.items():
+        require(isinstance(values, list) and bool(values), f"{key}.{setting} must list some values")
+        require(setting not in given, f"{key}.{setting} is also set beside the grid")
+    size = prod(map(len, grid.values()))
+    require(size <= MAX_GRID_POINTS, f"{key} has {size} points; the limit is {MAX_GRID_POINTS}")
+    for values in product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        labels = [f"{setting}-{_label(value)}" for setting, value in point.items()]
+        yield "+".join([entry, *labels]), given | point
+
+
+def _label(value: object) -> str:
+    text = "null" if value is None else str(value).lower()
+    return re.sub(r"[^a-z0-9.-]+", "_", text)
+
+
+def _resolve(name: str, entry: str, given: dict[str, Any], study: Study) -> Arm:
+    key = f"arms.{entry}"
+    method = str(given.get("method", entry))
     with located(f"{key}.method"):
         method_type = method_class(method)
     names = [field.name for field in fields(method_type.Settings)]
-    check_keys(given, ["method", "learning_rate", *names], key)
+    check_keys(given, ["method", "grid", "learning_rate", *names], key)
 
     given = asdict(study.training) | given
     rate = build_section(Training, {"learning_rate": given["learning_rate"]}, key).learning_rate
@@ -38,4 +78,4 @@ def _resolve(name: str, raw: object, study: Study) -> Arm:
     settings = build_section(method_type.Settings, own, key)
     with located(key, names):
         head_prefix = method_type.head_prefix(settings, study.generation)
-    return Arm(name, method, settings, rate, head_prefix)
+    return Arm(name, entry, method, settings, rate, head_prefix, method_type.embedder(settings))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pair.config.arms import resolve_arms
+from pair.config.arms import pick_arms, resolve_arms
 from pair.config.schema import BUILTIN_MODEL, Data, Model, ProblemSet, Study
 from pair.config.sections import build_section, located
 from pair.errors import require
@@ -18,13 +18,17 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def load_study(raw: Mapping[str, Any]) -> Study:
-    study = build_section(Study, raw)
+    # On the command line, `only=grpo,pair` arrives as text.
+    lists = {key: raw[key].split(",") for key in ("only", "rerun") if isinstance(raw.get(key), str)}
+    study = build_section(Study, {**raw, **lists})
     _check_names("study", [study.study])
     _check_seeds(study.seeds)
 
     require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
     _check_names("arms", study.arms, reserved=UNTRAINED)
-    resolve_arms(study)
+    arms = resolve_arms(study)
+    _check_names("arms", [arm.name for arm in arms])
+    pick_arms(pick_arms(arms, study.only, "only") or arms, study.rerun, "rerun")
     if study.audit.enabled:
         with located("audit", ["prefix_tokens"]):
             prefix_length(study.audit.prefix_tokens, study.generation)
@@ -56,7 +60,7 @@ def _check_names(key: str, names: Iterable[str], reserved: str | None = None) ->
             "with a letter or digit first",
         )
         require(name.lower() != reserved, f"{key}.{name}: the report uses this name; pick another")
-        require(name.lower() not in seen, f"{key}.{name} differs from another name only by case")
+        require(name.lower() not in seen, f"{key}.{name} differs from another name at most by case")
         seen.add(name.lower())
 
 

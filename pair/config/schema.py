@@ -130,6 +130,8 @@ class Study:
     study: str = "quickstart"
     seeds: list[int] = field(default_factory=lambda: [0])
     arms: dict[str, Any] = field(default_factory=dict)
+    only: list[str] = field(default_factory=list)
+    rerun: list[str] = field(default_factory=list)
     model: Model = field(default_factory=Model)
     data: Data = field(default_factory=Data)
     generation: Generation = field(default_factory=Generation)

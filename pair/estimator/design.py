@@ -66,6 +66,7 @@ def uniform_probabilities(design: Design) -> NDArray:
 
 def pointwise_probabilities(design: Design) -> NDArray:
     """π ∝ √(p(1 − p) / c): each rollout judged alone, with no regard to its pairs."""
+    _require_finite(design)
     correct_PR = _clipped_correct(design)
     return _spend_budget(design, np.sqrt(correct_PR * (1 - correct_PR) / _divisible_cost(design)))
 
@@ -81,9 +82,7 @@ def objective(design: Design, probability_PR: NDArray) -> float:
 
 def coefficients(design: Design) -> tuple[NDArray, NDArray]:
     """The objective's a_ij and λ b_i. Raises DesignFailure if an input is not finite."""
-    inputs = (design.correct_PR, design.cost_PR, design.budget_P, design.length_PR)
-    if not all(values is None or np.isfinite(values).all() for values in inputs):
-        raise DesignFailure("a prediction or budget is not finite")
+    _require_finite(design)
     correct_PR = _clipped_correct(design)
     outcome_PR2 = np.stack([correct_PR, 1 - correct_PR], axis=2)
     edge_PRR = outcome_PR2 @ np.stack([1 - correct_PR, correct_PR], axis=1)
@@ -102,6 +101,12 @@ def constraints(design: Design) -> tuple[NDArray, NDArray]:
     if design.shared_budget:
         return cost_PR.reshape(1, -1), budget_P.sum(keepdims=True)
     return cost_PR, budget_P
+
+
+def _require_finite(design: Design) -> None:
+    inputs = (design.correct_PR, design.cost_PR, design.budget_P, design.length_PR)
+    if not all(values is None or np.isfinite(values).all() for values in inputs):
+        raise DesignFailure("a prediction or budget is not finite")
 
 
 def _clipped_correct(design: Design) -> NDArray:

@@ -1,1 +1,18 @@
-"""One module per method. They import without torch, so that a config is checked quickly."""
+"""One module per method. They import without torch, so that a config is checked quickly.
+
+The names below are what a user's own method builds on.
+"""
+
+from pair.methods.base import Context, Method, MethodSettings, Minibatch, Sample
+from pair.methods.losses import Credit, GroupSettings, Loss
+
+__all__ = [
+    "Context",
+    "Credit",
+    "GroupSettings",
+    "Loss",
+    "Method",
+    "MethodSettings",
+    "Minibatch",
+    "Sample",
+]

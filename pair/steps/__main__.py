@@ -7,6 +7,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from pair import usercode
 from pair.errors import UserError
 from pair.workflow.job import Job
 from pair.workflow.manifest import write_manifest
@@ -19,6 +20,7 @@ def main(folder: Path) -> int:
     job = Job.read(folder)
     _start_logging(job)
     _set_threads(job)
+    usercode.pin(job.settings["user_code"])
     code_version = Source().version
     job.manifest.unlink(missing_ok=True)
     log.info("%s job %s starts, with code version %s", job.kind, folder.name, code_version)

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pair.config.arms import Arm, resolve_arms
+from pair import usercode
+from pair.config.arms import Arm, pick_arms, resolve_arms
 from pair.config.load import UNTRAINED, is_chains
 from pair.config.schema import ProblemSet, Study
 from pair.methods.registry import method_class
@@ -19,7 +20,7 @@ from pair.workflow.source import Source
 
 _METHOD_PACKAGES = ("pair.methods", "pair.estimator")
 _TASK_PACKAGES = ("pair.tasks",)
-_FETCHED = ("model", "data")
+_FETCHED = ("model", "data", "embed")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Plan:
     """By folder, each after its inputs."""
     links: dict[Path, Path]
     """From each fixed path to the folder of its current version."""
+    forced: set[Path]
+    """The jobs to run even if they have finished."""
     source: Source
     digests: FileDigests
 
@@ -43,13 +46,18 @@ class Plan:
             ]
         elif job.kind not in _FETCHED:
             # A bad benchmark must come to light before anything is spent on training.
-            inputs += [each for each in self.jobs.values() if each.kind == "data"]
+            inputs += [each for each in self.jobs.values() if each.kind in _FETCHED]
         return list(dict.fromkeys(each.manifest for each in inputs))
 
 
 def plan_study(study: Study, results: Path = Path("results"), source: Source | None = None) -> Plan:
     planner = _Planner(study, results / study.study, source or Source())
-    arms = resolve_arms(study)
+    every_arm = resolve_arms(study)
+    arms = pick_arms(every_arm, study.only, "only") or every_arm
+    if study.only:
+        # Finished arms stay in the report, so running a subset never hides a result.
+        trial = _Planner(study, planner.root, planner.source)
+        arms = [arm for arm in every_arm if arm in arms or trial.is_finished(arm)]
     links: dict[str, Path] = {}
     reported: dict[str, Path] = {}
 
@@ -67,7 +75,12 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
     links["report"] = planner.report(arms, reported)
 
     placed = {planner.root / path: folder for path, folder in links.items()}
-    return Plan(planner.root, planner.jobs, placed, planner.source, planner.digests)
+    repeated = pick_arms(arms, study.rerun, "rerun")
+    forced = {planner.train(arm, seed) for arm in repeated for seed in study.seeds}
+    for folder, job in planner.jobs.items():
+        if not forced.isdisjoint(job.inputs.values()):
+            forced.add(folder)
+    return Plan(planner.root, planner.jobs, placed, forced, planner.source, planner.digests)
 
 
 class _Planner:
@@ -88,6 +101,10 @@ class _Planner:
             f"benchmark:{name}": self.data(problems)
             for name, problems in study.data.benchmarks.items()
         }
+
+    def is_finished(self, arm: Arm) -> bool:
+        last = [self.grade(self.generate(self.train(arm, seed), seed)) for seed in self.study.seeds]
+        return all(self.jobs[folder].manifest.exists() for folder in last)
 
     def model(self) -> Path:
         settings = {"model": asdict(self.study.model)}
@@ -115,6 +132,11 @@ class _Planner:
             code=self.source.of_modules("pair.steps.data", within=_TASK_PACKAGES),
         )
 
+    def embed(self, embedder: str) -> Path:
+        code = self.source.of_modules("pair.models.embedding", within=())
+        inputs = {"data": self._training_inputs["data"]}
+        return self._add("embed", {"embedder": embedder}, inputs, code=code)
+
     def heads(self, prefix_tokens: int, budget_tokens: int, seed: int) -> Path:
         settings = {
             "seed": seed,
@@ -131,6 +153,8 @@ class _Planner:
         head_tokens = int(study.heads.budget_share * study.training.budget_tokens)
         if arm.head_prefix is not None and head_tokens:
             inputs["heads"] = self.heads(arm.head_prefix, head_tokens, seed)
+        if arm.embedder and not is_chains(study.data.train):
+            inputs["embed"] = self.embed(arm.embedder)
         training = replace(
             study.training,
             prompts=arm.settings.prompts,
@@ -146,7 +170,11 @@ class _Planner:
             "fractions": sorted({*study.evaluation.fractions, 1.0}),
             "matched_steps": study.evaluation.matched_steps,
         }
-        code = self.source.of_modules(method_class(arm.method).__module__, within=_METHOD_PACKAGES)
+        code = self.source.of_modules(
+            method_class(arm.method).__module__,
+            within=_METHOD_PACKAGES,
+            texts=usercode.sources(arm.method).values(),
+        )
         return self._add("train", settings, inputs, code=code, reward=self._reward)
 
     def generate(self, run: Path | None, seed: int) -> Path:
@@ -190,7 +218,7 @@ class _Planner:
             | asdict(arm.settings)
             for arm in arms
         }
-        study = _without(asdict(replace(self.study, arms=resolved)), "compute")
+        study = _without(asdict(replace(self.study, arms=resolved)), "compute", "only", "rerun")
         code = [
             self.source.of_folder("pair/report"),
             self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
@@ -204,6 +232,7 @@ class _Planner:
         self, kind: str, settings: dict[str, Any], inputs: dict[str, Path], **hashed: object
     ) -> Path:
         """`hashed` joins the settings in the identity, and stands in for any of the same name."""
+        settings = settings | {"user_code": usercode.sources(settings)}
         identities = {name: folder.name for name, folder in inputs.items()}
         folder = self.root / "versions" / kind / digest([kind, settings | hashed, identities])
         complete = settings | {"compute": asdict(self.study.compute)}

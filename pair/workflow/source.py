@@ -34,15 +34,19 @@ class Source:
     def of_folder(self, folder: str) -> str:
         return self._digest(name for name in self._files if name.startswith(f"{folder}/"))
 
-    def of_modules(self, *modules: str, within: tuple[str, ...]) -> str:
-        """Hash `modules` and all that they import, however indirectly, from `within`."""
+    def of_modules(self, *modules: str, within: tuple[str, ...], texts: Iterable[str] = ()) -> str:
+        """Hash `modules`, and all in `within` that they or `texts` import, however indirectly."""
         found: set[str] = set()
-        waiting = {module for module in modules if module in self._modules}
+        named = [name for text in texts for name in _named_in(text, "") if name.startswith(within)]
+        waiting = {*modules, *named} & self._modules.keys() - {_REGISTRY}
         while waiting:
             module = waiting.pop()
             found.add(module)
             if module not in self._imports:
-                self._imports[module] = set(self._named_by(module)) & self._modules.keys()
+                file = self._modules[module]
+                package = file.rpartition("/")[0].replace("/", ".")
+                names = _named_in(self._files[file], package)
+                self._imports[module] = set(names) & self._modules.keys()
             reached = {name for name in self._imports[module] if name.startswith(within)}
             waiting |= reached - found - {_REGISTRY}
         return self._digest(self._modules[module] for module in found)
@@ -63,16 +67,15 @@ class Source:
     def _digest(self, names: Iterable[str]) -> str:
         return digest({name: hashlib.sha256(self._files[name]).hexdigest() for name in names})
 
-    def _named_by(self, module: str) -> Iterator[str]:
-        name = self._modules[module]
-        package = name.rpartition("/")[0].replace("/", ".")
-        for node in ast.walk(ast.parse(self._files[name], name)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                origin = resolve_name("." * node.level + (node.module or ""), package)
-                yield origin
-                yield from (f"{origin}.{alias.name}" for alias in node.names)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                # A worker process is told what to run as "module" or "module:function".
-                yield node.value.partition(":")[0]
+
+def _named_in(text: str | bytes, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), package)
+            yield origin
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            # A worker process is told what to run as "module" or "module:function".
+            yield node.value.partition(":")[0]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
 from pair.errors import require
@@ -13,6 +14,8 @@ _LINK_PATTERNS = ("runs/*/*", "responses/*/*", "evaluations/*/*", "audit", "repo
 def stage(plan: Plan, due: Iterable[Path]) -> None:
     """Prepare the jobs whose folders are `due`. The others keep the record of what they ran."""
     for folder in due:
+        if plan.jobs[folder].manifest.exists():
+            _set_aside(folder)
         folder.mkdir(parents=True, exist_ok=True)
         plan.jobs[folder].write()
         _link(folder / "code", plan.source.snapshot(plan.root / "versions" / "code"))
@@ -34,6 +37,12 @@ def links_are_current(plan: Plan) -> bool:
         )
     wanted = {path: _relative(folder, path) for path, folder in plan.links.items()}
     return _links_on_disk(plan.root) == wanted
+
+
+def _set_aside(folder: Path) -> None:
+    """A job that is forced to run again must not destroy its earlier result."""
+    names = (folder.with_name(f"{folder.name}-earlier-{number}") for number in count(1))
+    folder.rename(next(name for name in names if not name.exists()))
 
 
 def _links_on_disk(root: Path) -> dict[Path, Path]:

@@ -81,6 +81,9 @@ def job_command(wildcards, output):
 
 
 def study_targets(wildcards):
+    workflow.dag.forcefiles.update(
+        str(PLAN.jobs[each].manifest) for each in PLAN.forced
+    )
     targets = [str(job.manifest) for job in PLAN.jobs.values()]
     if not LINKED:
         targets.append(f"{PLAN.root}/versions/linked-{uuid4().hex}")

@@ -32,3 +32,21 @@ rule data:
         command=job_command,
     shell:
         "{params.command}"
+
+
+rule embed:
+    """Give the training problems sentence embeddings. Local, since it fetches their model."""
+    input:
+        job_inputs("embed"),
+    output:
+        manifest("embed"),
+    log:
+        job_log("embed"),
+    localrule: True
+    conda:
+        "../../environment.yml"
+    threads: job_threads("embed")
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"

@@ -1,7 +1,7 @@
 """One batch of prefixes as arrays: what is predicted before the draw, and what is seen after."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -49,6 +49,19 @@ def forecast(groups: Sequence[Group], heads: "Heads | None", max_tokens: int) ->
         correct_PR[open_PR] = correct_R
         cost_PR[open_PR] = np.clip(cost_R, 1, max_tokens - prefix_PR[open_PR])
     return Forecast(open_PR, state_RH, prefix_PR, correct_PR, cost_PR)
+
+
+def shuffled(predicted: Forecast, draws: np.random.Generator) -> Forecast:
+    """The same predictions, each moved to a random open prefix of the batch."""
+    open_PR, order = predicted.open_PR, draws.permutation(len(predicted.state_RH))
+    correct_PR, cost_PR = predicted.correct_PR.copy(), predicted.cost_PR.copy()
+    correct_PR[open_PR], cost_PR[open_PR] = correct_PR[open_PR][order], cost_PR[open_PR][order]
+    return replace(predicted, correct_PR=correct_PR, cost_PR=cost_PR)
+
+
+def without_costs(predicted: Forecast) -> Forecast:
+    mean = predicted.cost_PR.sum() / max(1, predicted.open_PR.sum())
+    return replace(predicted, cost_PR=mean * predicted.open_PR)
 
 
 def observe(groups: Sequence[Group], predicted: Forecast, probability_PR: np.ndarray) -> Outcome:

@@ -17,12 +17,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pair.config.schema import Generation
-from pair.estimator.advantages import capped_pair_advantages, pair_advantages
+from pair.estimator import advantages
 from pair.estimator.convex import solve_with_cvxpy
-from pair.estimator.design import Design, DesignFailure, solve
+from pair.estimator.design import Design, DesignFailure, pointwise_probabilities, solve
 from pair.methods.base import Context, Method, Minibatch, prefix_length
 from pair.methods.losses import Credit, Loss, ratio_range
-from pair.methods.pair.candidates import Forecast, Outcome, forecast, observe
+from pair.methods.pair.candidates import (
+    Forecast,
+    Outcome,
+    forecast,
+    observe,
+    shuffled,
+    without_costs,
+)
 from pair.methods.pair.monitor import Monitor, inspect_scores
 from pair.methods.pair.settings import PairSettings
 from pair.sampling.rollouts import Group, Rollout
@@ -33,6 +40,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+CORRECTIONS = {
+    "pair": advantages.pair_advantages,
+    "none": advantages.finished_only_advantages,
+    "marginal": advantages.marginal_advantages,
+}
+
 
 class Pair(Method):
     Settings = PairSettings
@@ -40,7 +53,7 @@ class Pair(Method):
 
     def __init__(self, settings: PairSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.prefix_tokens = self.head_prefix(settings, Generation(context.max_tokens))
+        self.prefix_tokens = prefix_length(settings.prefix_tokens, Generation(context.max_tokens))
         self.heads = restore_heads(context.heads)
         self.monitor = Monitor()
 
@@ -80,8 +93,12 @@ class Pair(Method):
         settings = self.settings
         warming_up = self.context.heads is None and sampler.step <= settings.warmup_steps
         falling_back = settings.fallback and self.monitor.uniform_steps_left > 0
-        sampler.log(fallback=falling_back, design_failed=False)
-        if not (warming_up or falling_back):
+        sampler.log(fallback=falling_back and settings.design != "uniform", design_failed=False)
+        if not (warming_up or falling_back or settings.design == "uniform"):
+            if settings.shuffle:
+                predicted = shuffled(predicted, sampler.random("shuffle"))
+            if not settings.cost_head:
+                predicted = without_costs(predicted)
             length_PR = predicted.prefix_tokens_PR + predicted.cost_PR
             design = Design(
                 predicted.correct_PR,
@@ -94,6 +111,8 @@ class Pair(Method):
                 length_PR=length_PR if settings.length_aware else None,
             )
             try:
+                if settings.design == "pointwise":
+                    return pointwise_probabilities(design)
                 return solve_with_cvxpy(design) if settings.solver == "cvxpy" else solve(design)
             except DesignFailure as failure:
                 log.warning("Step %d uses uniform probabilities: %s", sampler.step, failure)
@@ -103,7 +122,10 @@ class Pair(Method):
     def credits(self, groups: Sequence[Group], seen: Outcome) -> list[Credit]:
         draw = seen.reward_PR, seen.probability_PR, seen.finished_PR
         cap = self.settings.max_pair_weight
-        advantage_PR = pair_advantages(*draw) if cap is None else capped_pair_advantages(*draw, cap)
+        if cap is None:
+            advantage_PR = CORRECTIONS[self.settings.correction](*draw)
+        else:
+            advantage_PR = advantages.capped_pair_advantages(*draw, cap)
         credits = []
         for index, group in enumerate(groups):
             done_R = seen.finished_PR[index]
@@ -141,13 +163,15 @@ class Pair(Method):
         )
 
     @classmethod
-    def head_prefix(cls, settings: PairSettings, generation: Generation) -> int:
-        return prefix_length(settings.prefix_tokens, generation)
+    def head_prefix(cls, settings: PairSettings, generation: Generation) -> int | None:
+        length = prefix_length(settings.prefix_tokens, generation)
+        # A design that reads no prediction does not pay for any.
+        return None if settings.design == "uniform" else length
 
     @classmethod
     def is_approximate(cls, settings: PairSettings) -> bool:
-        switches = (settings.clip_low, settings.clip_high, settings.max_pair_weight)
-        return settings.standardise or settings.updates > 1 or switches != (None, None, None)
+        reweighted = settings.correction != "pair" or settings.max_pair_weight is not None
+        return reweighted or settings.standardise or settings.updates > 1
 
 
 def restore_heads(state: dict[str, Any] | None) -> "Heads | None":

@@ -31,7 +31,16 @@ class PairSettings(MethodSettings):
     monitor_every: int = 10
     """Steps between the monitor's looks at the scores; 0 for never."""
 
+    # Ablations that stay unbiased.
+    design: Literal["pair", "uniform", "pointwise"] = "pair"
+    cost_head: bool = True
+    """Without it, the design takes every suffix to cost the batch's mean."""
+    shuffle: bool = False
+    """Deals the batch's predictions to its prefixes at random before the design reads them."""
+
     # Each of these gives up the guarantee of no bias.
+    correction: Literal["pair", "none", "marginal"] = "pair"
+    """`none` is RLOO on the finished rollouts; `marginal` gives each the weight 1/π_i alone."""
     clip_low: float | None = None
     clip_high: float | None = None
     updates: int = 1
@@ -52,6 +61,10 @@ class PairSettings(MethodSettings):
         require(
             self.max_pair_weight is None or self.max_pair_weight >= 1,
             f"max_pair_weight must be at least 1, not {self.max_pair_weight}",
+        )
+        require(
+            self.max_pair_weight is None or self.correction == "pair",
+            f"max_pair_weight needs pair weights, and correction is {self.correction}",
         )
         check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)
         require(

@@ -1,0 +1,26 @@
+"""The `pair` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from pair.cli.methods import methods
+from pair.errors import UserError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def pair() -> None:
+    """Tools around a study. Snakemake runs the study itself."""
+
+
+for command in (methods,):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {' '.join(str(error).splitlines())}")

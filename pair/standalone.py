@@ -1,0 +1,63 @@
+"""A method and its sampler around a transformers model, for a training loop of your own."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pair.config.sections import build_section
+from pair.engines.transformers.engine import TransformersEngine
+from pair.errors import require
+from pair.methods.base import Context, Minibatch
+from pair.methods.registry import method_class
+from pair.models.loading import decode
+from pair.models.policy import Policy
+from pair.models.scoring import PolicyScorer
+from pair.sampling.ledger import Ledger
+from pair.sampling.sampler import Sampler
+from pair.tasks.grading import make_grader
+from pair.tasks.problem import Problem
+from pair.tasks.prompts import tokenise
+
+
+class Collector:
+    """Generates with `model` itself, so each step sees the weights as your loop has left them."""
+
+    def __init__(
+        self,
+        method: str,
+        model: Any,
+        tokenizer: Any,
+        problems: Sequence[Problem],
+        *,
+        max_tokens: int,
+        budget_tokens: int,
+        seed: int = 0,
+        **settings: Any,
+    ) -> None:
+        prompts, kind = tokenise(problems, tokenizer), method_class(method)
+        self._model = model
+        self._method = kind(
+            build_section(kind.Settings, settings), Context(seed, max_tokens, prompts)
+        )
+        named = model.generation_config.eos_token_id
+        ends = {tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])} - {None}
+        self._sampler = Sampler(
+            prompts=prompts,
+            engine=TransformersEngine(model, ends),
+            scorer=PolicyScorer(Policy(model)),
+            grader=make_grader(),
+            decode=partial(decode, tokenizer),
+            max_tokens=max_tokens,
+            budget_tokens=budget_tokens,
+            seed=seed,
+        )
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._sampler.ledger
+
+    def step(self) -> list[Minibatch]:
+        """Sample, grade and weight one batch. Take one optimiser step for each minibatch."""
+        require(not self._model.training, "call model.eval(): dropout would bias the gradient")
+        self._sampler.begin_step()
+        return self._method.step(self._sampler)
