@@ -9,6 +9,7 @@ from pair.engines.transformers.engine import TransformersEngine
 from pair.errors import require
 from pair.methods.base import Context, Minibatch
 from pair.methods.registry import method_class
+from pair.models.embedding import embed, with_features
 from pair.models.loading import decode
 from pair.models.policy import Policy
 from pair.models.scoring import PolicyScorer
@@ -35,10 +36,11 @@ class Collector:
         **settings: Any,
     ) -> None:
         prompts, kind = tokenise(problems, tokenizer), method_class(method)
+        checked = build_section(kind.Settings, settings)
+        if (embedder := kind.embedder(checked)) and not all(each.features for each in problems):
+            prompts = with_features(prompts, embed(embedder, [each.prompt for each in problems]))
         self._model = model
-        self._method = kind(
-            build_section(kind.Settings, settings), Context(seed, max_tokens, prompts)
-        )
+        self._method = kind(checked, Context(seed, max_tokens, prompts))
         named = model.generation_config.eos_token_id
         ends = {tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])} - {None}
         self._sampler = Sampler(

@@ -17,6 +17,17 @@ from pair.methods.registry import METHODS, method_class
 
 CONFIG = Path(__file__).parents[1] / "config"
 
+OWN = """
+from dataclasses import dataclass
+from pathlib import Path
+from pair.methods import Method, MethodSettings
+class Own(Method):
+    @dataclass
+    class Settings(MethodSettings):
+        {}
+    def step(self, sampler): ...
+"""
+
 
 def load(text=""):
     return load_study({"arms": {"grpo": None}} | (yaml.safe_load(text) or {}))
@@ -60,6 +71,7 @@ def load(text=""):
         ("arms: {grpo: {grid: {updates: 2}}}", "arms.grpo.grid.updates must list some values"),
         ("arms: {grpo: {grid: {updates: [1, 99]}}}", "arms.grpo.updates must be from 1"),
         ("arms: {grpo: {grid: {updates: [1, 1]}}}", "arms.grpo+updates-1 differs"),
+        ("arms: {grpo: {loss: pair, advantage: centred}}", "arms.grpo.advantage has no effect"),
         ("only: rloo", "only: there is no arm 'rloo'; the arms are grpo"),
         ("rerun: [rloo]", "rerun: there is no arm 'rloo'"),
         ("arms: {grpo: {groupsize: 4}}", "arms.grpo.groupsize is not a setting; did you mean"),
@@ -110,14 +122,25 @@ def test_a_grid_is_one_arm_for_each_combination():
         ("x = 1\nimport absent_module", "own.py, line 2: ModuleNotFoundError"),
         ("def broken(:", "own.py: SyntaxError.*line 1"),
         ("x = 1", "own.py defines no Own"),
+        (OWN.format("table: Path = Path('x')"), "settings must be numbers"),
+        (OWN.format("weights: dict[str, float] = None"), "Settings"),
         ("class Own: pass", "must be a subclass"),
         ("from pair.methods import Method\nclass Own(Method): pass", "that defines step"),
     ],
 )
 def test_a_broken_method_file_is_one_line(tmp_path, code, message):
     (tmp_path / "own.py").write_text(code)
-    with pytest.raises(UserError, match=f"^arms.own.method: .*{message}"):
+    with pytest.raises(UserError, match=f"^arms.own[^\n]*{message}[^\n]*$"):
         load(f"arms: {{own: {{method: '{tmp_path}/own.py:Own'}}}}")
+
+
+def test_a_methods_own_group_size_stands(tmp_path):
+    (tmp_path / "own.py").write_text(OWN.format("group_size: int = 3"))
+    study = load(
+        f"{{training: {{prompts: 7}}, arms: {{own: {{method: '{tmp_path}/own.py:Own'}}}}}}"
+    )
+    (arm,) = resolve_arms(study)
+    assert (arm.settings.prompts, arm.settings.group_size) == (7, 3)
 
 
 def test_only_chains_have_default_benchmarks(tmp_path):

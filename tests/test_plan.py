@@ -110,10 +110,13 @@ def test_rerun_forces_one_arm_and_what_follows_from_it():
 def test_only_runs_a_subset_and_keeps_finished_arms_in_the_report():
     whole, run = plan(), plan().root / "runs/pair/seed-0"
     assert run not in plan("only: grpo").links
-    finished = whole.jobs[whole.links[whole.root / "evaluations/pair/seed-0"]]
-    finished.folder.mkdir(parents=True)
-    finished.manifest.touch()
+    for job in whole.jobs.values():
+        job.folder.mkdir(parents=True)
+        job.manifest.touch()
     assert plan("only: grpo").links == whole.links
+    grown = plan("{only: grpo, seeds: [0, 1]}").links
+    assert run in grown
+    assert run.with_name("seed-1") not in grown
 
 
 def test_imports_are_followed_in_every_form(tmp_path):

@@ -10,7 +10,7 @@ from pair.tasks.chains.problems import generate
 
 
 def backward(model, minibatch):
-    """With one update per batch every sample is on-policy, so no ratio is needed."""
+    assert minibatch.on_policy, "replayed samples need a ratio to sample.logprob_T"
     for sample in minibatch.samples:
         prompt, response = sample.exchange
         logits = model(torch.tensor([[*prompt, *response]])).logits[0, len(prompt) - 1 : -1]

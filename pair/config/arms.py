@@ -1,5 +1,6 @@
 """Resolves a study's arms: each is a named method with every setting filled in."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -9,7 +10,8 @@ from typing import Any
 
 from pair.config.schema import Study, Training
 from pair.config.sections import as_mapping, build_section, check_keys, located
-from pair.errors import require
+from pair.errors import UserError, require
+from pair.methods.base import MethodSettings
 from pair.methods.registry import method_class
 
 MAX_GRID_POINTS = 1000
@@ -72,10 +74,20 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study) -> Arm:
     names = [field.name for field in fields(method_type.Settings)]
     check_keys(given, ["method", "grid", "learning_rate", *names], key)
 
-    given = asdict(study.training) | given
+    # A method that declares a batch shape of its own keeps it.
+    inherited = {
+        setting: getattr(study.training, setting)
+        for setting, default in asdict(MethodSettings()).items()
+        if getattr(method_type.Settings, setting) == default
+    }
+    given = inherited | {"learning_rate": study.training.learning_rate} | given
     rate = build_section(Training, {"learning_rate": given["learning_rate"]}, key).learning_rate
     own = {setting: given[setting] for setting in names if setting in given}
     settings = build_section(method_type.Settings, own, key)
+    try:
+        json.dumps(asdict(settings))
+    except TypeError as error:
+        raise UserError(f"{key}: settings must be numbers, text, lists or dicts: {error}") from None
     with located(key, names):
         head_prefix = method_type.head_prefix(settings, study.generation)
     return Arm(name, entry, method, settings, rate, head_prefix, method_type.embedder(settings))

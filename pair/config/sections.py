@@ -50,7 +50,10 @@ def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
     hints = get_type_hints(schema)
     declared = {field.name: field for field in fields(schema)}
     check_keys(given, list(declared), key)
-    typed = OmegaConf.structured(schema)
+    try:
+        typed = OmegaConf.structured(schema)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{key}: {schema.__name__}: {str(error).splitlines()[0]}") from None
     OmegaConf.set_readonly(typed, False)
 
     values: dict[str, Any] = {}

@@ -13,6 +13,9 @@ Departures: the code shrinks the reserve as it goes through a class, which favou
 hold it fixed, and repeat until the budget is spent. A prompt that is twice in a batch makes one
 visit. The paper's fixed and scheduled (α, β) are left out.
 
+The upper clip is the paper's 0.28, which its GRPO baseline may have lacked. With one update per
+batch no arm's clip acts.
+
 The first epoch is uniform, and so is a batch of one prompt, which has nobody to trade with.
 """
 

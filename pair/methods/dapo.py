@@ -46,9 +46,10 @@ class Dapo(Method):
             sampler.sample(groups, settings.group_size)
             kept = keep_mixed(groups, settings.prompts - len(held))
             held += kept
+            chosen = set(kept)
             for group in groups:
                 for rollout in group.rollouts:
-                    rollout.notes |= {"round": float(turn), "kept": float(group in kept)}
+                    rollout.notes |= {"round": float(turn), "kept": float(group in chosen)}
             sampler.log(rounds=turn + 1, kept_groups=len(held))
             if len(held) == settings.prompts or sampler.progress >= 1:
                 break

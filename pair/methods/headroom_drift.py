@@ -7,6 +7,7 @@ puts the first groups whose drift is small enough ahead of the fresh ones. `rank
 
 Departures and guesses:
 - The replay count and the capacity keep the paper's ratios to the batch: a half, and twice.
+- The variant that weights headroom by |advantage| is left out.
 - Ties in headroom go to the newest group. Only response tokens count.
 - A group's generation-time log-probabilities come from the scorer as it enters the buffer, so that
   an engine's rounding is not taken for drift. That pass and the scans are in the ledger.
@@ -41,6 +42,8 @@ class HeadroomDriftSettings(GroupSettings):
     """The groups that the buffer holds. By default twice `prompts`."""
     max_drift: float | None = 1e-3
     """τ, the largest mean squared log-ratio that is replayed. `null` admits every group."""
+    drift_power: Literal[1, 2] = 2
+    """1 is the paper's L1 gate, for which it sets τ = 0.005."""
     rank: Literal["headroom", "newest"] = "headroom"
     """The order in which the buffer is scanned."""
 
@@ -65,8 +68,8 @@ def headroom(logprobs: Logprobs, advantage_R: np.ndarray) -> float:
     return float(room_T.mean())
 
 
-def drift(now: Logprobs, generated: Logprobs) -> float:
-    return float(np.mean((np.concatenate(now) - np.concatenate(generated)) ** 2))
+def drift(now: Logprobs, generated: Logprobs, power: int = 2) -> float:
+    return float(np.mean(np.abs(np.concatenate(now) - np.concatenate(generated)) ** power))
 
 
 def scan(
@@ -122,8 +125,9 @@ class HeadroomDrift(Method):
         def measure(stored: Stored) -> tuple[float, float]:
             now = score(stored.credit)
             generated = [np.array(rollout.logprobs) for rollout in stored.credit.rollouts]
-            return headroom(now, stored.credit.advantage_R), drift(now, generated)
+            return headroom(now, stored.credit.advantage_R), drift(now, generated, power)
 
+        power = self.settings.drift_power
         loss = self.settings.make_loss()
         groups = sampler.take(self.settings.prompts)
         sampler.sample(groups, self.settings.group_size)

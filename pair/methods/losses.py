@@ -100,6 +100,11 @@ class GroupSettings(MethodSettings):
         super().__post_init__()
         require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
         check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)
+        for key in ("advantage", "aggregation", "clip_low", "clip_high"):
+            require(
+                self.loss == "native" or getattr(self, key) == getattr(type(self), key),
+                f"{key} has no effect with `loss: pair`; leave one of them out",
+            )
 
     def make_loss(self) -> Loss:
         if self.loss == "pair":

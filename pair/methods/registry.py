@@ -53,7 +53,8 @@ def _checked(found: Any, name: str) -> type[Method]:
         f"{name} must be a subclass of pair.methods.Method that defines step",
     )
     require(
-        issubclass(found.Settings, MethodSettings)
+        isinstance(found.Settings, type)
+        and issubclass(found.Settings, MethodSettings)
         and "__dataclass_fields__" in vars(found.Settings),
         f"{name}.Settings must be a @dataclass that extends pair.methods.MethodSettings",
     )

@@ -1,6 +1,7 @@
 """Sentence embeddings, for methods that compare problems by their text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ import transformers
 from tqdm import tqdm
 
 from pair.errors import UserError, require
+from pair.tasks.problem import Prompt
 
 BATCH = 32
 
@@ -43,3 +45,10 @@ def embed(name: str, texts: Sequence[str]) -> np.ndarray:
             vector_PH[places] = torch.nn.functional.normalize(state_PTH.sum(1), dim=1).numpy()
             bar.update(len(places))
     return vector_PH
+
+
+def with_features(prompts: Sequence[Prompt], feature_PF: np.ndarray) -> list[Prompt]:
+    return [
+        replace(prompt, problem=replace(prompt.problem, features=tuple(row)))
+        for prompt, row in zip(prompts, feature_PF.tolist(), strict=True)
+    ]

@@ -11,8 +11,8 @@ from tqdm import tqdm
 from pair.config.schema import Training
 from pair.methods.base import Context
 from pair.methods.registry import method_class
+from pair.models.embedding import with_features
 from pair.sampling.ledger import Ledger
-from pair.steps.embed import with_features
 from pair.steps.rig import load_rig
 from pair.storage.documents import write_document
 from pair.storage.tables import write_table
@@ -32,7 +32,7 @@ def run(job: Job) -> None:
     seed, training = job.settings["seed"], job.section("training", Training)
     prompts, rig = load_prompts(job.inputs["data"]), load_rig(job)
     if "embed" in job.inputs:
-        prompts = with_features(prompts, job.inputs["embed"])
+        prompts = with_features(prompts, read_tree(job.inputs["embed"] / "features.safetensors"))
     pretrained: dict[str, Any] = {"heads": None, "ledger": asdict(Ledger())}
     if "heads" in job.inputs:
         pretrained = read_tree(job.inputs["heads"] / "heads.safetensors")

@@ -54,22 +54,24 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
     planner = _Planner(study, results / study.study, source or Source())
     every_arm = resolve_arms(study)
     arms = pick_arms(every_arm, study.only, "only") or every_arm
-    if study.only:
-        # Finished arms stay in the report, so running a subset never hides a result.
-        trial = _Planner(study, planner.root, planner.source)
-        arms = [arm for arm in every_arm if arm in arms or trial.is_finished(arm)]
     links: dict[str, Path] = {}
+    if study.only:
+        # Of the other arms, finished runs keep their links, and whole arms stay in the report.
+        trial = _Planner(study, planner.root, planner.source)
+        for arm in every_arm:
+            done = [each for seed in study.seeds if (each := trial.finished_links(arm, seed))]
+            links |= {path: folder for each in done for path, folder in each.items()}
+            if len(done) == len(study.seeds):
+                arms.append(arm)
+        arms = [arm for arm in every_arm if arm in arms]
     reported: dict[str, Path] = {}
 
     for seed in study.seeds:
-        runs = {arm.name: planner.train(arm, seed) for arm in arms}
-        for name, run in {UNTRAINED: None, **runs}.items():
-            if run is not None:
-                links[f"runs/{name}/seed-{seed}"] = reported[f"train:{name}:{seed}"] = run
-            responses = planner.generate(run, seed)
-            grades = planner.grade(responses)
-            links[f"responses/{name}/seed-{seed}"] = responses
-            links[f"evaluations/{name}/seed-{seed}"] = reported[f"grade:{name}:{seed}"] = grades
+        for name, each_arm in {UNTRAINED: None, **{arm.name: arm for arm in arms}}.items():
+            links |= planner.run(each_arm, seed)
+            reported[f"grade:{name}:{seed}"] = links[f"evaluations/{name}/seed-{seed}"]
+            if each_arm:
+                reported[f"train:{name}:{seed}"] = links[f"runs/{name}/seed-{seed}"]
     if study.audit.enabled:
         links["audit"] = reported["audit"] = planner.audit(study.seeds[0])
     links["report"] = planner.report(arms, reported)
@@ -102,9 +104,17 @@ class _Planner:
             for name, problems in study.data.benchmarks.items()
         }
 
-    def is_finished(self, arm: Arm) -> bool:
-        last = [self.grade(self.generate(self.train(arm, seed), seed)) for seed in self.study.seeds]
-        return all(self.jobs[folder].manifest.exists() for folder in last)
+    def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
+        """The links of one run and its evaluation. No arm stands for the untrained model."""
+        trained = self.train(arm, seed) if arm else None
+        responses = self.generate(trained, seed)
+        folders = {"runs": trained, "responses": responses, "evaluations": self.grade(responses)}
+        name = arm.name if arm else UNTRAINED
+        return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
+
+    def finished_links(self, arm: Arm, seed: int) -> dict[str, Path]:
+        links = self.run(arm, seed)
+        return links if all(self.jobs[each].manifest.exists() for each in links.values()) else {}
 
     def model(self) -> Path:
         settings = {"model": asdict(self.study.model)}

@@ -20,6 +20,7 @@ def test_scores():
     rooms = [headroom(each, signs) for each in (generated, near, far)]
     assert rooms == pytest.approx([0.5, 0.494, 0.48])
     assert drift(near, generated) == pytest.approx(1.7943e-4, rel=1e-4)
+    assert drift(near, generated, power=1) == pytest.approx(0.008455, rel=1e-4)
     assert drift(far, generated) == pytest.approx(6.6482e-3, rel=1e-4)
     assert drift(near, generated) < HeadroomDriftSettings().max_drift < drift(far, generated)
     assert headroom(generated, np.array([1, 0])) == pytest.approx(0.7 / 5)
