@@ -100,7 +100,21 @@ def test_text_problems_are_embedded_once_and_only_for_an_arm_that_asks(tmp_path)
     assert new_jobs(plan(data), grown)["embed"] == 1
 
 
+def finish(planned):
+    for job in planned.jobs.values():
+        job.folder.mkdir(parents=True)
+        job.manifest.touch()
+
+
+def test_a_deleted_run_takes_its_evaluation_and_the_report_with_it():
+    finish(plan())
+    assert not plan().forced
+    shutil.rmtree(plan().links[plan().root / "runs/grpo/seed-0"])
+    assert {folder.parent.name for folder in plan().forced} == {"generate", "grade", "report"}
+
+
 def test_rerun_forces_one_arm_and_what_follows_from_it():
+    finish(plan())
     planned = plan("rerun: grpo")
     assert planned.jobs == plan().jobs
     assert Counter(planned.jobs[folder].kind for folder in planned.forced) == ONE_RUN
@@ -110,9 +124,7 @@ def test_rerun_forces_one_arm_and_what_follows_from_it():
 def test_only_runs_a_subset_and_keeps_finished_arms_in_the_report():
     whole, run = plan(), plan().root / "runs/pair/seed-0"
     assert run not in plan("only: grpo").links
-    for job in whole.jobs.values():
-        job.folder.mkdir(parents=True)
-        job.manifest.touch()
+    finish(whole)
     assert plan("only: grpo").links == whole.links
     grown = plan("{only: grpo, seeds: [0, 1]}").links
     assert run in grown

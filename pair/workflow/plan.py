@@ -79,8 +79,15 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
     placed = {planner.root / path: folder for path, folder in links.items()}
     repeated = pick_arms(arms, study.rerun, "rerun")
     forced = {planner.train(arm, seed) for arm in repeated for seed in study.seeds}
+    # A finished job whose input is made again would describe a result that is no longer there.
+    remade = {
+        folder
+        for folder, job in planner.jobs.items()
+        if job.kind not in _FETCHED and not job.manifest.exists()
+    }
     for folder, job in planner.jobs.items():
-        if not forced.isdisjoint(job.inputs.values()):
+        stale = any(each in forced or each in remade for each in job.inputs.values())
+        if stale and folder not in remade:
             forced.add(folder)
     return Plan(planner.root, planner.jobs, placed, forced, planner.source, planner.digests)
 

@@ -54,6 +54,9 @@ def job_inputs(kind):
             # Snakemake creates these settings only after it has parsed the workflow.
             workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
             paths = PLAN.prerequisites(folder)
+            if folder in PLAN.forced:
+                # Snakemake skips a forced job if its only rerun inputs are ancient.
+                return [str(path) for path in paths]
         else:
             names = set(staged_job(folder)["inputs"].values())
             paths = [folder.parents[1] / name / "manifest.json" for name in names]
