@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from pair.config.schema import Grading
 from pair.config.sections import build_section
 from pair.engines.transformers.engine import TransformersEngine
 from pair.errors import require
@@ -47,7 +48,7 @@ class Collector:
             prompts=prompts,
             engine=TransformersEngine(model, ends),
             scorer=PolicyScorer(Policy(model)),
-            grader=make_grader(),
+            grader=make_grader(Grading()),
             decode=partial(decode, tokenizer),
             max_tokens=max_tokens,
             budget_tokens=budget_tokens,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pair import usercode
 from pair.config.arms import pick_arms, resolve_arms
 from pair.config.schema import BUILTIN_MODEL, Data, Model, ProblemSet, Study
 from pair.config.sections import build_section, located
@@ -32,6 +33,10 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     if study.audit.enabled:
         with located("audit", ["prefix_tokens"]):
             prefix_length(study.audit.prefix_tokens, study.generation)
+
+    if study.grading.reward:
+        with located("grading.reward"):
+            require(callable(usercode.load(study.grading.reward)), "it is not a function")
 
     _check_model(study.model)
     _check_problems("data.train", study.data.train)

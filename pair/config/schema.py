@@ -7,6 +7,7 @@ without OmegaConf.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pair import usercode
 from pair.errors import require
 
 BUILTIN_MODEL = "builtin"
@@ -41,6 +42,22 @@ class Data:
 
     def __post_init__(self) -> None:
         require_positive(self, "max_prompt_tokens")
+
+
+@dataclass
+class Grading:
+    answer_prefix: str = "Answer:"
+    answer_seconds: float = 5.0
+    test_seconds: float = 6.0
+    memory_mb: int = 1024
+    reward: str | None = None
+    reward_on_benchmarks: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(self, "answer_seconds", "test_seconds", "memory_mb")
+        require(bool(self.answer_prefix.strip()), "answer_prefix must not be empty")
+        if self.reward is not None:
+            require(usercode.is_reference(self.reward), "reward must be named as file.py:function")
 
 
 @dataclass
@@ -134,6 +151,7 @@ class Study:
     rerun: list[str] = field(default_factory=list)
     model: Model = field(default_factory=Model)
     data: Data = field(default_factory=Data)
+    grading: Grading = field(default_factory=Grading)
     generation: Generation = field(default_factory=Generation)
     training: Training = field(default_factory=Training)
     heads: HeadPretraining = field(default_factory=HeadPretraining)

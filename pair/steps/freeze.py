@@ -6,7 +6,7 @@ from dataclasses import asdict
 from tqdm import trange
 
 from pair.audit.freezing import freeze, joined
-from pair.config.schema import Audit
+from pair.config.schema import Audit, Grading
 from pair.errors import require
 from pair.methods.base import prefix_length
 from pair.methods.pair.pretraining import pretrain_heads
@@ -29,7 +29,7 @@ def run(job: Job) -> None:
     count = min(audit.prompts, len(pool) // 2)
     rig = load_rig(job)
     prefix = prefix_length(audit.prefix_tokens, rig.generation)
-    with closing(make_grader()) as grader:
+    with closing(make_grader(job.section("grading", Grading))) as grader:
         heads = pretrain_heads(
             rig.sampler(pool[count:], grader, audit.head_tokens, seed), prefix, seed
         )

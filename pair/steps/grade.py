@@ -5,6 +5,7 @@ from contextlib import closing
 import polars as pl
 from tqdm import tqdm
 
+from pair.config.schema import Grading
 from pair.evaluation.benchmarks import load_benchmarks
 from pair.storage.tables import read_table, write_table
 from pair.tasks.grading import make_grader
@@ -22,7 +23,7 @@ def run(job: Job) -> None:
     }
     grades = []
     with (
-        closing(make_grader()) as grader,
+        closing(make_grader(job.section("grading", Grading))) as grader,
         tqdm(total=responses.height, desc="grade", unit=" responses", delay=2) as bar,
     ):
         for part in responses.iter_slices(RESPONSES_PER_CALL):

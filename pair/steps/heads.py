@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
+from pair.config.schema import Grading
 from pair.methods.pair.pretraining import pretrain_heads
 from pair.sampling.keys import derive_key
 from pair.steps.rig import load_rig
@@ -22,7 +23,10 @@ def run(job: Job) -> None:
     rig, budget = load_rig(job), job.settings["budget_tokens"]
     # A seed of its own, or the first training steps would repeat these very rollouts.
     seed = derive_key(job.settings["seed"], "heads")
-    with closing(make_grader()) as grader, tqdm(total=budget, desc="heads", unit="token") as bar:
+    with (
+        closing(make_grader(job.section("grading", Grading))) as grader,
+        tqdm(total=budget, desc="heads", unit="token") as bar,
+    ):
         sampler = rig.sampler(load_prompts(job.inputs["data"]), grader, budget, seed)
         ledger, began = sampler.ledger, time.perf_counter()
         heads = pretrain_heads(

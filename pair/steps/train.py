@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from tqdm import tqdm
 
-from pair.config.schema import Training
+from pair.config.schema import Grading, Training
 from pair.methods.base import Context
 from pair.methods.registry import method_class
 from pair.models.embedding import with_features
@@ -44,7 +44,7 @@ def run(job: Job) -> None:
     steps, rollouts = [], []
     label = f"{job.settings['method']} seed {seed}"
     bar = tqdm(total=training.budget_tokens, desc=label, unit="token", mininterval=2)
-    with closing(make_grader()) as grader, bar:
+    with closing(make_grader(job.section("grading", Grading))) as grader, bar:
         sampler = rig.sampler(prompts, grader, training.budget_tokens, seed)
         sampler.ledger = Ledger(**pretrained["ledger"])
         for row in train(method, sampler, rig.engine, Learner(rig.policy, training)):

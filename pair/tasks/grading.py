@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Sequence
 
+from pair.config.schema import Grading
 from pair.errors import require
 from pair.tasks.chains.grader import ChainGrader
+from pair.tasks.code.grader import CodeGrader
 from pair.tasks.maths.grader import MathGrader
 from pair.tasks.problem import Grade, Grader, Kind, Problem
+from pair.tasks.reward import RewardGrader
 
-GRADERS: dict[Kind, Callable[[], Grader]] = {"chain": ChainGrader, "math": MathGrader}
+GRADERS: dict[Kind, Callable[[Grading], Grader]] = {
+    "chain": lambda _: ChainGrader(),
+    "math": lambda grading: MathGrader(grading.answer_seconds, grading.answer_prefix),
+    "code": lambda grading: CodeGrader(grading.test_seconds, grading.memory_mb),
+}
 
 
 class GraderByKind:
     """Hands each response to the grader of its problem's kind, which is made on first use."""
 
-    def __init__(self) -> None:
+    def __init__(self, grading: Grading) -> None:
+        self._grading = grading
         self._graders: dict[Kind, Grader] = {}
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
@@ -35,10 +43,13 @@ class GraderByKind:
 
     def _grader(self, kind: Kind) -> Grader:
         if kind not in self._graders:
-            require(kind in GRADERS, f"there is no grader for {kind} problems")
-            self._graders[kind] = GRADERS[kind]()
+            require(kind in GRADERS, f"{kind} problems need your own reward: set grading.reward")
+            self._graders[kind] = GRADERS[kind](self._grading)
         return self._graders[kind]
 
 
-def make_grader() -> Grader:
-    return GraderByKind()
+def make_grader(grading: Grading) -> Grader:
+    builtin = GraderByKind(grading)
+    if grading.reward is None:
+        return builtin
+    return RewardGrader(grading.reward, grading.answer_seconds, builtin)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-Kind = Literal["chain", "math", "code"]
+Kind = Literal["chain", "math", "code", "text"]
+"""A text problem is used as it is written, and only a user's own reward can grade it."""
 Status = Literal["correct", "wrong", "no_answer", "timeout", "error"]
 
 
@@ -16,6 +17,8 @@ class Problem:
     kind: Kind = "math"
     features: tuple[float, ...] = ()
     """Numbers that describe the problem, for methods that would otherwise embed its text."""
+    system: str = ""
+    """A system message that the file gives with the prompt."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,13 @@ from queue import LifoQueue
 from typing import Any, Literal
 
 ORPHAN_GRACE_SECONDS = 10
+MAX_WORKERS = 16
+
+
+def usable_cores() -> int:
+    """On a cluster a job is given only some of its node's cores."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(MAX_WORKERS, cores or 1)
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,14 @@ class Outcome:
 class WorkerPool:
     """Calls the named function of a module on arguments that JSON can carry.
 
+    With `setup`, the function is called once on those arguments, and returns the one to call.
     A worker starts when a call first needs it. Its start-up does not count against `timeout`.
     """
 
-    def __init__(self, module: str, function: str, *, timeout: float, size: int) -> None:
-        self._workers = [Worker(f"{module}:{function}", timeout) for _ in range(size)]
+    def __init__(
+        self, module: str, function: str, *, timeout: float, size: int, setup: Any = None
+    ) -> None:
+        self._workers = [Worker(f"{module}:{function}", timeout, setup) for _ in range(size)]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
@@ -58,7 +68,8 @@ class WorkerPool:
 
 
 class Worker:
-    def __init__(self, function: str, timeout: float) -> None:
+    def __init__(self, function: str, timeout: float, setup: Any) -> None:
+        self._setup = setup
         self._function = function
         self._timeout = timeout
         self._connection: Connection | None = None
@@ -93,8 +104,9 @@ class Worker:
             )
         self._kill = weakref.finalize(self, kill, process, ours)
         try:
+            send(ours, self._setup)
             receive(ours)
-        except EOFError:
+        except (EOFError, ConnectionError):
             # Left as a failed call, a broken installation would score every response zero.
             self._kill()
             raise RuntimeError(f"a worker could not load {self._function}") from None
@@ -118,7 +130,9 @@ def receive(connection: Connection) -> Any:
 
 def serve(name: str, connection: Connection, timeout: float) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    function = resolve_name(name)
+    function, setup = resolve_name(name), receive(connection)
+    if setup is not None:
+        function = function(*setup)
     send(connection, "ready")
     while True:
         arguments = receive(connection)

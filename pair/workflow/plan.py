@@ -102,6 +102,7 @@ class _Planner:
         self.digests = FileDigests(root / "versions" / "digests.json")
         self.jobs: dict[Path, Job] = {}
         self._generation = asdict(study.generation)
+        self._grading = _without(asdict(study.grading), "reward_on_benchmarks")
         self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
 
         self._model = self.model()
@@ -160,6 +161,7 @@ class _Planner:
             "prefix_tokens": prefix_tokens,
             "budget_tokens": budget_tokens,
             "generation": self._generation,
+            "grading": self._grading,
         }
         code = self.source.of_modules("pair.steps.heads", within=_METHOD_PACKAGES)
         return self._add("heads", settings, self._training_inputs, code=code, reward=self._reward)
@@ -184,6 +186,7 @@ class _Planner:
             "method_settings": asdict(arm.settings),
             "training": asdict(training),
             "generation": self._generation,
+            "grading": self._grading,
             "fractions": sorted({*study.evaluation.fractions, 1.0}),
             "matched_steps": study.evaluation.matched_steps,
         }
@@ -204,7 +207,8 @@ class _Planner:
 
     def grade(self, responses: Path) -> Path:
         inputs = {"generate": responses, **self._benchmarks}
-        return self._add("grade", {}, inputs, reward=self._reward)
+        own = {} if self.study.grading.reward_on_benchmarks else {"reward": None}
+        return self._add("grade", {"grading": self._grading | own}, inputs, reward=self._reward)
 
     def audit(self, seed: int) -> Path:
         audit = asdict(self.study.audit)
@@ -213,6 +217,7 @@ class _Planner:
             "seed": seed,
             "audit": _without(audit, "fraction", "floor", "draws", "enabled"),
             "generation": self._generation,
+            "grading": self._grading,
         }
         code = self.source.of_modules("pair.steps.freeze", within=within)
         frozen = self._add(

@@ -22,7 +22,7 @@ class MathGrader:
     alone: any boxed answer that is not correct earns `FORMAT_CREDIT`.
     """
 
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS, answer_prefix: str = "Answer:") -> None:
         self._pool = WorkerPool(
             "pair.tasks.maths.equivalence",
             "is_equivalent",

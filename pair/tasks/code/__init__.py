@@ -1,0 +1,1 @@
+"""Programming problems, and their grading in a sandbox."""
