@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from pair.config.load import UNTRAINED
 from pair.evaluation.checkpoints import read_run_record
+from pair.evaluation.metrics import Scores, scores_at
 from pair.storage.documents import check_version, read_document
 from pair.storage.tables import read_table
 from pair.workflow.job import MANIFEST
+
+AVERAGE, MATHS_AVERAGE = "average", "maths_average"
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,7 @@ class Measurement:
     step: int
     generated_tokens: int
     pretraining_tokens: int
-    scores: dict[str, np.ndarray]
-    """By benchmark, each problem's mean reward, in order of id."""
+    scores: dict[str, Scores]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,16 @@ class Results:
     benchmarks: list[str]
     matched_steps: int | None
     audit: pl.DataFrame | None
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """Each benchmark and each average, with the benchmarks that it covers."""
+        scores = self.untrained.runs[0].at_fraction[1.0].scores
+        maths = [name for name in self.benchmarks if scores[name].kind == "math"]
+        averages = {AVERAGE: self.benchmarks}
+        if 0 < len(maths) < len(self.benchmarks):
+            averages[MATHS_AVERAGE] = maths
+        return averages | {name: [name] for name in self.benchmarks}
 
     @property
     def warnings(self) -> list[str]:
@@ -122,11 +133,6 @@ def load_untrained(seed: int, grade: Path) -> Run:
     grades = read_table(grade / "grades.parquet")
     start = Measurement(0, 0, 0, scores_at(grades, 0))
     return Run(seed, {1.0: start}, start, grading_warnings(grades), None)
-
-
-def scores_at(grades: pl.DataFrame, step: int) -> dict[str, np.ndarray]:
-    means = grades.filter(step=step).group_by("benchmark", "id").agg(pl.mean("reward")).sort("id")
-    return {str(name): rows["reward"].to_numpy() for (name,), rows in means.group_by("benchmark")}
 
 
 def grading_warnings(grades: pl.DataFrame) -> list[str]:

@@ -7,15 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pair.report.figures import accuracy_figure, assign_strokes, audit_figure
 from pair.report.loading import Results
-from pair.report.summary import AVERAGE, Entry, MatchedOn, learning_curve
+from pair.report.summary import Entry, MatchedOn, learning_curve
 
 
 def render_page(
     study: Mapping[str, Any], results: Results, tables: Mapping[MatchedOn, Sequence[Entry]]
 ) -> str:
-    columns = results.benchmarks
-    if len(columns) > 1:
-        columns = [AVERAGE, *columns]
+    columns = list(results.columns) if len(results.benchmarks) > 1 else results.benchmarks
     curves = {arm.name: learning_curve(results, arm) for arm in results.arms}
     strokes = assign_strokes(list(curves))
     audit = None

@@ -1,12 +1,12 @@
-"""Writes `summary.csv`."""
+"""Writes the report's tables as CSV."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from pair.report.summary import AVERAGE, Entry, MatchedOn
+from pair.report.summary import Entry, MatchedOn
 from pair.storage.documents import FORMAT_VERSION, replacing
 
 SCHEMA = pl.Schema(
@@ -22,26 +22,44 @@ SCHEMA = pl.Schema(
         "tokens_without_pretraining": pl.Int64(),
         "token_ratio": pl.Float64(),
         "steps": pl.Float64(),
+        "truncated": pl.Float64(),
+        "no_answer": pl.Float64(),
         "approximate": pl.Boolean(),
-        "format_version": pl.Int64(),
     }
 )
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def write_summary(
-    path: Path, tables: Mapping[MatchedOn, Sequence[Entry]], benchmarks: Sequence[str]
+    path: Path, tables: Mapping[MatchedOn, Sequence[Entry]], columns: Collection[str]
 ) -> None:
     rows = [
         summary_row(entry, matched_on, benchmark)
         for matched_on, entries in tables.items()
         for entry in entries
-        for benchmark in (*benchmarks, AVERAGE)
+        for benchmark in columns
     ]
+    write_csv(path, pl.DataFrame(rows, schema=SCHEMA))
+
+
+def write_pass_at_k(path: Path, tables: Mapping[MatchedOn, Sequence[Entry]]) -> None:
+    rows = [
+        {"arm": entry.arm.name, "matched_on": matched_on, "benchmark": benchmark, "k": k}
+        | {"pass_at_k": estimate.mean, "low": estimate.low, "high": estimate.high}
+        for matched_on, entries in tables.items()
+        for entry in entries
+        if entry.point
+        for benchmark, estimates in entry.point.pass_at.items()
+        for k, estimate in estimates.items()
+    ]
+    write_csv(path, pl.DataFrame(rows))
+
+
+def write_csv(path: Path, table: pl.DataFrame) -> None:
     # A leading apostrophe makes a spreadsheet keep a cell as text.
     as_text = pl.col(pl.String).str.replace(FORMULA_START, "'${1}")
     with replacing(path) as scratch:
-        pl.DataFrame(rows, schema=SCHEMA).with_columns(as_text).write_csv(scratch)
+        table.with_columns(as_text, format_version=FORMAT_VERSION).write_csv(scratch)
 
 
 def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str, Any]:
@@ -51,7 +69,6 @@ def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str
         "benchmark": benchmark,
         "seeds": entry.seeds,
         "approximate": entry.arm.approximate,
-        "format_version": FORMAT_VERSION,
     }
     if entry.point is None:
         return row
@@ -64,4 +81,6 @@ def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str
         "tokens_without_pretraining": entry.point.tokens_without_pretraining,
         "token_ratio": entry.token_ratio,
         "steps": entry.point.steps,
+        "truncated": entry.point.truncated[benchmark],
+        "no_answer": entry.point.no_answer[benchmark],
     }

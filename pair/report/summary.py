@@ -1,16 +1,16 @@
 """Pools each arm's seeds into the points that tables and curves show."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, methodcaller
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
 
+from pair.evaluation.metrics import Scores, sample_counts
 from pair.report.loading import Arm, Measurement, Results
 from pair.report.statistics import Estimate, estimate_accuracy
-
-AVERAGE = "average"
 
 MatchedOn = Literal["tokens", "steps"]
 
@@ -23,7 +23,10 @@ class Point:
     generated_tokens: int
     tokens_without_pretraining: int
     accuracy: dict[str, Estimate]
-    """By benchmark, and for their average."""
+    """By benchmark or average, like the fields below."""
+    pass_at: dict[str, dict[int, Estimate]]
+    truncated: dict[str, float]
+    no_answer: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,37 @@ class Entry:
     """To the dearest arm of the same table."""
 
 
-def pool(measurements: Sequence[Measurement], benchmarks: Sequence[str]) -> Point:
-    scores = {name: np.stack([each.scores[name] for each in measurements]) for name in benchmarks}
-    accuracy = {name: estimate_accuracy([score_SP]) for name, score_SP in scores.items()}
+def pool(measurements: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> Point:
+    def estimate(column: str, value: Callable[[Scores], np.ndarray]) -> Estimate:
+        return estimate_accuracy(
+            [
+                np.stack([value(each.scores[name]) for each in measurements])
+                for name in columns[column]
+            ]
+        )
+
+    def rates(field: str) -> dict[str, float]:
+        return {
+            column: fmean(
+                getattr(each.scores[name], field) for each in measurements for name in names
+            )
+            for column, names in columns.items()
+        }
+
+    counts = sample_counts(next(iter(measurements[0].scores.values())).samples)
     tokens = fmean(each.generated_tokens for each in measurements)
     pretraining = fmean(each.pretraining_tokens for each in measurements)
     return Point(
         steps=fmean(each.step for each in measurements),
         generated_tokens=round(tokens),
         tokens_without_pretraining=round(tokens - pretraining),
-        accuracy=accuracy | {AVERAGE: estimate_accuracy(list(scores.values()))},
+        accuracy={column: estimate(column, attrgetter("reward_P")) for column in columns},
+        pass_at={
+            column: {k: estimate(column, methodcaller("pass_at", k)) for k in counts}
+            for column in columns
+        },
+        truncated=rates("truncated"),
+        no_answer=rates("no_answer"),
     )
 
 
@@ -65,7 +89,7 @@ def compare(results: Results, matched_on: MatchedOn) -> list[Entry]:
             for run in arm.runs
         ]
         reached = [measurement for measurement in wanted if measurement]
-        point = pool(reached, results.benchmarks) if len(reached) == len(wanted) else None
+        point = pool(reached, results.columns) if len(reached) == len(wanted) else None
         pooled.append((arm, len(reached), point))
     dearest = max(point.generated_tokens for _, _, point in pooled if point)
     return [
@@ -79,4 +103,4 @@ def learning_curve(results: Results, arm: Arm) -> list[Point]:
     stages = [[run.at_fraction[1.0] for run in results.untrained.runs]]
     for fraction in sorted(arm.runs[0].at_fraction):
         stages.append([run.at_fraction[fraction] for run in arm.runs])
-    return [pool(stage, results.benchmarks) for stage in stages]
+    return [pool(stage, results.columns) for stage in stages]

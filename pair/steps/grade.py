@@ -21,7 +21,7 @@ def run(job: Job) -> None:
         for benchmark, prompts in load_benchmarks(job.inputs).items()
         for prompt in prompts
     }
-    grades = []
+    grades, kinds = [], []
     with (
         closing(make_grader(job.section("grading", Grading))) as grader,
         tqdm(total=responses.height, desc="grade", unit=" responses", delay=2) as bar,
@@ -29,9 +29,11 @@ def run(job: Job) -> None:
         for part in responses.iter_slices(RESPONSES_PER_CALL):
             problems = [problem_of[key] for key in part.select("benchmark", "id").iter_rows()]
             grades += grader.grade(problems, part["response"].to_list())
+            kinds += [problem.kind for problem in problems]
             bar.update(part.height)
     graded = responses.drop("response").with_columns(
         reward=pl.Series([grade.reward for grade in grades], dtype=pl.Float64),
         status=pl.Series([grade.status for grade in grades], dtype=pl.String),
+        kind=pl.Series(kinds, dtype=pl.String),
     )
     write_table(job.folder / "grades.parquet", graded)

@@ -95,8 +95,8 @@ def test_responses_meet_the_gold_of_their_own_benchmark(tmp_path, benchmarks):
         }
     )
     write_table(tmp_path / "responses.parquet", stored)
-    grade.run(Job("grade", tmp_path, {}, benchmarks | {"generate": tmp_path}))
-    assert read_table(tmp_path / "grades.parquet").rows() == [
+    grade.run(Job("grade", tmp_path, {"grading": {}}, benchmarks | {"generate": tmp_path}))
+    assert read_table(tmp_path / "grades.parquet").drop("kind").rows() == [
         ("second", "x", 1.0, "correct"),
         ("first", "x", 0.0, "wrong"),
         ("first", "y", 0.0, "no_answer"),

@@ -28,7 +28,12 @@ def write_grades(folder, steps):
         for index in range(size)
     ]
     folder.mkdir()
-    write_table(folder / "grades.parquet", pl.DataFrame(rows).with_columns(status=pl.lit("wrong")))
+    grades = pl.DataFrame(rows).with_columns(
+        status=pl.when(reward=1).then(pl.lit("correct")).otherwise(pl.lit("no_answer")),
+        kind=pl.col("benchmark").replace({"easy": "math", "hard": "code"}),
+        truncated=pl.col("id") == "9",
+    )
+    write_table(folder / "grades.parquet", grades)
 
 
 def write_run(folder, steps, step_tokens, pretraining=0, version="v1", warnings=()):
@@ -93,7 +98,7 @@ def row(summary, arm, matched_on, benchmark):
 
 def test_equal_tokens_reports_the_last_checkpoint(full):
     summary, _ = full
-    assert summary.height == 4 * 2 * 3
+    assert summary.height == 4 * 2 * 4
     pair = row(summary, "pair", "tokens", "average")
     assert pair["accuracy"] == pytest.approx((9 / 10 + 9 / 20) / 2)
     assert pair["accuracy_low"] < pair["accuracy"] < pair["accuracy_high"]
@@ -101,6 +106,14 @@ def test_equal_tokens_reports_the_last_checkpoint(full):
     assert (pair["generated_tokens"], pair["tokens_without_pretraining"]) == (950, 800)
     untrained = row(summary, "untrained", "tokens", "hard")
     assert (untrained["accuracy"], untrained["generated_tokens"]) == (0.05, 0)
+
+
+def test_the_maths_average_leaves_out_code(full):
+    maths, overall = (row(full[0], "grpo", "tokens", name) for name in ("maths_average", "average"))
+    assert (maths["accuracy"], maths["truncated"], maths["no_answer"]) == pytest.approx(
+        (0.6, 0.1, 0.4)
+    )
+    assert (overall["accuracy"], overall["truncated"]) == pytest.approx((0.45, 0.075))
 
 
 def test_equal_steps_needs_every_seed_to_get_there(full):
@@ -116,7 +129,8 @@ def test_names_stay_text_and_the_page_needs_no_network(full):
     assert set(summary["arm"]) == {"untrained", "grpo", "pair", f"'{ODD_NAME}"}
     assert "<script" not in page
     assert r"&lt;script&gt;$\frac{$" in page
-    assert set(re.findall(r'(?:src|href)="([^#][^"]*)', page)) == {"data:,", "summary.csv"}
+    links = set(re.findall(r'(?:src|href)="([^#][^"]*)', page))
+    assert links == {"data:,", "summary.csv", "pass_at_k.csv"}
 
 
 def test_the_page_shows_warnings_figures_and_the_audit(full):
@@ -124,7 +138,7 @@ def test_the_page_shows_warnings_figures_and_the_audit(full):
     assert "v2 made pair (seed 1)" in page
     assert "(seed 1): All &lt;b&gt;zero&lt;/b&gt;." in page
     assert ">approximate<" in page
-    assert page.count("</figcaption><svg") == 3 + 2
+    assert page.count("</figcaption><svg") == 4 + 2
     assert "<td>1.010</td>" in page
 
 
