@@ -1,0 +1,58 @@
+"""Grades programs by running their tests in the sandbox."""
+
+import operator
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from pair.tasks.code.cases import prepare
+from pair.tasks.code.sandbox import Limits, require_sandbox
+from pair.tasks.code.solutions import last_block, solution
+from pair.tasks.code.suite import Suite
+from pair.tasks.maths.answers import after_thinking
+from pair.tasks.problem import Grade, Problem, Status
+from pair.tasks.workers import usable_cores
+
+NO_ANSWER = Grade(0.0, "no_answer", 0.0)
+
+
+class CodeGrader:
+    def __init__(self, test_seconds: float, memory_mb: int) -> None:
+        self._limits = Limits(test_seconds, memory_mb)
+        self._checked = False
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        if not self._checked:
+            require_sandbox()
+            self._checked = True
+        suites = {gold: Suite.loads(gold) for gold in {problem.gold for problem in problems}}
+        attempts = [
+            (problem.gold, solution(response, suites[problem.gold].starter))
+            for problem, response in zip(problems, responses, strict=True)
+        ]
+        runs = {
+            (gold, code): prepare(suites[gold], code, self._limits)
+            for gold, code in dict.fromkeys(attempts)
+            if code is not None
+        }
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            statuses = dict(zip(runs, threads.map(operator.call, runs.values()), strict=True))
+        return [
+            NO_ANSWER if code is None else grade_of(statuses[gold, code], len(suites[gold].cases))
+            for gold, code in attempts
+        ]
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return last_block(after_thinking(text)) is not None
+
+    def close(self) -> None:
+        """No sandbox outlives a call of `grade`."""
+
+
+def grade_of(statuses: list[Status], cases: int) -> Grade:
+    """The first failure gives the status. Cases that were not reached count as failed."""
+    failures: list[Status] = [status for status in statuses if status != "correct"]
+    if not failures and len(statuses) == cases:
+        return Grade(1.0, "correct", 1.0)
+    return Grade(
+        0.0, failures[0] if failures else "wrong", statuses.count("correct") / (cases or 1)
+    )

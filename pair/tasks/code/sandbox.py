@@ -1,0 +1,182 @@
+"""Starts `runner.py` inside bubblewrap, with no network, no host files and tight limits."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from pair.errors import UserError, require
+
+NOBODY = "65534"
+FILE_BYTES = 64 * 2**20
+PROCESSES = 8
+WALL_PER_CPU_SECOND = 4
+START_SECONDS = 5
+SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+OUT_OF_TIME = {128 + number for number in (signal.SIGPROF, signal.SIGXCPU, signal.SIGKILL)}
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    """CPU time for one case."""
+    memory_mb: int
+
+
+class Sandbox:
+    """A running job. Killing its process group ends everything in it, detached or not."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        return self._process.wait()
+
+    def timed_out(self) -> bool:
+        return self.wait() in OUT_OF_TIME or self.wait() == -signal.SIGKILL
+
+
+@contextmanager
+def started(
+    job: dict[str, Any],
+    limits: Limits,
+    stdin: IO[Any] | int,
+    stdout: IO[Any] | int,
+    *,
+    stderr: IO[Any] | int = subprocess.DEVNULL,
+    cases: int = 1,
+) -> Iterator[Sandbox]:
+    bounds = {
+        "seconds": limits.seconds,
+        "total_seconds": limits.seconds * cases,
+        "memory": limits.memory_mb * 2**20,
+        "file": FILE_BYTES,
+        "processes": PROCESSES,
+    }
+    with file_of(json.dumps([bounds, job])) as orders:
+        process = subprocess.Popen(
+            [*command(), str(orders.fileno())],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=[orders.fileno()],
+            start_new_session=True,
+            # Each thread's own arena would use up the address space that the limit allows.
+            env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1"},
+        )
+    sandbox = Sandbox(process)
+    wall_seconds = START_SECONDS + WALL_PER_CPU_SECOND * limits.seconds * cases
+    backstop = threading.Timer(wall_seconds, sandbox.kill)
+    backstop.start()
+    try:
+        yield sandbox
+    finally:
+        backstop.cancel()
+        sandbox.kill()
+        sandbox.wait()
+
+
+def require_sandbox() -> None:
+    """Runs a trivial program in the sandbox, or says what is missing."""
+    job = {"role": "script", "code": "print(6 * 7)"}
+    with file_of("") as output:
+        with started(job, Limits(10, 256), subprocess.DEVNULL, output, stderr=output) as sandbox:
+            sandbox.wait()
+        said = text_of(output).strip()
+    if "42" not in said.splitlines():
+        cause = said.rpartition("\n")[2] or "no output"
+        raise UserError(
+            f"the sandbox for code does not start ({cause}): install bubblewrap 0.8 or later "
+            "and enable unprivileged user namespaces; see docs/sandbox.md"
+        )
+
+
+def command() -> list[str]:
+    bwrap = program("bwrap", "bubblewrap")
+    python = Path(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info)).resolve()
+    visible = [
+        *SYSTEM,
+        str(python),
+        *libraries(Path(sys.base_prefix)),
+        *libraries(python.parents[1]),
+    ]
+    isolated = [
+        bwrap,
+        *("--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent"),
+        *("--cap-drop", "ALL", "--uid", NOBODY, "--gid", NOBODY),
+        *("--size", str(FILE_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"),
+        *read_only(visible),
+        *("--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev", "--remount-ro", "/"),
+        *(str(python), "-S", "-s", "-P", "-c", runner_source()),
+    ]
+    if os.getuid() != 0:
+        return isolated
+    # The kernel exempts root from the process limit, so root becomes nobody first. The outer
+    # layer lets nobody reach an interpreter that lies in a private folder.
+    setpriv = program("setpriv", "util-linux")
+    return [
+        *(bwrap, "--die-with-parent", "--dir", "/tmp"),
+        *read_only([*visible, bwrap, *libraries(Path(bwrap).parents[1]), setpriv]),
+        *("--bind", "/proc", "/proc", "--dev", "/dev"),
+        *(setpriv, "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"),
+        *isolated,
+    ]
+
+
+def libraries(prefix: Path) -> list[str]:
+    return [str(prefix / "lib"), str(prefix / "lib64")]
+
+
+def read_only(paths: list[str]) -> list[str]:
+    arguments: list[str] = []
+    bound: list[Path] = []
+    for path in map(Path, paths):
+        if path.exists() and not any(map(path.is_relative_to, bound)):
+            arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
+            bound.append(path)
+    return arguments
+
+
+def program(name: str, package: str) -> str:
+    path = shutil.which(name)
+    require(
+        path is not None,
+        f"code is graded only in a sandbox, which needs {name} on Linux: apt install {package}",
+    )
+    return os.path.realpath(str(path))
+
+
+@cache
+def runner_source() -> str:
+    return Path(__file__).with_name("runner.py").read_text(encoding="utf-8")
+
+
+@contextmanager
+def file_of(text: str) -> Iterator[IO[bytes]]:
+    """A nameless file. Unlike a pipe it never blocks, and the limit on file size bounds it."""
+    with TemporaryFile() as file:
+        # So that a solution running as nobody can open /dev/stdin and /dev/stdout.
+        os.fchmod(file.fileno(), 0o666)
+        file.write(text.encode(errors="replace"))
+        file.seek(0)
+        yield file
+
+
+def text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(FILE_BYTES).decode(errors="replace")
