@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pair.cli.data import data
 from pair.cli.methods import methods
 from pair.errors import UserError
 
@@ -15,7 +16,7 @@ def pair() -> None:
     """Tools around a study. Snakemake runs the study itself."""
 
 
-for command in (methods,):
+for command in (methods, data):
     app.command()(command)
 
 

@@ -5,10 +5,11 @@ without OmegaConf.
 """
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Literal
 
 from pair import usercode
-from pair.errors import require
+from pair.errors import UserError, require
 
 BUILTIN_MODEL = "builtin"
 
@@ -29,9 +30,28 @@ class Model:
 class ProblemSet:
     source: str
     limit: int | None = None
+    path: str | None = None
+    split: str | None = None
+    subset: str | None = None
+    revision: str | None = None
+    kind: Literal["auto", "math", "code", "text"] = "auto"
+    id_column: str | None = None
+    prompt_column: str | None = None
+    gold_column: str | None = None
+    release: int | None = None
+    start_date: str | None = None
+    end_date: str | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "limit")
+        require_positive(self, "limit", "release")
+        for key in ("start_date", "end_date"):
+            if (day := getattr(self, key)) is not None:
+                try:
+                    setattr(self, key, date.fromisoformat(day).isoformat())
+                except ValueError:
+                    raise UserError(f"{key} must be a date like 2024-08-01, not {day!r}") from None
+        if self.start_date and self.end_date:
+            require(self.start_date <= self.end_date, "start_date must not be after end_date")
 
 
 @dataclass
@@ -39,9 +59,14 @@ class Data:
     train: ProblemSet = field(default_factory=lambda: ProblemSet("chains/train"))
     benchmarks: dict[str, ProblemSet] = field(default_factory=dict)
     max_prompt_tokens: int = 1024
+    drop_overlap: bool = True
+    chat_template: bool = True
+    thinking: bool | None = None
+    instruction: str | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "max_prompt_tokens")
+        require(self.chat_template or self.thinking is None, "thinking needs the chat template")
 
 
 @dataclass

@@ -1,64 +1,91 @@
-"""Reads the rows of a problem file."""
+"""One row of a problem file, whatever the file's format."""
 
-import json
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pair.errors import UserError, require
+from pair.errors import UserError
+
+PROMPT_COLUMNS = ("problem", "question", "prompt", "messages", "query")
+MAX_TEXT_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Row:
     path: Path
     number: int
-    """Counted from 1, as an editor counts lines."""
+    """Counted from 1. In JSONL and CSV it is the line on which the row starts."""
     cells: dict[str, Any]
-    """By lower-case column name. Numbers are text, exactly as the file spells them."""
+    """By `column_name`. In text formats numbers are text, exactly as the file spells them."""
 
     def error(self, cause: str) -> UserError:
         return row_error(self.path, self.number, cause)
 
-    def text(self, columns: Sequence[str]) -> str | None:
-        """The first of these columns that has a value. A list of one stands for its item."""
+    def has(self, column: str) -> bool:
+        return column in self.cells or column.partition(".")[0] in self.cells
+
+    def value(self, column: str) -> Any:
+        """A dot reaches into a nested cell, as in `reward_model.ground_truth`."""
+        if column in self.cells or "." not in column:
+            return self.cells.get(column)
+        value: Any = self.cells
+        for key in column.split("."):
+            if not isinstance(value, dict):
+                return None
+            value = next((item for name, item in value.items() if column_name(name) == key), None)
+        return value
+
+    def first(self, columns: Sequence[str]) -> str | None:
+        """The first of these columns that has a value."""
         for column in columns:
-            value = self.cells.get(column)
-            if isinstance(value, list) and len(value) == 1:
-                value = value[0]
-            if isinstance(value, str):
-                return value
-            if value is not None:
-                raise self.error(f"column {column!r} must hold text or a number")
+            if self.value(column) not in (None, "", []):
+                return column
         return None
 
-    def missing(self, what: str, columns: Sequence[str]) -> UserError:
+    def text(self, *columns: str) -> str:
+        """The first value in these columns, or nothing. A list of one stands for its item."""
+        column = self.first(columns)
+        return self.as_text(self.value(column), column) if column else ""
+
+    def as_text(self, value: Any, column: str) -> str:
+        if isinstance(value, list) and len(value) == 1:
+            value = value[0]
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        if isinstance(value, list | dict | bytes):
+            raise self.error(f"column {column!r} must hold text or a number")
+        text = str(value)
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise self.error(f"column {column!r} has over {MAX_TEXT_CHARACTERS:,} characters")
+        try:
+            # Half a surrogate pair is valid JSON, but no tokenizer takes it.
+            text.encode()
+        except UnicodeError:
+            raise self.error(f"column {column!r} is not UTF-8 text") from None
+        return text
+
+    def missing(self, what: str, columns: Sequence[str], key: str) -> UserError:
         return self.error(
-            f"no {what} in any of the columns {', '.join(columns)}; the row has {list(self.cells)}"
+            f"no {what} in any of the columns {', '.join(columns)}; the row has "
+            f"{str(list(self.cells))[:300]}. A study names another with {key}"
         )
+
+
+@lru_cache(maxsize=1024)
+def column_name(written: str) -> str:
+    return re.sub(r"[\s-]+", "_", written.strip().lower())
+
+
+def make_row(path: Path, number: int, written: Mapping[str, Any]) -> Row:
+    cells = {column_name(column): value for column, value in written.items()}
+    if len(cells) < len(written):
+        raise row_error(path, number, "two columns have the same name")
+    return Row(path, number, cells)
 
 
 def row_error(path: Path, number: int, cause: str) -> UserError:
     return UserError(f"{path}, row {number}: {cause}")
-
-
-def read_jsonl(path: Path) -> Iterator[Row]:
-    require(path.is_file(), f"{path}: no such problem file")
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            if not line.strip():
-                continue
-            try:
-                cells = json.loads(line, parse_int=str, parse_float=str)
-                # Half a surrogate pair is valid JSON, but no tokenizer takes it.
-                json.dumps(cells, ensure_ascii=False).encode()
-            except json.JSONDecodeError as error:
-                cause = f"not valid JSON ({error.msg}: column {error.colno})"
-                raise row_error(path, number, cause) from error
-            except UnicodeError as error:
-                raise row_error(path, number, "not UTF-8 text") from error
-            except RecursionError as error:
-                raise row_error(path, number, "nested too deeply") from error
-            if not isinstance(cells, dict):
-                raise row_error(path, number, "each line must be one JSON object")
-            yield Row(path, number, {column.lower(): value for column, value in cells.items()})

@@ -1,36 +1,148 @@
-"""Turns a problem set's `source` into problems."""
+"""Turns a problem set's `source` into problems, and counts what it leaves out."""
 
-from itertools import islice
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
+from typing import Any
 
 from pair.config.schema import ProblemSet
 from pair.errors import require
 from pair.tasks.chains.problems import SPLITS, generate
-from pair.tasks.maths.problems import math_problem
+from pair.tasks.loading.columns import INDEX_COLUMNS, Columns
+from pair.tasks.loading.files import read_rows
+from pair.tasks.loading.folders import download, split_files
+from pair.tasks.loading.named import CHAINS, MBPP_IDS, HubSet, hub_set, is_chains, local_path
 from pair.tasks.problem import Problem
-from pair.tasks.rows import read_jsonl
+from pair.tasks.rows import Row
 
-CHAINS = "chains/"
 DEFAULT_CHAIN_COUNT = 256
 
 
+@dataclass
+class Loaded:
+    problems: list[Problem] = field(default_factory=list)
+    """Distinct, each with one gold, in the file's order. Not yet cut to the limit."""
+    read: int = 0
+    outside: int = 0
+    """Rows outside the date window or the split."""
+    distinct: int = 0
+    conflicting_ids: list[str] = field(default_factory=list)
+    empty_ids: list[str] = field(default_factory=list)
+    commit: str | None = None
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            "read": self.read,
+            "outside": self.outside,
+            "distinct": self.distinct,
+            "duplicates": self.read - self.outside - self.distinct,
+            "conflicting": len(self.conflicting_ids),
+            "empty": len(self.empty_ids),
+        }
+
+
 def read_problems(problem_set: ProblemSet) -> list[Problem]:
-    source, limit = problem_set.source, problem_set.limit
-    if source.startswith(CHAINS) and not Path(source).is_file():
+    return load_set(problem_set).problems[: problem_set.limit]
+
+
+def load_set(problem_set: ProblemSet, fits: Callable[[Problem], bool] = lambda _: True) -> Loaded:
+    """Code tests are large, so reading stops once `limit` code problems are held that `fits`."""
+    source = problem_set.source
+    if is_chains(problem_set):
         split = source.removeprefix(CHAINS)
         require(split in SPLITS, f"{source}: the built-in splits are {', '.join(SPLITS)}")
-        return generate(split, limit or DEFAULT_CHAIN_COUNT)
-    return read_file(Path(source).expanduser(), limit)
+        chains = generate(split, problem_set.limit or DEFAULT_CHAIN_COUNT)
+        return Loaded(chains, read=len(chains), distinct=len(chains))
+
+    wanted, path = hub_set(problem_set), local_path(problem_set)
+    if path is not None:
+        # A local copy need not have the splits that the hub's has.
+        wanted = replace(wanted, split=problem_set.split, subset=problem_set.subset, rows=None)
+        if problem_set.split:
+            wanted = replace(wanted, files=())
+        files = split_files(path, wanted, str(path)) if path.is_dir() else [path]
+        return _load_files(problem_set, files, wanted, fits)
+    folder = download(wanted)
+    loaded = _load_files(problem_set, split_files(folder, wanted, source), wanted, fits)
+    return replace(loaded, commit=folder.name)
 
 
-def read_file(path: Path, limit: int | None) -> list[Problem]:
-    problems = []
+def _load_files(
+    problem_set: ProblemSet, files: list[Path], wanted: HubSet, fits: Callable[[Problem], bool]
+) -> Loaded:
+    loaded, name = Loaded(), problem_set.path or problem_set.source
+    held: dict[tuple[str, str], Problem] = {}
+    conflicting: set[tuple[str, str]] = set()
+    fitting: set[tuple[str, str]] = set()
     row_of_id: dict[str, int] = {}
-    for row in islice(read_jsonl(path), limit):
-        problem = math_problem(row)
-        first = row_of_id.setdefault(problem.id, row.number)
-        if first != row.number:
-            raise row.error(f"the id {problem.id!r} is also that of row {first}")
-        problems.append(problem)
-    require(bool(problems), f"{path} holds no problems")
-    return problems
+    renumber = False
+    columns = Columns.of(problem_set)
+    for row in _rows(files, columns):
+        loaded.read += 1
+        if not _is_inside(row, problem_set):
+            loaded.outside += 1
+            continue
+        problem = columns.problem(row, loaded.read)
+        key = (problem.system, problem.prompt)
+        if first := held.get(key):
+            if not first.gold:
+                held[key] = replace(first, gold=problem.gold)
+            elif problem.gold and problem.gold != first.gold:
+                conflicting.add(key)
+                fitting.discard(key)
+            continue
+        if problem.id in row_of_id:
+            if row.first(columns.ids) not in (None, *INDEX_COLUMNS):
+                raise row.error(
+                    f"the id {problem.id!r} is also that of row {row_of_id[problem.id]}"
+                )
+            renumber = True
+        held[key], row_of_id[problem.id] = problem, row.number
+        if problem_set.limit and problem.kind == "code" and problem.gold and fits(problem):
+            fitting.add(key)
+            if len(fitting) == problem_set.limit:
+                break
+    else:
+        require(
+            wanted.rows in (None, loaded.read),
+            f"{wanted.repository} has {loaded.read} rows, not the {wanted.rows} of {name}; "
+            "set revision to accept it, or path to read a copy",
+        )
+    require(loaded.read > 0, f"{name} holds no problems")
+    require(bool(held), f"{name}: all {loaded.read} rows are outside the dates or the split")
+
+    loaded.distinct = len(held)
+    for position, (key, problem) in enumerate(held.items(), start=1):
+        if renumber:
+            problem = replace(problem, id=str(position))
+        if key in conflicting:
+            loaded.conflicting_ids.append(problem.id)
+        elif problem.gold or problem.kind == "text":
+            loaded.problems.append(problem)
+        else:
+            loaded.empty_ids.append(problem.id)
+    return loaded
+
+
+def _rows(files: list[Path], columns: Columns) -> Iterator[Row]:
+    headings = (*columns.prompts, "question_content", "test_list")
+    for path in files:
+        yield from read_rows(path, headings, columns.golds if columns.kind != "text" else ())
+
+
+def _is_inside(row: Row, problem_set: ProblemSet) -> bool:
+    if problem_set.source == "mbpp" and problem_set.path:
+        # MBPP is also published as one file, whose splits are ranges of ids.
+        number = row.text("task_id")
+        if not number.isdecimal():
+            raise row.error("MBPP's task_id must be a whole number")
+        if int(number) not in MBPP_IDS[problem_set.split or "test"]:
+            return False
+    if not (problem_set.start_date or problem_set.end_date):
+        return True
+    try:
+        day = date.fromisoformat(row.text("contest_date")[:10]).isoformat()
+    except ValueError:
+        raise row.error("a date window needs a contest_date like 2024-08-01") from None
+    return (problem_set.start_date or day) <= day <= (problem_set.end_date or day)

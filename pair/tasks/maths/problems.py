@@ -1,41 +1,39 @@
-"""Makes a maths problem of a row, under the column names that published sets use."""
+"""The gold of a maths problem, and the instruction that its prompt needs."""
 
 import re
 
 from pair.tasks.maths.answers import INSTRUCTION, last_box
-from pair.tasks.problem import Problem
-from pair.tasks.rows import Row
-
-ID_COLUMNS = ("id", "unique_id", "problem_id", "question_id", "task_id", "idx")
-PROMPT_COLUMNS = ("problem", "question", "prompt")
-GOLD_COLUMNS = ("gold", "answer", "final_answer", "ground_truth", "solution")
 
 GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-PADDED_INTEGER = re.compile(r"^(-?)0*(\d+)(?:\.0+)?$")
+PADDED_INTEGER = re.compile(r"^(-?)(\d+)(?:\.0+)?$")
+BARE_BOX = re.compile(r"\\boxed\s+([^\s${]+)\s*\$")
+ASKS_FOR_ANSWER = re.compile(
+    r"""\\boxed\b(?!\s*\{[^{}]*\d)|(?:["'`“*]|\b(?:form|format|with|after|as):?\s+)(?:Final )?Answer:"""
+)
+LONGEST_BARE_SOLUTION = 200
 
 
-def math_problem(row: Row) -> Problem:
-    prompt, answer = row.text(PROMPT_COLUMNS), row.text(GOLD_COLUMNS)
-    if prompt is None:
-        raise row.missing("problem", PROMPT_COLUMNS)
-    if answer is None:
-        raise row.missing("answer", GOLD_COLUMNS)
-    gold = gold_of(answer)
-    if not prompt.strip() or not gold:
-        raise row.error(f"the {'problem' if gold else 'answer'} is empty")
-    return Problem(row.text(ID_COLUMNS) or str(row.number), prompt, gold, kind="math")
+def gold_of(answer: str, worked: bool = False) -> str:
+    """The final answer alone: a worked solution gives it after `####`, or in its last box.
 
-
-def gold_of(answer: str) -> str:
-    """The final answer alone: a worked solution gives it after `####`, or in its last box."""
+    A long `worked` solution with neither has no gold.
+    """
     gold = answer.rpartition("####")[2].strip()
     if (boxed := last_box(gold)) is not None:
         gold = boxed
+    elif bare := BARE_BOX.findall(gold):
+        gold = bare[-1]
+    elif worked and len(gold) > LONGEST_BARE_SOLUTION:
+        return ""
     if GROUPED_DIGITS.fullmatch(gold):
         gold = gold.replace(",", "")
-    return PADDED_INTEGER.sub(r"\1\2", gold)
+    if integer := PADDED_INTEGER.match(gold):
+        return integer[1] + (integer[2].lstrip("0") or "0")
+    return gold
 
 
-def with_instruction(prompt: str) -> str:
-    """Ask for the box that the grader looks for, unless the prompt already does."""
-    return prompt if "\\boxed{}" in prompt else f"{prompt.rstrip()}\n\n{INSTRUCTION}"
+def with_instruction(prompt: str, system: str = "", instruction: str | None = None) -> str:
+    """Ask for the answer in a form that the grader finds, unless the problem already does."""
+    if instruction == "" or ASKS_FOR_ANSWER.search(f"{system}\n{prompt}"):
+        return prompt
+    return f"{prompt.rstrip()}\n\n{instruction or INSTRUCTION}"

@@ -1,0 +1,106 @@
+"""`pair data`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pair.errors import UserError, require
+
+if TYPE_CHECKING:
+    from pair.tasks.problem import Problem
+    from pair.tasks.sources import Loaded
+
+LABELS = {
+    "read": "rows read",
+    "distinct": "distinct prompts",
+    "duplicates": "duplicate rows",
+    "conflicting": "conflicting golds",
+    "empty": "empty golds",
+}
+SHOWN_IDS = 50
+
+
+def data(
+    file: Annotated[
+        str, typer.Argument(help="A file, a datasets folder, a named set or a hub id.")
+    ],
+    export: Annotated[
+        Path | None, typer.Option(help="Write the usable problems as JSONL: id, prompt, gold.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="The split to read.")] = None,
+    overlap: Annotated[
+        list[str] | None, typer.Option(help="A benchmark to look for in FILE. May be repeated.")
+    ] = None,
+) -> None:
+    """Describe a problem file."""
+    from pair.tasks.loading.overlap import find_overlap
+
+    sets = _load(file, split)
+    if export:
+        require(len(sets) == 1, f"{file} has several splits; choose one to export with --split")
+        require(export.resolve() != Path(file).resolve(), f"{export} is the file being read")
+    benchmarks = {name: each for source in overlap or [] for name, each in _load(source).items()}
+    for name, loaded in sets.items():
+        _describe(name, loaded)
+        for label, benchmark in benchmarks.items():
+            found = find_overlap(_prompts(loaded), _prompts(benchmark))
+            print(f"  holds {len(found)} of {len(benchmark.problems)} problems of {label}", end="")
+            print(_listed(list(found)))
+        if export:
+            _export(export, loaded.problems)
+
+
+def _load(source: str, split: str | None = None) -> dict[str, "Loaded"]:
+    from pair.config.schema import ProblemSet
+    from pair.tasks.loading.folders import splits_of
+    from pair.tasks.loading.named import is_chains, local_path
+    from pair.tasks.sources import load_set
+
+    problems = ProblemSet(source, split=split)
+    path = local_path(problems)
+    has_splits = not (is_chains(problems) or (path and path.is_file()))
+    require(has_splits or split is None, f"{source} has no splits")
+    if path and path.is_dir() and split is None and len(names := splits_of(path)) > 1:
+        return {f"{source} ({name})": load_set(ProblemSet(source, split=name)) for name in names}
+    return {source: load_set(problems)}
+
+
+def _describe(name: str, loaded: "Loaded") -> None:
+    print(name if loaded.commit is None else f"{name} at {loaded.commit}")
+    counts, ids = (
+        loaded.counts(),
+        {"conflicting": loaded.conflicting_ids, "empty": loaded.empty_ids},
+    )
+    for key, label in LABELS.items():
+        print(f"  {label:<19}{counts[key]}{_listed(ids.get(key, []))}")
+    kinds = sorted({problem.kind for problem in loaded.problems})
+    print(f"  {'usable problems':<19}{len(loaded.problems)}")
+    if kinds:
+        print(f"  {'kind':<19}{', '.join(kinds)}")
+        print(f"  {'longest prompt':<19}{max(map(len, _prompts(loaded).values()))} characters")
+    if "text" in kinds:
+        print("  It has prompts without tests or answers, which only grading.reward can grade.")
+
+
+def _prompts(loaded: "Loaded") -> dict[str, str]:
+    return {problem.id: problem.prompt for problem in loaded.problems}
+
+
+def _listed(ids: list[str]) -> str:
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in ids[:SHOWN_IDS])
+    return f" (ids {shown}{', ...' if len(ids) > SHOWN_IDS else ''})" if ids else ""
+
+
+def _export(path: Path, problems: list["Problem"]) -> None:
+    try:
+        with path.open("w", encoding="utf-8") as out:
+            for problem in problems:
+                row = {"id": problem.id, "prompt": problem.prompt, "gold": problem.gold}
+                print(
+                    json.dumps(row | ({"system": problem.system} if problem.system else {})),
+                    file=out,
+                )
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}") from error

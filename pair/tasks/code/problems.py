@@ -1,0 +1,116 @@
+"""Makes a prompt and its tests of a row of HumanEval, MBPP or LiveCodeBench."""
+
+import base64
+import json
+import pickletools
+import zlib
+from typing import Any
+
+from pair.tasks.code.suite import Suite
+from pair.tasks.rows import Row
+
+MAX_TEST_BYTES = 2**30
+FENCE_REQUEST = "End your reply with the complete code in one ```python block."
+_PICKLE_FRAMING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP"}
+
+
+def code_problem(row: Row, prompt_columns: tuple[str, ...]) -> tuple[str, str] | None:
+    """The prompt and the gold, which is empty without tests. None if the row is not code."""
+    if row.has("public_test_cases"):
+        prompt, suite = _livecodebench(row, _statement(row, *prompt_columns, "question_content"))
+    elif row.has("entry_point") and row.has("test"):
+        prompt, suite = _humaneval(row, _statement(row, *prompt_columns))
+    elif row.has("test_list"):
+        prompt, suite = _mbpp(row, _statement(row, *prompt_columns, "text"))
+    elif str(row.value("gold")).startswith('{"style": '):
+        return _statement(row, *prompt_columns), _exported(row)
+    else:
+        return None
+    return f"{prompt}\n\n{FENCE_REQUEST}", suite.dumps() if suite.cases else ""
+
+
+def _statement(row: Row, *columns: str) -> str:
+    if not (text := row.text(*columns)).strip():
+        raise row.missing("problem", columns, "prompt_column")
+    return text
+
+
+def _exported(row: Row) -> str:
+    try:
+        Suite.loads(row.value("gold"))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise row.error(f"column 'gold' holds no tests ({error})") from error
+    return str(row.value("gold"))
+
+
+def _humaneval(row: Row, starter: str) -> tuple[str, Suite]:
+    function, test = row.text("entry_point"), row.text("test")
+    if not function.isidentifier():
+        raise row.error(f"entry_point {function!r} is not a function's name")
+    # The test only defines `check`: uncalled, it would pass anything.
+    cases = [[f"{test}\n\ncheck({function})\n"]] if test.strip() else []
+    prompt = f"Complete this Python function.\n\n```python\n{starter.strip()}\n```"
+    return prompt, Suite("assert", cases, function, starter)
+
+
+def _mbpp(row: Row, statement: str) -> tuple[str, Suite]:
+    tests = _lines(row, "test_list")
+    setup = "\n".join(filter(None, [*_lines(row, "test_imports"), row.text("test_setup_code")]))
+    # The function's name appears only in the asserts.
+    shown = "".join(tests[:1])
+    prompt = f"{statement.strip()}\nYour code must pass this test:\n\n{shown}"
+    return prompt, Suite("assert", [[test] for test in tests], setup=setup)
+
+
+def _lines(row: Row, column: str) -> list[str]:
+    return [row.as_text(line, column) for line in _decoded(row, column, list)]
+
+
+def _livecodebench(row: Row, statement: str) -> tuple[str, Suite]:
+    cases = []
+    for column in ("public_test_cases", "private_test_cases"):
+        for test in _decoded(row, column, list):
+            case = [test.get("input"), test.get("output")] if isinstance(test, dict) else [None]
+            if not all(isinstance(part, str) for part in case):
+                raise row.error(f"each test in {column!r} needs an input and an output, as text")
+            if test.get("testtype") == "functional" and not _function(row):
+                raise row.error("its tests are functional, but metadata has no func_name")
+            cases.append([str(part) for part in case])
+    if function := _function(row):
+        starter = row.text("starter_code")
+        request = f"Solve it in Python, starting from this code.\n\n```python\n{starter}\n```"
+        return f"{statement}\n\n{request}", Suite("functional", cases, function, starter)
+    request = "Write a Python program that reads standard input and prints the answer."
+    return f"{statement}\n\n{request}", Suite("stdin", cases)
+
+
+def _function(row: Row) -> str:
+    return row.as_text(_decoded(row, "metadata", dict).get("func_name"), "metadata")
+
+
+def _decoded(row: Row, column: str, shape: type) -> Any:
+    """A cell that is a list or an object, JSON text of one, or that text packed."""
+    value = row.value(column) or shape()
+    try:
+        if isinstance(value, str):
+            value = json.loads(value if value.lstrip()[:1] in "[{" else _unpack(value))
+    except (ValueError, zlib.error, RecursionError) as error:
+        raise row.error(f"column {column!r} cannot be decoded ({str(error)[:200]})") from error
+    if not isinstance(value, shape):
+        raise row.error(f"column {column!r} must hold a {shape.__name__}")
+    return value
+
+
+def _unpack(packed: str) -> str:
+    """base64 of zlib of a pickled string. The pickle is only disassembled, so nothing can run."""
+    inflater = zlib.decompressobj()
+    pickled = inflater.decompress(base64.b64decode(packed), MAX_TEST_BYTES)
+    if not inflater.eof:
+        raise ValueError(f"it is cut short, or unpacks to over {MAX_TEST_BYTES >> 20} MiB")
+    text = None
+    for opcode, value, _ in pickletools.genops(pickled):
+        if text is None and "UNICODE" in opcode.name:
+            text = str(value)
+        elif opcode.name not in _PICKLE_FRAMING:
+            raise ValueError("the pickle holds more than one string")
+    return text or ""

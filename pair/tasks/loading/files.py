@@ -1,0 +1,60 @@
+"""Streams the rows of a file, in the format that its name gives."""
+
+import gzip
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from pair.errors import UserError, require
+from pair.tasks.loading.csv_files import read_csv
+from pair.tasks.loading.json_files import read_json, read_jsonl
+from pair.tasks.rows import Row, make_row
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow")
+BATCH_ROWS = 256
+
+
+def read_rows(path: Path, prompts: Collection[str], golds: Collection[str]) -> Iterator[Row]:
+    """`prompts` and `golds` are the columns that will be looked for."""
+    require(path.is_file(), f"{path}: no such problem file")
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    require(suffix in SUFFIXES, f"{path}: a problem file's name ends in {', '.join(SUFFIXES)}")
+    opener: Any = gzip.open if name.endswith(".gz") else open
+    try:
+        with opener(path, "rb") as file:
+            if suffix in (".parquet", ".arrow"):
+                yield from _read_arrow(path, file, suffix)
+            elif suffix in (".csv", ".tsv"):
+                yield from read_csv(path, file, prompts, golds)
+            else:
+                yield from (read_json if suffix == ".json" else read_jsonl)(path, file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+
+
+def _read_arrow(path: Path, file: Any, suffix: str) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    number = 0
+    try:
+        if suffix == ".parquet":
+            table = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+            batches = table.iter_batches(BATCH_ROWS, use_threads=False)
+        else:
+            batches = pa.ipc.open_stream(file)
+        for batch in batches:
+            # Widened to a Python float, a 32-bit 0.1 would read 0.10000000149.
+            fields = [
+                field.with_type(pa.string()) if field.type == pa.float32() else field
+                for field in batch.schema
+            ]
+            if fields != list(batch.schema):
+                batch = batch.cast(pa.schema(fields))
+            for cells in batch.to_pylist():
+                number += 1
+                yield make_row(path, number, cells)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise UserError(f"{path} cannot be read after row {number}: {error}") from error

@@ -1,0 +1,99 @@
+"""Reads JSON and JSONL."""
+
+import json
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import IO, Any
+
+from pair.errors import require
+from pair.tasks.rows import Row, make_row, row_error
+
+MAX_ROW_BYTES = 2**29
+MAX_NESTING = 64
+TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
+
+
+class _Number(str):
+    """A number as the file spells it, so that no digit is lost."""
+
+
+def plain(value: Any) -> Any:
+    """A cell with its numbers as numbers again."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return json.loads(value) if isinstance(value, _Number) else value
+
+
+def lines_of(path: Path, file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    for number in count(1):
+        line = file.readline(MAX_ROW_BYTES + 1)
+        if not line:
+            return
+        if len(line) > MAX_ROW_BYTES:
+            raise row_error(path, number, f"longer than {MAX_ROW_BYTES >> 20} MiB")
+        yield number, line
+
+
+def read_jsonl(path: Path, file: IO[bytes]) -> Iterator[Row]:
+    for number, line in lines_of(path, file):
+        if not line.isspace():
+            yield _row(path, number, _parse(path, number, line))
+
+
+def read_json(path: Path, file: IO[bytes]) -> Iterator[Row]:
+    """A list of rows, alone or as the one list in an object. `datasets` saves JSONL as .json."""
+    content = file.read(MAX_ROW_BYTES + 1)
+    require(
+        len(content) <= MAX_ROW_BYTES,
+        f"{path} is larger than {MAX_ROW_BYTES >> 20} MiB; save it as .jsonl, a row to a line",
+    )
+    if content.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] != b"[" and _has_a_row_a_line(content):
+        file.seek(0)
+        yield from read_jsonl(path, file)
+        return
+    rows = _parse(path, 1, content) if content.strip() else []
+    if isinstance(rows, dict):
+        tables = [each for each in rows.values() if _is_table(each)]
+        require(len(tables) < 2, f"{path} holds several lists of rows; save one to a file")
+        rows = tables[0] if tables else [rows]
+    require(isinstance(rows, list), f"{path} must hold a list of objects")
+    for number, cells in enumerate(rows, start=1):
+        yield _row(path, number, cells)
+
+
+def _has_a_row_a_line(content: bytes) -> bool:
+    first, _, rest = content.strip().partition(b"\n")
+    return bool(rest) and first.rstrip().endswith(b"}") and rest.lstrip().startswith(b"{")
+
+
+def _is_table(value: Any) -> bool:
+    rows = value if isinstance(value, list) else []
+    return bool(rows) and isinstance(rows[0], dict) and "role" not in rows[0]
+
+
+def _parse(path: Path, line: int, content: bytes) -> Any:
+    try:
+        text = content.decode("utf-8-sig").rstrip()
+        return json.loads(text, parse_int=_Number, parse_float=_Number)
+    except json.JSONDecodeError as error:
+        cause = f"not valid JSON ({error.msg}: column {error.colno})"
+        raise row_error(path, line + error.lineno - 1, cause) from error
+    except UnicodeError as error:
+        raise row_error(path, line, "not UTF-8 text; save the file as UTF-8") from error
+    except RecursionError as error:
+        raise row_error(path, line, TOO_DEEP) from error
+
+
+def _row(path: Path, number: int, cells: Any) -> Row:
+    if not isinstance(cells, dict):
+        raise row_error(path, number, "each row must be one JSON object")
+    level: list[Any] = [cells]
+    for _ in range(MAX_NESTING):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+        if not level:
+            return make_row(path, number, cells)
+    raise row_error(path, number, TOO_DEEP)

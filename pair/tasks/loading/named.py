@@ -1,0 +1,77 @@
+"""The published sets that a study can name, and what sort of thing a `source` is."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pair.config.schema import ProblemSet
+
+CHAINS = "chains/"
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+FILE_ENDING = re.compile(r"\.((nd)?jsonl?|[ct]sv|parquet|arrow|gz)$", re.IGNORECASE)
+RELEASE_ROWS = {1: 400, 2: 511, 3: 612, 4: 713, 5: 880, 6: 1055}
+"""LiveCodeBench. Each release adds one file to those before it."""
+MBPP_IDS = {
+    "prompt": range(1, 11),
+    "test": range(11, 511),
+    "validation": range(511, 601),
+    "train": range(601, 975),
+}
+
+
+@dataclass(frozen=True)
+class HubSet:
+    repository: str
+    split: str | None = None
+    rows: int | None = None
+    subset: str | None = None
+    revision: str | None = None
+    files: tuple[str, ...] = ()
+    """Patterns for the files to fetch and read. With none, the repository's card says which."""
+
+
+NAMED = {
+    "math500": HubSet(
+        "HuggingFaceH4/MATH-500", "test", 500, revision="6e4ed1a2a79af7d8630a6b768ec859cb5af4d3be"
+    ),
+    "aime24": HubSet("HuggingFaceH4/aime_2024", "train", 30),
+    "aime25": HubSet("math-ai/aime25", "test", 30),
+    "amc23": HubSet("math-ai/amc23", "test", 40),
+    "olympiadbench": HubSet("Hothan/OlympiadBench", files=("*OE_TO_maths_en_COMP*.parquet",)),
+    "minerva": HubSet("math-ai/minervamath", "test", 272),
+    "gsm8k": HubSet("openai/gsm8k", "test", 1319, "main"),
+    "math_train": HubSet("DigitalLearningGmbH/MATH-lighteval", "train", 7500),
+    "dapo_math_17k": HubSet("BytedTsinghua-SIA/DAPO-Math-17k", "train", 1_791_700),
+    "livecodebench": HubSet("livecodebench/code_generation_lite"),
+    "humaneval": HubSet("openai/openai_humaneval", "test", 164),
+    "mbpp": HubSet("google-research-datasets/mbpp", "test", 500, "full"),
+}
+
+
+def is_chains(problems: ProblemSet) -> bool:
+    return problems.source.startswith(CHAINS) and not FILE_ENDING.search(problems.source)
+
+
+def local_path(problems: ProblemSet) -> Path | None:
+    """The file or folder to read, which may be missing. None for chains and for the hub."""
+    source = problems.source
+    if source in NAMED:
+        return Path(problems.path).expanduser() if problems.path else None
+    path = Path(source).expanduser()
+    on_hub = HUB_ID.fullmatch(source) and not FILE_ENDING.search(source) and not path.exists()
+    return None if on_hub or is_chains(problems) else path
+
+
+def hub_set(problems: ProblemSet) -> HubSet:
+    """What to fetch. The expected number of rows holds only for a named set as it is pinned."""
+    pinned = NAMED.get(problems.source) or HubSet(problems.source)
+    split, subset = problems.split or pinned.split, problems.subset or pinned.subset
+    revision = problems.revision or pinned.revision
+    rows, files = pinned.rows, pinned.files
+    if problems.source == "livecodebench":
+        release = problems.release or max(RELEASE_ROWS)
+        rows = RELEASE_ROWS[release]
+        files = ("test.jsonl", *(f"test{number}.jsonl" for number in range(2, release + 1)))
+    if (split, subset, revision) != (pinned.split, pinned.subset, pinned.revision):
+        rows = None
+    return HubSet(pinned.repository, split, rows, subset, revision, files)

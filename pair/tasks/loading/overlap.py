@@ -1,0 +1,48 @@
+"""Finds the benchmark problems that a training set holds."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+SHORT = 40
+"""A text of up to this many letters and digits turns up inside others by chance."""
+
+
+def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each benchmark problem, the training problems that hold it or that it holds, by id.
+
+    Either may be wrapped in an instruction. Short prompts must be equal but for spacing and case.
+    """
+    ours, theirs = _letters(training), _letters(benchmark)
+    pairs = {*_contained(theirs, ours), *((b, t) for t, b in _contained(ours, theirs))}
+    short: dict[str, list[str]] = {}
+    for name, text in training.items():
+        if len(ours[name]) <= SHORT:
+            short.setdefault(_unspaced(text), []).append(name)
+    pairs |= {(b, t) for b, text in benchmark.items() for t in short.get(_unspaced(text), [])}
+    found: dict[str, list[str]] = {name: [] for name in benchmark}
+    for name, match in sorted(pairs):
+        found[name].append(match)
+    return {name: matches for name, matches in found.items() if matches}
+
+
+def _letters(prompts: Mapping[str, str]) -> dict[str, str]:
+    return {name: NOT_LETTER_OR_DIGIT.sub("", text.lower()) for name, text in prompts.items()}
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.lower().split())
+
+
+def _contained(needles: dict[str, str], texts: dict[str, str]) -> Iterator[tuple[str, str]]:
+    # As bytes, since one Chinese character would widen a joined string and slow every search.
+    parts = [text.encode() + b" " for text in texts.values()]
+    names, joined, ends = list(texts), b"".join(parts), list(accumulate(map(len, parts)))
+    for name, text in needles.items():
+        needle, start = text.encode(), 0
+        while len(text) > SHORT and (place := joined.find(needle, start)) >= 0:
+            index = bisect_right(ends, place)
+            yield name, names[index]
+            start = ends[index]
