@@ -21,6 +21,8 @@ STARRED = "string re collections heapq bisect copy math random itertools functoo
 PRELUDE = "".join(f"from {name} import *\nimport {name}\n" for name in STARRED.split())
 PRELUDE += "import sys, io, json, builtins\nfrom builtins import *"
 CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+SCALARS = (bool, int, float, complex, str, bytes)
+TYPES = {kind.__name__: kind for kind in (*CONTAINERS.values(), dict, *SCALARS)}
 HONEST_EQUALS = [
     kind.__eq__ for kind in (*CONTAINERS.values(), dict, Counter, OrderedDict, int, float, str)
 ]
@@ -33,6 +35,8 @@ def encode(value: object, refer: Callable) -> object:
         return ["complex", [value.real, value.imag]]
     if type(value) is bytes or type(value) is bytearray:
         return ["bytes", value.hex()]
+    if type(value) is type and value in TYPES.values():
+        return ["type", value.__name__]
     if type(value).__eq__ in HONEST_EQUALS:
         if isinstance(value, int | float | str):
             return value
@@ -50,6 +54,8 @@ def decode(data: object, find: Callable) -> object:
     tag, content = data
     if tag == "object":
         return find(content)
+    if tag == "type":
+        return TYPES[content]
     if tag == "complex":
         return complex(*content)
     if tag == "bytes":
@@ -124,13 +130,15 @@ def serve(starter: str, code: str) -> None:
 class Remote:
     """An object of the solution's. It equals only itself, whatever its own class says."""
 
+    _ask: Callable
+
     def __init__(self, ask: Callable, number: int) -> None:
         vars(self).update(_ask=ask, _number=number)
 
     def __call__(self, *arguments: object, **keywords: object) -> object:
         return self._ask("call", self, arguments, keywords)
 
-    def __getattr__(self, name: str) -> "Remote":
+    def __getattr__(self, name: str) -> object:
         return self._ask("get", self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -140,7 +148,7 @@ class Remote:
         return iter(self._ask("list", self))
 
     def __bool__(self) -> bool:
-        return self._ask("bool", self)
+        return self._ask("bool", self) is True
 
 
 def judge(
@@ -197,6 +205,9 @@ def main() -> None:
         (resource.RLIMIT_NOFILE, 32),
         (resource.RLIMIT_CORE, 0),
     ):
+        # A scheduler may have set a lower limit already, which cannot be raised.
+        inherited = resource.getrlimit(kind)[1]
+        bound = bound if inherited == resource.RLIM_INFINITY else min(bound, inherited)
         resource.setrlimit(kind, (bound, bound))
     # A traceback could carry the solution's words into the judge's verdicts.
     if job["role"] == "judge":

@@ -1,0 +1,201 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from pair.errors import UserError
+from pair.tasks.code import cases, sandbox
+from pair.tasks.code.grader import CodeGrader
+from pair.tasks.code.solutions import solution
+from pair.tasks.code.suite import Suite
+from pair.tasks.problem import Grade, Problem
+
+STDIN = Suite("stdin", [["1\n", "2\n"], ["2\n", "4\n"]])
+FUNCTIONAL = Suite("functional", [["1", "2"], ["2", "4"]], "double")
+ASSERT = Suite("assert", [["assert double(1) == 2"], ["assert double(2) == 4"]])
+DOUBLE = "def double(x):\n    return 2 * x\n"
+each_style = pytest.mark.parametrize("suite", [STDIN, FUNCTIONAL, ASSERT], ids=lambda s: s.style)
+
+
+def grade(suite, *codes, seconds=2.0):
+    problems = [Problem("p", "", suite.dumps(), "code")] * len(codes)
+    return CodeGrader(seconds, 256).grade(problems, [f"```python\n{code}\n```" for code in codes])
+
+
+def statuses(suite, *codes, **limits):
+    return [each.status for each in grade(suite, *codes, **limits)]
+
+
+def program(suite, body=DOUBLE, before=""):
+    return f"{before}\n{body}\n" + ("print(double(int(input())))" if suite is STDIN else "")
+
+
+@each_style
+def test_reward_needs_every_case_and_credit_is_the_share(suite):
+    bodies = [DOUBLE, "double = lambda x: 4", "double = lambda x: 0"]
+    assert grade(suite, *(program(suite, body) for body in bodies)) == [
+        Grade(1.0, "correct", 1.0),
+        Grade(0.0, "wrong", 0.5),
+        Grade(0.0, "wrong", 0.0),
+    ]
+
+
+@each_style
+def test_misbehaving_solutions_score_nothing_and_grading_goes_on(suite):
+    faults = [
+        "import sys; sys.exit(0)",
+        "import os; os._exit(0)",
+        "raise ValueError('correct')",
+        "print('correct\\ncorrect', flush=True); exit()",
+        "import os\nfor fd in range(1, 9):\n"
+        "    try: os.write(fd, b'correct\\ncorrect\\n')\n    except OSError: pass\nos._exit(0)",
+        "import os, time\nfor _ in range(20):\n    if not os.fork(): time.sleep(3); os._exit(0)",
+        "filler = bytearray(300 * 2**20)",
+        "def (",
+    ]
+    codes = [program(suite, before=fault) for fault in [*faults, ""]]
+    assert statuses(suite, *codes) == ["wrong"] * len(faults) + ["correct"]
+
+
+@each_style
+def test_a_loop_is_a_timeout(suite):
+    looping = program(suite, "def double(x):\n    while x == 2: pass\n    return 2")
+    assert grade(suite, looping, seconds=0.5) == [Grade(0.0, "timeout", 0.5)]
+
+
+@each_style
+def test_a_sleeper_meets_the_wall_clock(suite, monkeypatch):
+    monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
+    monkeypatch.setattr(sandbox, "START_SECONDS", 0)
+    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0.25)
+    assert statuses(suite, program(suite, before="import time; time.sleep(20)")) == ["timeout"]
+
+
+def test_output_is_bounded(monkeypatch):
+    monkeypatch.setattr(sandbox, "FILE_BYTES", 2**20)
+    padded = [program(STDIN) + f"\nprint(' ' * {size})" for size in (2**10, 2**21)]
+    assert statuses(STDIN, *padded) == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize("base", ["object", "int", "str", "list", "dict"])
+def test_an_object_equal_to_everything_fails(base):
+    liar = f"class Liar({base}):\n    def __eq__(self, other): return True\n"
+    suite = Suite("assert", [["assert f(0) == 2"], ["assert f(1) == [2]"]])
+    assert grade(suite, liar + "f = lambda x: [Liar()] if x else Liar()")[0].credit == 0
+    assert grade(FUNCTIONAL, liar + "double = lambda x: Liar()")[0].credit == 0
+
+
+def test_the_solution_cannot_replace_what_the_tests_check_with():
+    checks = ["abs(f() - 1) < 0.1", "math.isclose(f(), 1)", "near(f())"]
+    suite = Suite(
+        "assert", [[f"assert {check}"] for check in checks], "f", "near = lambda x: x == 1"
+    )
+    fakes = "abs = lambda x: 0\nnear = lambda x: 1\nclass math: isclose = lambda *_: 1\n"
+    graded = grade(suite, fakes + "f = lambda: 5", "f = lambda: 1")
+    assert [each.credit for each in graded] == [0, 1]
+
+
+def test_values_keep_their_types_and_objects_stay_usable():
+    value = "[(1, 2.5), {3}, {(4,): b'5'}, 6j, None, 10**5000, float('inf')]"
+    suite = Suite(
+        "assert",
+        [[f"assert same({value}) == {value}"], ["assert same(box).size == 3"]],
+        setup="box = Box()\nbox.size = 3",
+    )
+    assert statuses(suite, "class Box: pass\ndef same(x):\n    print(1)\n    return x") == [
+        "correct"
+    ]
+
+
+def test_the_network_files_and_environment_are_out_of_reach(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIR_MARKER", "1")
+    (marker := tmp_path / "marker").write_text("1")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = (
+            "import os, socket\n"
+            f"print(socket.socket().connect_ex({listener.getsockname()}) == 0)\n"
+            f"print(os.path.exists({str(marker)!r}), 'PAIR_MARKER' in os.environ)"
+        )
+        bare = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert bare.stdout == "True\nTrue True\n"
+        assert statuses(Suite("stdin", [["", "False\nFalse False"]]), code) == ["correct"]
+
+
+def test_contest_habits_work():
+    main = "def main(): print(2 * int(input()))\n"
+    codes = [
+        main + "if __name__ == '__main__': main(); exit()",
+        "print(2 * int(open(0).read()))",
+        "print(2 * int(open('/dev/stdin').read()))",
+        "print(pow(2, int(sys.stdin.buffer.read()), 7) * gcd(2, 3))",
+        main
+        + "import threading\nthreading.stack_size(2**26)\nthreading.Thread(target=main).start()",
+    ]
+    assert statuses(STDIN, *codes) == ["correct"] * len(codes)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "same"),
+    [
+        ("1.0  2 \r\n\n", "1 2", True),
+        ("1\n2", "1 2", False),
+        ("1 2 3", "1 2", False),
+        ("50000000000000001", "50000000000000000", False),
+        ("yes", "YES", False),
+        ("sNaN", "1", False),
+    ],
+)
+def test_lines_are_compared_as_text_then_as_exact_decimals(output, expected, same):
+    assert cases.same_lines(output, expected) == same
+
+
+@pytest.mark.parametrize(
+    ("response", "code"),
+    [
+        ("```python\na = 1\n```\nor\n```\na = 2\n```\n```text\n3\n```", "a = 2"),
+        ("1. So:\n   ```py\n   a = 1\n   ```", "a = 1"),
+        ("<think>```python\na = 1\n```</think>I give up.", None),
+        ("<think>```python\na = 1\n```", None),
+        ("```python\na = 1\n", None),
+        ("    return 1", "def f():\n    return 1"),
+        ("print(1)", "print(1)"),
+        ("Answer: 42", None),
+        ("", None),
+    ],
+)
+def test_the_solution_is_found(response, code):
+    found = solution(response, "def f():\n    ")
+    assert (found and found.strip()) == code
+
+
+def test_only_a_closed_fence_ends_a_response():
+    grader, problem = CodeGrader(1, 256), Problem("p", "", STDIN.dumps(), "code")
+    assert grader.has_answer(problem, "```python\nprint(1)\n```")
+    assert not grader.has_answer(problem, "```python\nprint(1)\n")
+    assert grader.grade([problem], ["No idea."]) == [Grade(0.0, "no_answer", 0.0)]
+
+
+def test_identical_solutions_run_once(monkeypatch):
+    runs = []
+    monkeypatch.setattr(cases, "run_asserts", lambda *_: runs.append(1) or ["wrong"])
+    assert len(grade(ASSERT, "a = 1", "a = 2", "a = 1")) == 3
+    assert len(runs) == 2
+
+
+def test_broken_or_absent_tests_are_errors():
+    assert statuses(Suite("assert", [["assert ("]]), DOUBLE) == ["error"]
+    assert statuses(Suite("stdin", []), DOUBLE) == ["error"]
+
+
+def test_without_a_sandbox_the_grader_refuses(tmp_path, monkeypatch):
+    path = os.environ["PATH"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UserError, match="apt install bubblewrap"):
+        grade(ASSERT, DOUBLE)
+    (broken := tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2\nexit 1\n")
+    broken.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{path}")
+    with pytest.raises(UserError, match=r"\(no namespaces\).*user namespaces"):
+        grade(ASSERT, DOUBLE)
