@@ -183,3 +183,33 @@ def test_the_manual_lists_each_methods_settings(name):
 def test_the_manual_lists_exactly_the_keys():
     listed = re.findall(r"^\| `([a-z_.]+)` \|", (CONFIG / "README.md").read_text(), re.MULTILINE)
     assert {key for key in listed if not key.endswith(".yaml")} == set(dotted_keys(Study))
+
+
+@pytest.mark.parametrize(
+    ("problems", "message"),
+    [
+        ("source: chains/test, split: a", "split does not apply to chains"),
+        ("source: math500, release: 5", "release applies only"),
+        ("source: livecodebench, release: 7", "release must be at most 6"),
+        ("source: livecodebench, end_date: soon", "end_date must be a date"),
+        ("source: math500, path: absent", "path: there is no file"),
+        ("source: some/set, kind: text", "kind is text, which needs grading.reward"),
+    ],
+)
+def test_a_problem_set_is_checked_before_any_job(problems, message):
+    with pytest.raises(UserError, match=rf"^data\.benchmarks\.a\.{message}"):
+        load(f"data: {{benchmarks: {{a: {{{problems}}}}}}}")
+
+
+def test_splits_dates_and_the_kind_under_a_reward(tmp_path):
+    (tmp_path / "own.py").write_text("def reward(problem, response): return 1")
+    data = load(f"""
+        grading: {{reward: "{tmp_path}/own.py:reward"}}
+        data:
+          train: {{source: gsm8k, split: train}}
+          benchmarks:
+            a: {{source: gsm8k}}
+            b: {{source: some/set, start_date: 2024-08-01}}
+    """).data
+    assert data.train.kind == "auto"
+    assert (data.benchmarks["b"].kind, data.benchmarks["b"].start_date) == ("text", "2024-08-01")

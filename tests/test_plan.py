@@ -199,3 +199,22 @@ def test_a_real_folder_is_never_replaced_by_a_link():
     (planned.root / "report").mkdir(parents=True)
     with pytest.raises(UserError, match="report stands where"):
         links_are_current(planned)
+
+
+@pytest.mark.parametrize(
+    ("train", "drop", "retrained"),
+    [("chains/train", True, 0), ("gsm8k", False, 0), ("gsm8k", True, 2)],
+)
+def test_a_new_benchmark_retrains_only_if_it_may_drop_problems(train, drop, retrained):
+    data = f"data: {{train: {{source: {train}}}, drop_overlap: {drop}, benchmarks: "
+    before = plan(data + "{a: {source: amc23}}}")
+    added = new_jobs(before, plan(data + "{a: {source: amc23}, b: {source: aime24}}}"))
+    assert (added["train"], added["overlap"]) == (retrained, int(train == "gsm8k"))
+
+
+def test_a_folder_counts_by_its_content(tmp_path):
+    (tmp_path / "saved/test").mkdir(parents=True)
+    text = "data: {benchmarks: {a: {source: math500, path: saved}}}"
+    before = plan(text)
+    (tmp_path / "saved/test/data.arrow").write_text("new")
+    assert new_jobs(before, plan(text))["data"] == 1

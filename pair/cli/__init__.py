@@ -5,6 +5,7 @@ import sys
 import typer
 
 from pair.cli.data import data
+from pair.cli.grade import grade
 from pair.cli.methods import methods
 from pair.errors import UserError
 
@@ -16,7 +17,7 @@ def pair() -> None:
     """Tools around a study. Snakemake runs the study itself."""
 
 
-for command in (methods, data):
+for command in (methods, data, grade):
     app.command()(command)
 
 

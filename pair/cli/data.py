@@ -80,6 +80,8 @@ def _describe(name: str, loaded: "Loaded") -> None:
     if kinds:
         print(f"  {'kind':<19}{', '.join(kinds)}")
         print(f"  {'longest prompt':<19}{max(map(len, _prompts(loaded).values()))} characters")
+    if loaded.listed_ids:
+        print(f"  {counts['listed']} rows list several golds; the first of each is used.")
     if "text" in kinds:
         print("  It has prompts without tests or answers, which only grading.reward can grade.")
 

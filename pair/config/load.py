@@ -12,6 +12,7 @@ from pair.config.sections import build_section, located
 from pair.errors import require
 from pair.methods.base import prefix_length
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS
+from pair.tasks.loading.named import MBPP_IDS, NAMED, RELEASE_ROWS, hub_set, is_chains, local_path
 
 UNTRAINED = "untrained"
 FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}")
@@ -39,20 +40,19 @@ def load_study(raw: Mapping[str, Any]) -> Study:
             require(callable(usercode.load(study.grading.reward)), "it is not a function")
 
     _check_model(study.model)
-    _check_problems("data.train", study.data.train)
+    own_reward = study.grading.reward is not None
+    _check_problems("data.train", study.data.train, own_reward)
     study.data.benchmarks = study.data.benchmarks or _default_benchmarks(study.data)
     _check_names("data.benchmarks", study.data.benchmarks, reserved="average")
     for name, problems in study.data.benchmarks.items():
-        _check_problems(f"data.benchmarks.{name}", problems)
+        _check_problems(
+            f"data.benchmarks.{name}", problems, own_reward and study.grading.reward_on_benchmarks
+        )
         require(
-            problems.source != study.data.train.source,
+            _rows_of(problems) != _rows_of(study.data.train),
             f"data.benchmarks.{name} is the training set; a benchmark must be held out",
         )
     return study
-
-
-def is_chains(problems: ProblemSet) -> bool:
-    return problems.source.startswith("chains/")
 
 
 def _check_names(key: str, names: Iterable[str], reserved: str | None = None) -> None:
@@ -90,8 +90,12 @@ def _check_model(model: Model) -> None:
         )
 
 
-def _check_problems(key: str, problems: ProblemSet) -> None:
-    source = problems.source
+def _check_problems(key: str, problems: ProblemSet, own_reward: bool) -> None:
+    source, path = problems.source, local_path(problems)
+    given = [name for name, value in vars(problems).items() if value not in (None, "auto")]
+    for name in given:
+        unused = _why_unused(name, problems, path)
+        require(unused is None, f"{key}.{name} {unused}")
     if is_chains(problems):
         require(
             source.removeprefix("chains/") in SPLITS,
@@ -101,8 +105,49 @@ def _check_problems(key: str, problems: ProblemSet) -> None:
             (problems.limit or 0) <= MAX_COUNT,
             f"{key}.limit must be at most {MAX_COUNT} for chains, not {problems.limit}",
         )
-    else:
-        require(Path(source).expanduser().is_file(), f"{key}.source: there is no file {source!r}")
+        return
+    if problems.path:
+        require(bool(path and path.exists()), f"{key}.path: there is no file {problems.path!r}")
+    require(
+        path is None or path.exists(),
+        f"{key}.source: there is no file {source!r}; the named sets are {', '.join(NAMED)}",
+    )
+    require(
+        problems.release in (None, *RELEASE_ROWS),
+        f"{key}.release must be at most {max(RELEASE_ROWS)}, not {problems.release}",
+    )
+    if source == "mbpp" and problems.split:
+        require(problems.split in MBPP_IDS, f"{key}.split must be one of {', '.join(MBPP_IDS)}")
+    if own_reward and problems.kind == "auto" and source not in NAMED:
+        problems.kind = "text"
+    require(
+        own_reward or problems.kind != "text", f"{key}.kind is text, which needs grading.reward"
+    )
+
+
+def _why_unused(name: str, problems: ProblemSet, path: Path | None) -> str | None:
+    source, is_file = problems.source, path is not None and path.is_file()
+    if is_chains(problems):
+        return None if name in ("source", "limit") else "does not apply to chains"
+    if name == "path" and source not in NAMED:
+        return "applies only to a named set; give any other file as source"
+    if name == "revision" and path is not None:
+        return "applies only to a set on the hub"
+    if name == "release" and (source != "livecodebench" or is_file):
+        return "applies only to livecodebench, on the hub or in a folder of its files"
+    if name in ("split", "subset") and (name, source) != ("split", "mbpp"):
+        if is_file:
+            return "does not apply to a single file"
+        if path is None and hub_set(problems).files:
+            return f"does not apply to {source}"
+    return None
+
+
+def _rows_of(problems: ProblemSet) -> object:
+    """Equal for two sets that read the same rows."""
+    path, hub = local_path(problems), hub_set(problems)
+    place = path.resolve() if path else (hub.repository, hub.subset)
+    return place, hub.split, problems.start_date, problems.end_date
 
 
 def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:

@@ -11,7 +11,7 @@ from pair.errors import require
 from pair.tasks.chains.problems import SPLITS, generate
 from pair.tasks.loading.columns import INDEX_COLUMNS, Columns
 from pair.tasks.loading.files import read_rows
-from pair.tasks.loading.folders import download, split_files
+from pair.tasks.loading.folders import download, is_saved, split_files, splits_of
 from pair.tasks.loading.named import CHAINS, MBPP_IDS, HubSet, hub_set, is_chains, local_path
 from pair.tasks.problem import Problem
 from pair.tasks.rows import Row
@@ -29,6 +29,8 @@ class Loaded:
     distinct: int = 0
     conflicting_ids: list[str] = field(default_factory=list)
     empty_ids: list[str] = field(default_factory=list)
+    listed_ids: list[str] = field(default_factory=list)
+    """Problems whose row lists several golds, of which the first is used."""
     commit: str | None = None
 
     def counts(self) -> dict[str, Any]:
@@ -39,6 +41,7 @@ class Loaded:
             "duplicates": self.read - self.outside - self.distinct,
             "conflicting": len(self.conflicting_ids),
             "empty": len(self.empty_ids),
+            "listed": len(self.listed_ids),
         }
 
 
@@ -57,10 +60,11 @@ def load_set(problem_set: ProblemSet, fits: Callable[[Problem], bool] = lambda _
 
     wanted, path = hub_set(problem_set), local_path(problem_set)
     if path is not None:
-        # A local copy need not have the splits that the hub's has.
-        wanted = replace(wanted, split=problem_set.split, subset=problem_set.subset, rows=None)
-        if problem_set.split:
-            wanted = replace(wanted, files=())
+        wanted = replace(wanted, rows=None)
+        if is_saved(path):
+            # A saved copy need not have the layout that the hub's has.
+            split = wanted.split if len(splits_of(path)) > 1 else problem_set.split
+            wanted = replace(wanted, split=split, subset=problem_set.subset, files=())
         files = split_files(path, wanted, str(path)) if path.is_dir() else [path]
         return _load_files(problem_set, files, wanted, fits)
     folder = download(wanted)
@@ -75,6 +79,7 @@ def _load_files(
     held: dict[tuple[str, str], Problem] = {}
     conflicting: set[tuple[str, str]] = set()
     fitting: set[tuple[str, str]] = set()
+    listed: set[tuple[str, str]] = set()
     row_of_id: dict[str, int] = {}
     renumber = False
     columns = Columns.of(problem_set)
@@ -84,7 +89,8 @@ def _load_files(
             loaded.outside += 1
             continue
         problem = columns.problem(row, loaded.read)
-        key = (problem.system, problem.prompt)
+        # Two suites of tests for one statement do not contradict each other, as two answers do.
+        key = (problem.gold if problem.kind == "code" else problem.system, problem.prompt)
         if first := held.get(key):
             if not first.gold:
                 held[key] = replace(first, gold=problem.gold)
@@ -99,6 +105,8 @@ def _load_files(
                 )
             renumber = True
         held[key], row_of_id[problem.id] = problem, row.number
+        if problem.kind == "math" and columns.lists_golds(row):
+            listed.add(key)
         if problem_set.limit and problem.kind == "code" and problem.gold and fits(problem):
             fitting.add(key)
             if len(fitting) == problem_set.limit:
@@ -116,6 +124,8 @@ def _load_files(
     for position, (key, problem) in enumerate(held.items(), start=1):
         if renumber:
             problem = replace(problem, id=str(position))
+        if key in listed:
+            loaded.listed_ids.append(problem.id)
         if key in conflicting:
             loaded.conflicting_ids.append(problem.id)
         elif problem.gold or problem.kind == "text":

@@ -1,41 +1,51 @@
-"""The stored form of a tokenised problem set."""
+"""The stored form of a tokenised problem set. It is streamed, since code tests can be large."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from pair.storage.tables import read_table, write_table
+from pair.storage.documents import FORMAT_VERSION, check_version, replacing
 from pair.tasks.problem import Problem, Prompt
 
 FILE_NAME = "problems.parquet"
-SCHEMA = pl.Schema(
-    {
-        "id": pl.String(),
-        "prompt": pl.String(),
-        "gold": pl.String(),
-        "kind": pl.String(),
-        "features": pl.List(pl.Float64),
-        "tokens": pl.List(pl.Int32),
-    }
+TEXTS = ("id", "prompt", "gold", "kind", "system")
+SCHEMA = pa.schema(
+    [
+        *((name, pa.large_string()) for name in TEXTS),
+        ("features", pa.list_(pa.float64())),
+        ("tokens", pa.list_(pa.int32())),
+    ],
+    metadata={"format_version": str(FORMAT_VERSION)},
 )
+GROUP_CHARACTERS = 2**24
 
 
 def save_prompts(folder: Path, prompts: Sequence[Prompt]) -> None:
-    columns = {
-        "id": [prompt.id for prompt in prompts],
-        "prompt": [prompt.problem.prompt for prompt in prompts],
-        "gold": [prompt.problem.gold for prompt in prompts],
-        "kind": [prompt.problem.kind for prompt in prompts],
-        "features": [[float(value) for value in prompt.problem.features] for prompt in prompts],
-        "tokens": [list(prompt.tokens) for prompt in prompts],
-    }
-    write_table(folder / FILE_NAME, pl.DataFrame(columns, schema=SCHEMA))
+    with replacing(folder / FILE_NAME) as scratch, pq.ParquetWriter(scratch, SCHEMA) as writer:
+        group, size = [], 0
+        for number, prompt in enumerate(prompts, start=1):
+            group.append(vars(prompt.problem) | {"tokens": prompt.tokens})
+            size += len(prompt.problem.prompt) + len(prompt.problem.gold)
+            if size > GROUP_CHARACTERS or number == len(prompts):
+                writer.write_table(pa.Table.from_pylist(group, SCHEMA))
+                group, size = [], 0
 
 
 def load_prompts(folder: Path) -> list[Prompt]:
-    rows = read_table(folder / FILE_NAME).select(SCHEMA.names()).iter_rows()
-    return [
-        Prompt(Problem(name, text, gold, kind, tuple(features)), tuple(tokens))
-        for name, text, gold, kind, features, tokens in rows
-    ]
+    prompts = []
+    with pq.ParquetFile(folder / FILE_NAME, pre_buffer=False) as file:
+        check_version(int(file.metadata.metadata[b"format_version"]), folder / FILE_NAME)
+        for group in range(file.num_row_groups):
+            for row in file.read_row_group(group, use_threads=False).to_pylist():
+                tokens, features = row.pop("tokens"), row.pop("features")
+                prompts.append(Prompt(Problem(**row, features=tuple(features)), tuple(tokens)))
+    return prompts
+
+
+def load_texts(folder: Path) -> dict[str, str]:
+    """Each prompt by its id, with no gold read."""
+    with pq.ParquetFile(folder / FILE_NAME) as file:
+        columns = file.read(["id", "prompt"], use_threads=False).to_pydict()
+    return dict(zip(columns["id"], columns["prompt"], strict=True))

@@ -10,9 +10,10 @@ from typing import Any
 
 from pair import usercode
 from pair.config.arms import Arm, pick_arms, resolve_arms
-from pair.config.load import UNTRAINED, is_chains
+from pair.config.load import UNTRAINED
 from pair.config.schema import ProblemSet, Study
 from pair.methods.registry import method_class
+from pair.tasks.loading.named import is_chains, local_path
 from pair.workflow.digests import FileDigests, digest
 from pair.workflow.job import Job
 from pair.workflow.model_files import local_folder, model_files
@@ -20,7 +21,7 @@ from pair.workflow.source import Source
 
 _METHOD_PACKAGES = ("pair.methods", "pair.estimator")
 _TASK_PACKAGES = ("pair.tasks",)
-_FETCHED = ("model", "data", "embed")
+_FETCHED = ("model", "data", "overlap", "embed")
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,13 @@ class _Planner:
         self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
 
         self._model = self.model()
-        self._training_inputs = {"model": self._model, "data": self.data(study.data.train)}
         self._benchmarks = {
             f"benchmark:{name}": self.data(problems)
             for name, problems in study.data.benchmarks.items()
         }
+        overlap = self.overlap()
+        training = self.data(study.data.train, overlap if study.data.drop_overlap else None)
+        self._training_inputs = {"model": self._model, "data": training}
 
     def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
         """The links of one run and its evaluation. No arm stands for the untrained model."""
@@ -132,23 +135,50 @@ class _Planner:
         content = {path.name: self.digests.of(path) for path in model_files(folder)}
         return self._add("model", settings, {}, model=content)
 
-    def data(self, problems: ProblemSet) -> Path:
+    def data(self, problems: ProblemSet, overlap: Path | None = None) -> Path:
+        data = self.study.data
         settings = {
             "set": asdict(problems),
-            "max_prompt_tokens": self.study.data.max_prompt_tokens,
+            "max_prompt_tokens": data.max_prompt_tokens,
+            "prompts": {
+                "chat_template": data.chat_template,
+                "thinking": data.thinking,
+                "instruction": data.instruction,
+            },
             "max_tokens": self.study.generation.max_tokens,
         }
-        content = problems.source
-        if not is_chains(problems):
-            path = Path(problems.source).expanduser()
-            content = f"{path.name} {self.digests.of(path)}"
         return self._add(
             "data",
             settings,
-            {"model": self._model},
-            set=asdict(replace(problems, source=content)),
+            {"model": self._model} | ({"overlap": overlap} if overlap else {}),
+            set=self._content(problems),
             code=self.source.of_modules("pair.steps.data", within=_TASK_PACKAGES),
         )
+
+    def overlap(self) -> Path | None:
+        """Splits of chains are disjoint by construction, so they need no check."""
+        data = self.study.data
+        inputs = {
+            f"benchmark:{name}": self._benchmarks[f"benchmark:{name}"]
+            for name, problems in data.benchmarks.items()
+            if not is_chains(problems)
+        }
+        if is_chains(data.train) or not inputs:
+            return None
+        code = self.source.of_modules("pair.steps.overlap", within=_TASK_PACKAGES)
+        settings = {"set": asdict(data.train)}
+        return self._add("overlap", settings, inputs, set=self._content(data.train), code=code)
+
+    def _content(self, problems: ProblemSet) -> dict[str, Any]:
+        """A set's settings, with what its files hold in place of where they are."""
+        path = local_path(problems)
+        if path is None:
+            return asdict(problems)
+        inside = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
+        visible = [each for each in inside if not any(part[0] == "." for part in each.parts)]
+        files = {str(each): path / each for each in visible} if path.is_dir() else {path.name: path}
+        content = {name: self.digests.of(file) for name, file in files.items()}
+        return asdict(problems) | {"path" if problems.path else "source": content}
 
     def embed(self, embedder: str) -> Path:
         code = self.source.of_modules("pair.models.embedding", within=())

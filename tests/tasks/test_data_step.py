@@ -8,13 +8,13 @@ from tokenizers import Tokenizer, decoders, models, processors
 from transformers import PreTrainedTokenizerFast
 
 from pair.errors import UserError
-from pair.steps import data
+from pair.steps import data, overlap
 from pair.storage.documents import read_document
 from pair.tasks.chains.problems import generate
 from pair.tasks.maths.answers import INSTRUCTION
-from pair.tasks.problem import Problem
+from pair.tasks.problem import Problem, Prompt
 from pair.tasks.prompts import tokenise
-from pair.tasks.store import load_prompts
+from pair.tasks.store import load_prompts, save_prompts
 from pair.workflow.job import Job
 
 TURN = "U:{{ messages[0].content }}{% if add_generation_prompt %} A:{% endif %}"
@@ -66,6 +66,7 @@ def data_job(tmp_path, source, config, max_prompt_tokens=1000):
         "set": {"source": str(source), "limit": 8},
         "max_prompt_tokens": max_prompt_tokens,
         "max_tokens": 50,
+        "prompts": {},
     }
     return Job("data", folder, settings, {"model": model})
 
@@ -113,3 +114,46 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, job.folder], check=True)
     assert [prompt.problem for prompt in load_prompts(job.folder)] == generate("train", 8)
+
+
+def rendered(problem, template=None, **settings):
+    tokenizer = character_tokenizer("$A", template)
+    return tokenizer.decode(list(tokenise([problem], tokenizer, **settings)[0].tokens))
+
+
+def test_the_instruction_fits_the_prompt():
+    asks = 'Q. Put it on its own line after "Answer:".'
+    assert rendered(Problem("1", asks, "1")) == asks
+    assert rendered(Problem("1", "Q", "1", system=r"Use \boxed{}")) == "Use \\boxed{}\n\nQ"
+    assert rendered(Problem("1", r"Q: \boxed{3}+1", "4")).endswith(INSTRUCTION)
+    assert rendered(Problem("1", "Q", "1"), instruction="Go.") == "Q\n\nGo."
+    assert rendered(Problem("1", "Q", "1"), instruction="") == "Q"
+
+
+def test_the_template_and_its_thinking_switch():
+    problem = Problem("1", "Q", "", "text", system="S")
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+        "{% if enable_thinking is false %}quick{% endif %}"
+    )
+    assert rendered(problem, template) == "system:S;user:Q;"
+    assert rendered(problem, template, thinking=False) == "system:S;user:Q;quick"
+    assert rendered(problem, template, chat_template=False) == "S\n\nQ"
+    with pytest.raises(UserError, match="no such switch"):
+        rendered(problem, TURN, thinking=False)
+
+
+def test_overlapping_problems_are_dropped_before_the_limit(tmp_path, caplog):
+    shared = "How many primes are there between one hundred and two hundred?"
+    texts = [f"Solve. {shared}", "x" * 2000, *"abcdefghij"]
+    path = tmp_path / "train.jsonl"
+    path.write_text("\n".join(json.dumps({"problem": text, "answer": 1}) for text in texts))
+    job = data_job(tmp_path, path, {})
+    save_prompts(tmp_path, [Prompt(Problem("held", shared, "21"), (1,))])
+    overlap.run(Job("overlap", tmp_path, job.settings, {"benchmark:test": tmp_path}))
+    assert "holds 1 of the 1 problems of test" in caplog.text
+    job.inputs["overlap"] = tmp_path
+    data.run(job)
+    assert [prompt.problem.prompt for prompt in load_prompts(job.folder)] == list("abcdefgh")
+    summary = read_document(job.folder / "summary.json")
+    assert (summary["overlapping_ids"], summary["too_long_ids"]) == (["1"], ["2"])

@@ -52,12 +52,13 @@ def test_golds(answer, gold):
         (b'{"question": "caf\xe9", "answer": 1}', "not UTF-8"),
         (b'{"question": "\\ud83d", "answer": 1}', "not UTF-8"),
         (b'{"text": "q", "answer": 1}', "no problem"),
-        (b'{"question": "q", "answer": null}', "no answer"),
-        (b'{"question": "q", "answer": " "}', "answer is empty"),
+        (b'{"question": "q"}', "no answer"),
+        pytest.param(b'{"x": ' + b"[" * 70 + b"]" * 70 + b"}", "nested more than 64", id="deep"),
+        pytest.param(b"[" * 10**6, "nested more than 64", id="very deep"),
         (b'{"question": "", "answer": 1}', "problem is empty"),
+        (b'{"question": "q", "answer": {"a": 1}}', "'answer' must hold"),
         (b'{"question": "q", "answer": [1, 2]}', "'answer' must hold"),
-        (b'{"question": "q", "answer": NaN}', "'answer' must hold"),
-        (GOOD, "also that of row 1"),
+        (GOOD.replace(b"1+1", b"0+2"), "also that of row 1"),
     ],
 )
 def test_a_broken_row_is_named_in_one_line(tmp_path, line, cause):

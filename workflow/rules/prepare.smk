@@ -17,13 +17,31 @@ rule model:
 
 
 rule data:
-    """Read, check and tokenise one problem set."""
+    """Fetch, check and tokenise one problem set. Local, since compute nodes are often offline."""
     input:
         job_inputs("data"),
     output:
         manifest("data"),
     log:
         job_log("data"),
+    localrule: True
+    conda:
+        "../../environment.yml"
+    threads: 1
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
+rule overlap:
+    """Look for the benchmarks' problems in the training set, which it may have to fetch."""
+    input:
+        job_inputs("overlap"),
+    output:
+        manifest("overlap"),
+    log:
+        job_log("overlap"),
     localrule: True
     conda:
         "../../environment.yml"

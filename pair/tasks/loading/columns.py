@@ -63,8 +63,18 @@ class Columns:
             return Problem(name, prompt, _as_written(row, column), "text", system=system)
         if column is None and not any(map(row.has, self.golds)):
             raise row.missing("answer", self.golds, "gold_column")
-        gold = gold_of(row.text(column), worked=column == "solution") if column else ""
+        answer = row.value(column)[0] if column and self.lists_golds(row) else None
+        gold = (
+            gold_of(row.as_text(answer or row.value(column), column), column == "solution")
+            if column
+            else ""
+        )
         return Problem(name, prompt, gold, "math", system=system)
+
+    def lists_golds(self, row: Row) -> bool:
+        """Whether the answer is a list of texts. Published sets list alternatives that way."""
+        value = row.value(row.first(self.golds) or "")
+        return isinstance(value, list) and len(value) > 1 and {*map(type, value)} == {str}
 
     def _prompt(self, row: Row) -> tuple[str, str]:
         column = row.first(self.prompts)

@@ -9,9 +9,13 @@ from pair.tasks.loading.files import SUFFIXES
 from pair.tasks.loading.named import HubSet
 
 
+def is_saved(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file()
+
+
 def splits_of(folder: Path, subset: str | None = None) -> dict[str, list[Path]]:
     """The folder is one that `save_to_disk` wrote, or is laid out as on the hub."""
-    saved = (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file()
+    saved = is_saved(folder)
     require(not (saved and subset), f"{folder} has no subsets")
     try:
         if (folder / "dataset_dict.json").is_file():
@@ -29,7 +33,7 @@ def splits_of(folder: Path, subset: str | None = None) -> dict[str, list[Path]]:
 
 
 def split_files(folder: Path, wanted: HubSet, name: str) -> list[Path]:
-    if wanted.files and not (folder / "state.json").is_file():
+    if wanted.files:
         present = sorted(path for path in folder.rglob("*") if path.is_file())
         files = []
         for pattern in wanted.files:

@@ -34,17 +34,40 @@ NAMED = {
     "math500": HubSet(
         "HuggingFaceH4/MATH-500", "test", 500, revision="6e4ed1a2a79af7d8630a6b768ec859cb5af4d3be"
     ),
-    "aime24": HubSet("HuggingFaceH4/aime_2024", "train", 30),
-    "aime25": HubSet("math-ai/aime25", "test", 30),
+    "aime24": HubSet(
+        "HuggingFaceH4/aime_2024", "train", 30, revision="2fe88a2f1091d5048c0f36abc874fb997b3dd99a"
+    ),
+    "aime25": HubSet(
+        "math-ai/aime25", "test", 30, revision="563bb8404243c5f09de6ec262f2db674fe5bce9b"
+    ),
     "amc23": HubSet("math-ai/amc23", "test", 40),
-    "olympiadbench": HubSet("Hothan/OlympiadBench", files=("*OE_TO_maths_en_COMP*.parquet",)),
+    "olympiadbench": HubSet(
+        "Hothan/OlympiadBench", files=("OlympiadBench/OE_TO_maths_en_COMP/*.parquet",)
+    ),
     "minerva": HubSet("math-ai/minervamath", "test", 272),
-    "gsm8k": HubSet("openai/gsm8k", "test", 1319, "main"),
+    "gsm8k": HubSet(
+        "openai/gsm8k", "test", 1319, "main", "740312add88f781978c0658806c59bc2815b9866"
+    ),
     "math_train": HubSet("DigitalLearningGmbH/MATH-lighteval", "train", 7500),
-    "dapo_math_17k": HubSet("BytedTsinghua-SIA/DAPO-Math-17k", "train", 1_791_700),
-    "livecodebench": HubSet("livecodebench/code_generation_lite"),
-    "humaneval": HubSet("openai/openai_humaneval", "test", 164),
-    "mbpp": HubSet("google-research-datasets/mbpp", "test", 500, "full"),
+    "dapo_math_17k": HubSet(
+        "BytedTsinghua-SIA/DAPO-Math-17k",
+        "train",
+        1_791_700,
+        revision="65877096c24ffa7abc4e4fa5edb95cf3413a5674",
+    ),
+    "livecodebench": HubSet(
+        "livecodebench/code_generation_lite", revision="0fe84c3912ea0c4d4a78037083943e8f0c4dd505"
+    ),
+    "humaneval": HubSet(
+        "openai/openai_humaneval", "test", 164, revision="7dce6050a7d6d172f3cc5c32aa97f52fa1a2e544"
+    ),
+    "mbpp": HubSet(
+        "google-research-datasets/mbpp",
+        "test",
+        500,
+        "full",
+        "4bb6404fdc6cacfda99d4ac4205087b89d32030c",
+    ),
 }
 
 

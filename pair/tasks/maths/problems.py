@@ -8,7 +8,8 @@ GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 PADDED_INTEGER = re.compile(r"^(-?)(\d+)(?:\.0+)?$")
 BARE_BOX = re.compile(r"\\boxed\s+([^\s${]+)\s*\$")
 ASKS_FOR_ANSWER = re.compile(
-    r"""\\boxed\b(?!\s*\{[^{}]*\d)|(?:["'`“*]|\b(?:form|format|with|after|as):?\s+)(?:Final )?Answer:"""
+    r"\\boxed\b(?!\s*\{[^{}]*\d)"
+    r"""|(["'`“*]|\b(form|format|with|after|as):?\s+)(Final )?Answer:"""
 )
 LONGEST_BARE_SOLUTION = 200
 

@@ -1,0 +1,227 @@
+import base64
+import csv
+import gzip
+import json
+import pickle
+import random
+import zlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from pair.cli import app
+from pair.config.schema import ProblemSet
+from pair.errors import UserError
+from pair.tasks.code.suite import Suite
+from pair.tasks.loading import json_files
+from pair.tasks.loading.named import NAMED
+from pair.tasks.loading.overlap import find_overlap
+from pair.tasks.problem import Problem
+from pair.tasks.sources import load_set, read_problems
+
+ROWS = [
+    {"id": "a", "problem": 'Say "é",\nthen; add', "answer": "025"},
+    {"id": "b", "problem": "Large", "answer": "1" + "0" * 30},
+]
+PROBLEMS = [Problem("a", ROWS[0]["problem"], "25"), Problem("b", "Large", ROWS[1]["answer"])]
+
+
+def write(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return str(path)
+
+
+def read(source, **keys):
+    return read_problems(ProblemSet(str(source), **keys))
+
+
+def test_every_format_gives_the_same_problems(tmp_path):
+    write(tmp_path / "lines.json", ROWS)
+    (tmp_path / "a.JSONL.gz").write_bytes(gzip.compress((tmp_path / "lines.json").read_bytes()))
+    (tmp_path / "list.json").write_text(json.dumps(ROWS, indent=2))
+    (tmp_path / "wrapped.json").write_text(json.dumps({"version": 1, "data": ROWS}))
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet")
+    for number, delimiter in enumerate(",;\t"):
+        with (tmp_path / f"{number}.csv").open("w", encoding="utf-8-sig", newline="") as file:
+            table = [["My set"], [], ["ID", " Problem", "Final Answer"], *map(dict.values, ROWS)]
+            csv.writer(file, delimiter=delimiter).writerows([*table, ["", "", ""]])
+    for path in tmp_path.iterdir():
+        assert read(path) == PROBLEMS, path
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", b"problem,answer\nq,1\nq,2,125\n", "row 3: 3 cells under 2"),
+        ("a.csv", b'problem,answer\n"q,1\nr,2\n', "row 2: not valid CSV"),
+        ("a.csv", b"problem;answer\nq;0,5\n", "row 2: '0,5' may have a decimal comma"),
+        ("a.csv", b"q,1\n", "no header"),
+        ("a.json", b'[\n{"problem": "q",\n]', "row [23]: not valid JSON"),
+        ("a.jsonl.gz", gzip.compress(b"{}")[:-9], "cannot be read"),
+        ("a.parquet", b"version 1", "cannot be read"),
+        ("a.xlsx", b"", "name ends in"),
+    ],
+)
+def test_broken_files(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=f"{name}.*{cause}"):
+        read(tmp_path / name)
+
+
+def test_a_row_past_the_size_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_ROW_BYTES", 100)
+    with pytest.raises(UserError, match="row 2: longer than"):
+        read(write(tmp_path / "a.jsonl", [ROWS[0], {"problem": "x" * 100}]))
+
+
+def test_counts_and_a_limit_of_usable_problems(tmp_path):
+    pairs = [
+        ("p", 1),
+        ("q", None),
+        ("r", 3),
+        ("r", "3.0"),
+        ("s", ["4", "four"]),
+        ("t", 5),
+        ("p", 2),
+    ]
+    source = write(tmp_path / "a.jsonl", [{"problem": p, "answer": a} for p, a in pairs])
+    loaded = load_set(ProblemSet(source))
+    assert (loaded.read, loaded.distinct) == (7, 5)
+    assert (loaded.conflicting_ids, loaded.empty_ids, loaded.listed_ids) == (["1"], ["2"], ["5"])
+    assert read(source, limit=2) == [Problem("3", "r", "3"), Problem("5", "s", "4")]
+
+
+def test_chats_named_columns_and_text(tmp_path):
+    chat = [{"role": "system", "content": "S"}, {"role": "user", "content": "U"}]
+    row = {"prompt": chat, "reward_model": {"ground_truth": "07"}, "Own": {"Key": [1, 2.5]}}
+    source = write(tmp_path / "a.jsonl", [row])
+    assert read(source) == [Problem("1", "U", "7", system="S")]
+    assert read(source, kind="text")[0].gold == "07"
+    assert read(source, kind="text", gold_column="Own.Key")[0].gold == "[1, 2.5]"
+    with pytest.raises(UserError, match="row 1: no column 'absent'"):
+        read(source, id_column="absent")
+
+
+def contest_row(private, number=1):
+    return {
+        "question_id": number,
+        "question_content": f"Echo {number}",
+        "contest_date": f"2024-08-0{number}T19:30:00",
+        "public_test_cases": json.dumps([{"input": "1", "output": "1", "testtype": "stdin"}]),
+        "private_test_cases": base64.b64encode(zlib.compress(private)).decode(),
+        "metadata": "{}",
+    }
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_packed_tests_and_the_date_window(tmp_path, protocol):
+    packed = pickle.dumps(json.dumps([{"input": "2", "output": "é"}]), protocol)
+    source = write(tmp_path / "a.jsonl", [contest_row(packed, day) for day in (1, 2, 3, 4)])
+    problems = read(source, start_date="2024-08-02", end_date="2024-08-03")
+    assert [problem.id for problem in problems] == ["2", "3"]
+    assert Suite.loads(problems[0].gold) == Suite("stdin", [["1", "1"], ["2", "é"]])
+    assert load_set(ProblemSet(source, limit=2), lambda problem: problem.id != "1").read == 3
+
+
+def test_a_pickle_is_never_run(tmp_path):
+    call = f"cos\nmkdir\n(V{tmp_path}/ran\ntR.".encode()
+    with pytest.raises(UserError, match="row 1: column 'private_test_cases' cannot be decoded"):
+        read(write(tmp_path / "a.jsonl", [contest_row(call)]))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_hub_sets_from_a_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "built")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    commit = NAMED["math500"].revision
+    repository = tmp_path / "datasets--HuggingFaceH4--MATH-500"
+    snapshot = repository / "snapshots" / commit
+    snapshot.mkdir(parents=True)
+    for name, rows in {"train": ROWS[:1], "test": ROWS}.items():
+        (snapshot / f"{name}.jsonl").symlink_to(write(repository / "blobs" / name, rows))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+
+    loaded = load_set(ProblemSet("HuggingFaceH4/MATH-500", split="test"))
+    assert (loaded.problems, loaded.commit) == (PROBLEMS, commit)
+    assert read("math500", split="train") == PROBLEMS[:1]
+    with pytest.raises(UserError, match="has 2 rows, not the 500 of math500"):
+        read("math500")
+    with pytest.raises(UserError, match="set split to one of train, test"):
+        read("HuggingFaceH4/MATH-500")
+    with pytest.raises(UserError, match="the hub did not supply it"):
+        read("aime24")
+
+
+def test_overlap_agrees_with_comparing_every_pair():
+    rng = random.Random(0)
+    text = "".join(rng.choices("abcé中", k=400))
+
+    def pieces():
+        return {
+            str(n): text[(at := rng.randrange(300)) : at + rng.randint(41, 99)] for n in range(40)
+        }
+
+    training, benchmark = pieces(), pieces()
+    expected = {
+        (b, t) for b, x in benchmark.items() for t, y in training.items() if x in y or y in x
+    }
+    found = find_overlap({t: " ".join(y.upper()) for t, y in training.items()}, benchmark)
+    assert expected and {(b, t) for b in found for t in found[b]} == expected
+    assert find_overlap({"a": "1 + 2?", "b": "1*2?"}, {"c": "1+2?"}) == {"c": ["a"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "rows", "usable"),
+    [
+        ("aime24/test.jsonl", None, 30, 30),
+        ("aime25/test.jsonl", None, 30, 30),
+        ("aime25/verl.parquet", None, 30, 30),
+        ("amc23/test.jsonl", None, 40, 40),
+        ("olympiadbench/test.jsonl", None, 675, 675),
+        ("minerva/test.jsonl", None, 272, 272),
+        ("gsm8k/train_first1000.jsonl", None, 1000, 1000),
+        ("deepscaler_verl/dsr_sub.parquet", None, 1209, 1206),
+        ("drgrpo_eval_suite", "aime", 30, 30),
+        ("drgrpo_eval_suite", "amc", 83, 83),
+        ("drgrpo_eval_suite", "math", 500, 500),
+        ("drgrpo_eval_suite", "minerva", 272, 272),
+        ("drgrpo_eval_suite", "olympiad_bench", 675, 675),
+        ("humaneval/HumanEval.jsonl.gz", None, 164, 164),
+        ("mbpp/mbpp.jsonl", None, 974, 974),
+        ("livecodebench/v5_prompts_first12.jsonl", None, 12, 12),
+        ("livecodebench/real_row.jsonl", None, 1, 1),
+        ("livecodebench/rebuilt.jsonl", None, 12, 12),
+    ],
+)
+def test_published_files_load_unconfigured(real_data, name, split, rows, usable):
+    loaded = load_set(ProblemSet(str(real_data / name), split=split))
+    assert (loaded.read, len(loaded.problems)) == (rows, usable)
+
+
+def test_mbpp_by_name_is_its_test_split(real_data):
+    problems = read("mbpp", path=str(real_data / "mbpp/mbpp.jsonl"))
+    assert [int(problem.id) for problem in problems] == list(range(11, 511))
+
+
+def test_dapo_and_the_benchmarks_in_it(real_data):
+    dapo = load_set(ProblemSet(str(real_data / "dapo_math_17k/dapo-math-17k.parquet")))
+    assert (dapo.read, dapo.distinct, len(dapo.conflicting_ids)) == (17_917, 17_398, 7)
+    amc = read(real_data / "amc23/test.jsonl")
+    found = find_overlap(*({p.id: p.prompt for p in each} for each in (dapo.problems, amc)))
+    rows = [row for row, problem in enumerate(amc) if problem.id in found]
+    assert rows == [5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38]
+
+
+def test_pair_data_describes_and_exports(tmp_path):
+    source, out = write(tmp_path / "a.jsonl", [*ROWS, ROWS[0]]), tmp_path / "out.jsonl"
+    result = CliRunner().invoke(app, ["data", source, "--export", str(out), "--overlap", source])
+    words = " ".join(result.output.split())
+    assert "rows read 3 distinct prompts 2" in words and "holds 2 of 2" in words
+    exported = [json.loads(line) for line in out.read_text().splitlines()]
+    assert exported == [{"id": p.id, "prompt": p.prompt, "gold": p.gold} for p in PROBLEMS]
