@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 class RewardGrader:
     def __init__(self, reference: str, timeout: float, builtin: Grader) -> None:
+        # Loaded here too, so that a mistake in the file is one line and not a dead worker.
+        require(callable(usercode.load(reference)), f"{reference} is not callable")
         self._reference = reference
         self._builtin = builtin
         self._worked = False

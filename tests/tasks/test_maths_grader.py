@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pair.config.schema import Grading
 from pair.tasks.chains.problems import generate
 from pair.tasks.grading import make_grader
 from pair.tasks.maths.answers import final_answer
 from pair.tasks.maths.grader import FORMAT_CREDIT, MathGrader
 from pair.tasks.problem import Grade, Problem
+from pair.tasks.workers import Worker
 
 
 def problem(gold):
@@ -19,7 +21,7 @@ def problem(gold):
 
 @pytest.fixture(scope="module")
 def grader():
-    with closing(make_grader()) as grader:
+    with closing(make_grader(Grading())) as grader:
         yield grader
 
 
@@ -36,6 +38,17 @@ def grader():
         (r"<think>\boxed{1} but wait", None),
         (r"\boxed{3} \boxed{ }", None),
         ("The answer is 7", None),
+        ("Answer: 1\nNo.\nAnswer: 2\n", "2"),
+        ("**Answer:** $7$", "7"),
+        ("### **Final answer**: **7**", "7"),
+        ("**Answer: 7**\r\n", "7"),
+        ("That is all. Answer: -7", "-7"),
+        ("Answer:\n\n$$\n7\n$$", "7"),
+        ("Answer: 1\n\\boxed{2}\nAnswer: 3", "2"),
+        ("Answer: \\boxed{7", None),
+        ("Answer: ", None),
+        ("I must end with Answer: 7", None),
+        ("<think>\nAnswer: 7\n", None),
     ],
 )
 def test_final_answer(response, answer):
@@ -81,11 +94,48 @@ def test_only_a_correct_answer_is_rewarded_and_credit_is_for_format(grader):
     ]
 
 
-def test_a_power_tower_times_out_and_grading_goes_on():
-    responses = [r"\boxed{9^{9^{9^{9^{9}}}}}"] * 8 + [r"\boxed{\frac{8}{2}}"]
+@pytest.fixture
+def outcomes(monkeypatch):
+    """The status of every call that reaches a worker."""
+    seen, call = [], Worker.call
+
+    def recorded(worker, arguments):
+        outcome = call(worker, arguments)
+        seen.append(outcome.status)
+        return outcome
+
+    monkeypatch.setattr(Worker, "call", recorded)
+    return seen
+
+
+def test_a_power_tower_costs_one_timeout_and_grading_goes_on(outcomes):
+    tower = r"\boxed{9^{9^{9^{9^{9}}}}}"
     with closing(MathGrader(timeout=3)) as grader:
-        grades = grader.grade([problem("4")] * 9, responses)
-    assert [grade.status for grade in grades] == ["timeout"] * 8 + ["correct"]
+        first = grader.grade([problem(gold) for gold in "4456"], [tower] * 4)
+        later = grader.grade([problem(gold) for gold in "474"], [tower, tower, r"\boxed{2^2}"])
+    assert [grade.status for grade in first + later] == ["timeout"] * 6 + ["correct"]
+    assert outcomes == ["timeout", "done"]
+
+
+def test_plain_numbers_need_no_worker(outcomes):
+    golds = ["025", "63.0", "$1,200$", "4.5e33", "0.5", "7"]
+    answers = ["25", r"63^\circ", r"\$1200", r"4.5 \times 10^{33}", r"\dfrac12", "9" * 5000]
+    with closing(MathGrader()) as grader:
+        grades = grader.grade([*map(problem, golds)], [rf"\boxed{{{each}}}" for each in answers])
+    assert [grade.reward for grade in grades] == [1, 1, 1, 1, 1, 0]
+    assert outcomes == []
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.integers(-(10**30), 10**30), st.integers(-300, 300), st.integers(-1, 1))
+def test_numbers_of_any_size_are_compared_exactly(grader, digits, power, error):
+    response = rf"\boxed{{{digits + error:,} \times 10^{{{power}}}}}"
+    assert grader.grade([problem(f"{digits}e{power}")], [response])[0].reward == (error == 0)
+
+
+def test_an_answer_line_is_complete_once_it_has_ended(grader):
+    texts = ["Answer: 12\n", "Answer: 12", "Answer:\n", "Answer:\n12", "<think>\nAnswer: 12\n"]
+    assert [grader.has_answer(problem("1"), text) for text in texts] == [True] + [False] * 4
 
 
 def test_the_marker_needs_a_closed_box(grader):
@@ -104,9 +154,10 @@ def test_grading_chains_imports_nothing_heavy():
     script = """
 import sys
 import pair.steps.grade
+from pair.config.schema import Grading
 from pair.tasks.chains.problems import generate
 from pair.tasks.grading import make_grader
-make_grader().grade(generate("test", 1), ["#1"])
+make_grader(Grading()).grade(generate("test", 1), ["#1"])
 assert not {"math_verify", "torch", "transformers"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

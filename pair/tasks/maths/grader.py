@@ -1,53 +1,92 @@
-"""Grades the boxed answer of a response against a gold answer."""
+"""Grades the final answer of a response against a gold answer."""
 
 import logging
-import os
+import re
 from collections.abc import Sequence
 
-from pair.tasks.maths.answers import final_answer
+from pair.tasks.maths.answers import final_answer, has_final_answer, last_box
+from pair.tasks.maths.notation import tidy
+from pair.tasks.maths.numerals import same_numeral
 from pair.tasks.problem import Grade, Problem, Status
-from pair.tasks.workers import Outcome, WorkerPool
+from pair.tasks.workers import Outcome, WorkerPool, usable_cores
 
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 5.0
 MAX_WORKERS = 4
 FORMAT_CREDIT = 0.1
+MAX_ANSWER_CHARACTERS = 2000
+"""The patterns that run outside the workers have no timeout, so their input is bounded."""
+MAX_REMEMBERED = 200_000
+
+EXPLOSIVE = re.compile(r"\^[{(][^{}]*\^|\^\d+\^|\^\{?\d{6}|!")
+
+Pair = tuple[str, str]
 
 
 class MathGrader:
     """Reward 1 for an answer equivalent to the gold, else 0.
 
     A final answer says nothing of how near the reasoning came, so partial credit is for format
-    alone: any boxed answer that is not correct earns `FORMAT_CREDIT`.
+    alone: any marked answer that is not correct earns `FORMAT_CREDIT`.
     """
 
     def __init__(self, timeout: float = TIMEOUT_SECONDS, answer_prefix: str = "Answer:") -> None:
+        self._prefix = answer_prefix
+        self._checked: dict[Pair, Status] = {}
+        self._endless: set[str] = set()
         self._pool = WorkerPool(
             "pair.tasks.maths.equivalence",
             "is_equivalent",
             timeout=timeout,
-            size=min(MAX_WORKERS, os.cpu_count() or 1),
+            size=min(MAX_WORKERS, usable_cores()),
         )
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
-        pairs = [
-            (problem.gold, final_answer(response))
+        if len(self._checked) > MAX_REMEMBERED:
+            self._checked = {pair: s for pair, s in self._checked.items() if s == "timeout"}
+        verdicts = [
+            settle(problem.gold, final_answer(response, self._prefix))
             for problem, response in zip(problems, responses, strict=True)
         ]
-        # A group repeats its answers, and a slow one should cost one timeout, not one per rollout.
-        unsettled = [pair for pair in dict.fromkeys(pairs) if pair[1] not in (None, pair[0])]
-        checked = dict(zip(unsettled, map(status_of, self._pool.map(unsettled)), strict=True))
+        pairs = [each for each in dict.fromkeys(verdicts) if isinstance(each, tuple)]
+        # Each answer meets one gold first, so that a power tower is known before it meets others.
+        self._check(list({pair[1]: pair for pair in pairs}.values()))
+        self._check(pairs)
         return [
-            grade_for(checked.get((gold, answer), "correct") if answer else "no_answer")
-            for gold, answer in pairs
+            grade_for(self._checked[each] if isinstance(each, tuple) else each) for each in verdicts
         ]
 
     def has_answer(self, problem: Problem, text: str) -> bool:
-        return final_answer(text) is not None
+        return has_final_answer(text, self._prefix)
 
     def close(self) -> None:
         self._pool.close()
+
+    def _check(self, pairs: list[Pair]) -> None:
+        for pair in pairs:
+            if pair[1] in self._endless:
+                self._checked.setdefault(pair, "timeout")
+        new = [pair for pair in pairs if pair not in self._checked]
+        for (gold, answer), outcome in zip(new, self._pool.map(new), strict=True):
+            self._checked[gold, answer] = status_of(outcome)
+            if outcome.status == "timeout" and EXPLOSIVE.search(answer):
+                self._endless.update([] if EXPLOSIVE.search(gold) else [answer])
+
+
+def settle(gold: str, answer: str | None) -> Status | Pair:
+    """The status, if it needs no algebra, or else the tidied pair for a worker."""
+    if answer is None:
+        return "no_answer"
+    gold = gold.rpartition("####")[2]
+    gold = last_box(gold) or gold
+    if max(len(gold), len(answer)) > MAX_ANSWER_CHARACTERS:
+        return "correct" if gold.strip() == answer else "wrong"
+    gold, answer = tidy(gold), tidy(answer)
+    verdict = bool(gold) if gold == answer else same_numeral(gold, answer)
+    if verdict is None:
+        return gold, answer
+    return "correct" if verdict else "wrong"
 
 
 def status_of(outcome: Outcome) -> Status:

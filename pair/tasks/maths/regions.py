@@ -1,0 +1,97 @@
+"""Reads intervals, their unions and inequalities as sets of real numbers."""
+
+import re
+from itertools import pairwise
+from typing import Any
+
+import sympy
+
+from pair.tasks.maths.expressions import read_expression, same_value
+from pair.tasks.maths.notation import inside, split_outside_brackets
+
+SIGNS = {"<": sympy.Lt, ">": sympy.Gt, "\\le": sympy.Le, "\\ge": sympy.Ge, "\\ne": sympy.Ne}
+SIGN = r"<|>|\\[lgn]e(?![a-zA-Z])"
+REGION = re.compile(rf"{SIGN}|\\cup|\\infty ?\)|\( ?- ?\\infty|\\mathbb ?\{{R\}}")
+
+
+def chain(text: str) -> tuple[list[Any], list[str]] | None:
+    """The terms of a chain of inequalities, and the signs between them."""
+    parts = re.split(f"({SIGN})", text)
+    terms = [read_expression(part.strip()) for part in parts[::2]] if len(parts) > 1 else [None]
+    return None if None in terms else (terms, parts[1::2])
+
+
+def gaps(text: str) -> list[tuple[str, Any]]:
+    """Each link of a chain as `0 sign difference`, so that its direction does not matter."""
+    terms, signs = chain(text) or ([], [])
+    flipped = {">": "<", "\\ge": "\\le"}
+    return [
+        (flipped[sign], left - right) if sign in flipped else (sign, right - left)
+        for sign, (left, right) in zip(signs, pairwise(terms), strict=True)
+    ]
+
+
+def same_inequality(gold: str, answer: str) -> bool:
+    ours, theirs = gaps(gold), gaps(answer)
+    return 0 < len(ours) == len(theirs) and any(
+        all(a[0] == b[0] and same_value(a[1], b[1]) for a, b in zip(ours, order, strict=True))
+        for order in (theirs, theirs[::-1])
+    )
+
+
+def same_region(gold: str, answer: str) -> bool:
+    our_names: set[str] = set()
+    their_names: set[str] = set()
+    ours, theirs = read_region(gold, our_names), read_region(answer, their_names)
+    if ours is None or theirs is None or len(our_names | their_names) > 1:
+        return False
+    return ours == theirs or ours.symmetric_difference(theirs) == sympy.EmptySet
+
+
+def read_region(text: str, names: set[str]) -> Any:
+    """The set, or None. The variables met on the way are added to `names`."""
+    builder = re.fullmatch(r"\\\{ ?[a-z] ?(?:\||\\mid|:)(.*)\\\}", text)
+    text = builder[1].strip() if builder else text
+    for separator, join in [
+        (r",? ?\bor\b|\\cup(?![a-z])", sympy.Union),
+        (r",? ?\band\b|\\cap(?![a-z])", sympy.Intersection),
+        (",", sympy.Union),
+    ]:
+        if len(parts := split_outside_brackets(text, separator)) > 1:
+            regions = [read_region(part, names) for part in parts]
+            if None in regions:
+                return None
+            # "x > 0, x ≠ 1" lists conditions, whereas "x < 0, x > 1" lists pieces.
+            if separator == "," and sympy.Intersection(*regions) != sympy.EmptySet:
+                join = sympy.Intersection
+            return join(*regions) or None
+    if named := re.fullmatch(r"([a-zA-Z]) ?(?:=|\\in(?![a-z]))(.*)", text):
+        names.add(named[1])
+        text = named[2].strip()
+    if text == r"\mathbb{R}":
+        return sympy.Reals
+    if links := chain(text):
+        return solution_set(*links, names)
+    ends, members = inside(text, r"[(\[]", r"[)\]]"), inside(text, r"\\\{", r"\\\}")
+    values = [
+        read_expression(part) for part in split_outside_brackets(ends or members or text, ",")
+    ]
+    if not all(
+        value is not None and value.is_number and value.is_extended_real for value in values
+    ):
+        return None
+    if ends is None:
+        return sympy.FiniteSet(*values)
+    if len(values) != 2:
+        return None
+    return sympy.Interval(*values, text[0] == "(", text[-1] == ")") or None
+
+
+def solution_set(terms: list[Any], signs: list[str], names: set[str]) -> Any:
+    """Only a solved inequality counts: an unsolved one may just repeat the question."""
+    unknowns = [term for term in terms if not (term.is_number and term.is_extended_real)]
+    if len(unknowns) != 1 or not unknowns[0].is_Symbol:
+        return None
+    names.add(str(unknowns[0]))
+    links = zip(signs, pairwise(terms), strict=True)
+    return sympy.And(*(SIGNS[sign](*pair) for sign, pair in links)).as_set() & sympy.Reals

@@ -1,0 +1,182 @@
+import json
+import re
+from contextlib import closing
+
+import pytest
+
+from pair.config.schema import ProblemSet
+from pair.tasks.maths import equivalence
+from pair.tasks.maths.expressions import read_expression
+from pair.tasks.maths.grader import MathGrader
+from pair.tasks.maths.notation import tidy
+from pair.tasks.problem import Problem
+from pair.tasks.sources import read_problems
+
+# A gold, an answer that is right and one that is wrong.
+CASES = r"""
+0.00000003 | 3 \times 10^{-8} | 0.00000004
+3e-30 | \frac{3}{10^{30}} | \frac{4}{10^{30}}
+\frac{\sqrt2}{10^{30}} | \sqrt{2} \cdot 10^{-30} | \sqrt{3} \cdot 10^{-30}
+(1e-9, 2) | (10^{-9}, 2) | (2e-9, 2)
+1e-20 x | \frac{x}{10^{20}} | \frac{2x}{10^{20}}
+2^{1009} | 2 \cdot 2^{1008} | 2^{1009} + 1
+1e+22 | 10000000000000000000000 | 10000000000000000000001
+4.5e33 | 4.5×10³³ \text{ erg/s} | 4.5e32
+0 | \sqrt{2} + \sqrt{3} - \sqrt{5 + 2\sqrt{6}} | \pi \cdot 10^{-40}
+3.14 | \pi | 3.141
+0.667 | \frac23 | 0.67
+22.5 | \frac{45}{2} | 13\sqrt{3}
+\frac13 | 0.333333 | 0.33
+52_8 | 52_{8} | 52_9
+4210_{5} | 4210 | 555
+5 | 5 \text{ cm}^2 | 5 \text{ million}
+5 | 5 apples | 5 \text{ or more}
+5 | The total is 5. | The total is not 5
+5 | 2 + 3 = 5 | 2 + 2 = 5
+2 | 2\,\mathrm{m/s^2} | 2 t
+2 | x = 2 | 2\mathrm{i}
+25^{\circ} \mathrm{C} | 25° | 26°
+25\% | \frac14 | 0.25\%
+\$18.90 | 18.9 dollars | 18.09
+1000000 | 1\,000\,000 | 1,000
+1,000 | n = 1{,}000 | 1, 0
+120,240 | 240, 120 | 120
+(1,234) | (1, 234) | 1234
+['025'] | 25.0 | 52
+6 | 2(3) | 5
+1\frac{4}{5} | 1.8 | \frac45
+2√3 | \sqrt{12} | 3√2
+(-∞, 1] ∪ (2, +∞) | x \leq 1 \text{ or } x > 2 | x < 1 \text{ or } x > 2
+k \geqslant 2 | [2, \infty) | (2, \infty)
+1 < x \le 3 | 3 \ge x > 1 | 1 < y \le 3
+(0,1) \cup (1,\infty) | x > 0, x \neq 1 | x > 0
+a < 2b | 2b > a | a > 2b
+1 \pm \sqrt{19} | 1-\sqrt{19}, 1+\sqrt{19} | 1+\sqrt{19}
+1,3,5 | \{5, 3, 1\} | 1, 3, 5, 7
+x=1, y=2 | y=2, x=1 | x=2, y=1
+(1,2) | x=1, y=2 | 2, 1
+(1,2),(3,4) | (3,4) \text{ and } (1,2) | (2,1),(3,4)
+[1,2] | [1, \frac42] | (1,2)
+y = 2x + 3 | 2x - y + 3 = 0 | y = 2x - 3
+5x - 7y + 4 = 0 | -5x + 7y = 4 | 0
+n(n+1) | n^2 + n | n^2 + 1
+3R^2 | 3 R R | 3r^2
+\frac{dx}{dt} = kx | \frac{d x}{d t} - k x = 0 | \frac{dy}{dt} = kx
+(1+i)^2 | 2i | 2
+\begin{pmatrix} 1/2 \\ 2 \end{pmatrix} | (0.5, 2) | (2, 0.5)
+\text{east} | East | seat
+\text{(C)} | C | B
+4:40 a.m. | 4:40 \text{ a.m.} | 4:40 p.m.
+-1./3 | -\frac13 | \frac13
+41 | m + n = 41 | 2m = 41
+5 | x = \frac{10}{2} = 5 | \text{not } 5
+5 | 5\text{ hours} | 5\text{ x}
+\sqrt2 | \sqrt{2} \approx 1.41 | 1.41
+E_{1},E_{2} | E_2, E_1 | E_1, E_3
+7 | \mathbf{7} | 7, 7, 8
+7 | 7 \text{ (units)} | 7 \text{ is too small}
+12 | 12 \text{ square units} | 12 \text{ and } 13
+12 | 12\text{ ft}^2 | 12\pi
+12 | 12 km/h | 12!
+-5 | -\$5 | 5
+\frac{\pi}{2} | 0.5\pi | \frac{\pi}{2} + 10^{-50}
+30^\circ | 30 \text{ degrees} | 30^2
+\sin 30^\circ | \frac12 | \sin 30
+\log_2 8 | 3 | 8
+\binom{2n}{n} | \frac{(2n)!}{(n!)^2} | \binom{2n}{2}
+\lfloor n/2 \rfloor | \left\lfloor \frac{n}{2} \right\rfloor | \frac{n}{2}
+x^2 | x \cdot x | x|x|
+e^{2} | \exp(2) | 2e
+2e-1 | 0.2 | 0.1
+10^{100} | 1e100 | 10^{100} + 1
+[-2,7] | -2 \le x \le 7 | -2 < x \le 7
+x \ne 1 | (-\infty,1) \cup (1,\infty) | x = 1
+(-\infty, 0) \cup\{1\} | a < 0 \text{ or } a = 1 | a < 0
+(-\sqrt{3}, \sqrt{3}) | -\sqrt3 < x < \sqrt3 | x^2 < 3
+2, 3 | x_1 = 3, x_2 = 2 | x_1 = 2, x_2 = 2
+2, 3 | \text{The roots are } 3 \text{ and } 2 | 2 \text{ but not } 3
+3:5 | 3 : 5 | 5:3
+\frac{1}{2} | 1/2 | 1 2
+3 | \sqrt{9} | 1 2
+3 | 3.0 | 3 + \text{a bit} + 1
+3 | \frac{6}{2} | 3 ) 4
+\frac{1}{3} | 0.\overline{3} | 0.3
+1.23e5 | 123000 | 123400
+5 | \text{5 cm} | 5 \text{ or } 6
+5 | 5 m/s | 5 x
+"""
+FILES = [
+    "math500/test.jsonl",
+    "olympiadbench/test.jsonl",
+    "minerva/test.jsonl",
+    "aime24/test.jsonl",
+    "amc23/test.jsonl",
+]
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with closing(MathGrader(timeout=30)) as grader:
+        yield grader
+
+
+def statuses(grader, golds, responses):
+    return [g.status for g in grader.grade([Problem("1", "?", str(x)) for x in golds], responses)]
+
+
+@pytest.mark.parametrize("case", CASES.strip().splitlines())
+def test_the_right_answer_is_told_from_the_wrong_one(grader, case):
+    gold, *answers = case.split(" | ")
+    responses = [rf"\boxed{{{answer}}}" for answer in answers]
+    assert statuses(grader, [gold] * 2, responses) == ["correct", "wrong"]
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def accepted(grader, rows):
+    graded = statuses(grader, [row["gold"] for row in rows], [row["response"] for row in rows])
+    return [status == "correct" for status in graded]
+
+
+def test_answer_cases(grader, real_data):
+    rows = [r for r in rows_of(real_data / "answer_cases.jsonl") if r["kind"] != "power_tower"]
+    assert accepted(grader, rows) == [row["correct"] for row in rows]
+
+
+def test_published_labels(grader, real_data):
+    rows = [r for r in rows_of(real_data / "graded/graded.jsonl") if r["source"] != "gsm8k_gpt3"]
+    verdicts = list(zip(accepted(grader, rows), [r["published_label"] for r in rows], strict=True))
+    assert (True, False) not in verdicts
+    assert sum(ours == theirs for ours, theirs in verdicts) >= 231
+
+
+def test_published_labels_with_another_prefix(real_data):
+    rows = [r for r in rows_of(real_data / "graded/graded.jsonl") if r["source"] == "gsm8k_gpt3"]
+    with closing(MathGrader(answer_prefix="A:")) as grader:
+        assert accepted(grader, rows) == [row["published_label"] for row in rows]
+
+
+def perturbed(gold):
+    """The first digit changed, or a factor added where there is none."""
+    changed = re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), gold, count=1)
+    return changed if changed != gold else f"2 {gold}"
+
+
+def is_read(text):
+    """Whether every part is parsed, so that it does not depend on equal spelling to match."""
+    text = equivalence.without_unit(text).removesuffix("%").strip()
+    parts = equivalence.components(text)[1] or re.split(r"=|<|>|\\[lgn]e |\\cup", text)
+    if len(parts) > 1:
+        return all(is_read(part.strip()) for part in parts)
+    return bool(equivalence.word(text)) or read_expression(text) is not None
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_golds_are_read_and_match_only_themselves(grader, real_data, file):
+    golds = [problem.gold for problem in read_problems(ProblemSet(str(real_data / file)))][::10]
+    assert set(statuses(grader, golds, [rf"\boxed{{{gold}}}" for gold in golds])) == {"correct"}
+    wrong = [rf"\boxed{{{perturbed(gold)}}}" for gold in golds]
+    assert set(statuses(grader, golds, wrong)) == {"wrong"}
+    assert [g for g in golds if not all(is_read(i.value) for i in equivalence.items(tidy(g)))] == []
