@@ -130,6 +130,8 @@ def same_item(gold: Item, answer: Item) -> bool:
 
 
 def same_equation(gold: str, answer: str) -> bool:
+    if "=" not in answer:
+        return False
     differences = []
     for text in (gold, answer):
         sides = [read_expression(side) for side in split_outside_brackets(text, "=")]

@@ -72,7 +72,10 @@ QUALIFIER = re.compile(
     r"roots? of|too|would|could|might|[xyz](?=\})|"
     r"alpha|beta|theta|infinity|abc\w*)s?\b|[万亿千百或]"
 )
-WORD = r"(?:(?=[a-z]*[aeiou])[a-zA-Z][a-z]{3,}|[ckm]m|m(?=/s)|[km]g|m[lL]|ft|lbs?|mph|sq|per|day|deg|min)"
+WORD = (
+    r"(?:(?=[a-z]*[aeiou])[a-zA-Z][a-z]{3,}|"
+    r"[ckm]m|m(?=/s)|[km]g|m[lL]|ft|lbs?|mph|sq|per|day|deg|min)"
+)
 TRIGONOMETRY = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc)")
 UNIT = re.compile(
     rf"(?<=[\d}})°])(?: ?(?:\\text\{{(?:[^\d{{}}=<>]|\^-?\d)+\}}|(?<= ){WORD}\b|[\u4e00-\u9fff])"

@@ -9,7 +9,7 @@ import sympy
 from pair.tasks.maths.expressions import read_expression, same_value
 from pair.tasks.maths.notation import inside, split_outside_brackets
 
-SIGNS = {"<": sympy.Lt, ">": sympy.Gt, "\\le": sympy.Le, "\\ge": sympy.Ge, "\\ne": sympy.Ne}
+LINE = sympy.Interval(-sympy.oo, sympy.oo)
 SIGN = r"<|>|\\[lgn]e(?![a-zA-Z])"
 REGION = re.compile(rf"{SIGN}|\\cup|\\infty ?\)|\( ?- ?\\infty|\\mathbb ?\{{R\}}")
 
@@ -69,7 +69,7 @@ def read_region(text: str, names: set[str]) -> Any:
         names.add(named[1])
         text = named[2].strip()
     if text == r"\mathbb{R}":
-        return sympy.Reals
+        return LINE
     if links := chain(text):
         return solution_set(*links, names)
     ends, members = inside(text, r"[(\[]", r"[)\]]"), inside(text, r"\\\{", r"\\\}")
@@ -93,5 +93,17 @@ def solution_set(terms: list[Any], signs: list[str], names: set[str]) -> Any:
     if len(unknowns) != 1 or not unknowns[0].is_Symbol:
         return None
     names.add(str(unknowns[0]))
-    links = zip(signs, pairwise(terms), strict=True)
-    return sympy.And(*(SIGNS[sign](*pair) for sign, pair in links)).as_set() & sympy.Reals
+    region = LINE
+    for sign, (left, right) in zip(signs, pairwise(terms), strict=True):
+        if left.is_number and right.is_number:
+            return None
+        bound = left if left.is_number else right
+        if sign == "\\ne":
+            region -= sympy.FiniteSet(bound)
+            continue
+        strict = sign in "<>"
+        if (sign in ("<", "\\le")) == left.is_number:
+            region &= sympy.Interval(bound, sympy.oo, left_open=strict)
+        else:
+            region &= sympy.Interval(-sympy.oo, bound, right_open=strict)
+    return region or None
