@@ -20,6 +20,7 @@ from pair.workflow.job import Job
 logger = logging.getLogger(__name__)
 
 BATCH = 1024
+Encode = Callable[[list[Problem]], list[Prompt]]
 
 
 def run(job: Job) -> None:
@@ -27,7 +28,7 @@ def run(job: Job) -> None:
     source, model = problem_set.source, job.inputs["model"] / "model"
     limit = prompt_limit(model, job.settings["max_prompt_tokens"], job.settings["max_tokens"])
     tokenizer = prompt_tokenizer(model)
-    encode = partial(tokenise, tokenizer=tokenizer, **job.settings["prompts"])
+    encode: Encode = partial(tokenise, tokenizer=tokenizer, **job.settings["prompts"])
     held_out = overlapping_ids(job)
 
     loaded = load_set(
@@ -96,7 +97,7 @@ def overlapping_ids(job: Job) -> set[str]:
 
 
 def first_that_fit(
-    problems: list[Problem], encode: Callable[[list[Problem]], list[Prompt]], limit: int, count: int
+    problems: list[Problem], encode: Encode, limit: int, count: int
 ) -> tuple[list[Prompt], list[str]]:
     """Up to `count` prompts, and the ids of those passed over as too long."""
     kept: list[Prompt] = []

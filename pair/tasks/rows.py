@@ -58,7 +58,7 @@ class Row:
             return ""
         if isinstance(value, list | dict | bytes):
             raise self.error(f"column {column!r} must hold text or a number")
-        text = str(value)
+        text = str(value).replace("inf", "\\infty") if isinstance(value, float) else str(value)
         if len(text) > MAX_TEXT_CHARACTERS:
             raise self.error(f"column {column!r} has over {MAX_TEXT_CHARACTERS:,} characters")
         try:

@@ -63,8 +63,8 @@ def load_set(problem_set: ProblemSet, fits: Callable[[Problem], bool] = lambda _
         wanted = replace(wanted, rows=None)
         if is_saved(path):
             # A saved copy need not have the layout that the hub's has.
-            split = wanted.split if len(splits_of(path)) > 1 else problem_set.split
-            wanted = replace(wanted, split=split, subset=problem_set.subset, files=())
+            chosen = wanted.split if len(splits_of(path)) > 1 else problem_set.split
+            wanted = replace(wanted, split=chosen, subset=problem_set.subset, files=())
         files = split_files(path, wanted, str(path)) if path.is_dir() else [path]
         return _load_files(problem_set, files, wanted, fits)
     folder = download(wanted)

@@ -42,12 +42,15 @@ def test_every_format_gives_the_same_problems(tmp_path):
     write(tmp_path / "lines.json", ROWS)
     (tmp_path / "a.JSONL.gz").write_bytes(gzip.compress((tmp_path / "lines.json").read_bytes()))
     (tmp_path / "list.json").write_text(json.dumps(ROWS, indent=2))
+    (tmp_path / "list.jsonl").write_text(json.dumps(ROWS, indent=2))
     (tmp_path / "wrapped.json").write_text(json.dumps({"version": 1, "data": ROWS}))
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet")
     for number, delimiter in enumerate(",;\t"):
         with (tmp_path / f"{number}.csv").open("w", encoding="utf-8-sig", newline="") as file:
             table = [["My set"], [], ["ID", " Problem", "Final Answer"], *map(dict.values, ROWS)]
             csv.writer(file, delimiter=delimiter).writerows([*table, ["", "", ""]])
+    spaced = f'id, problem, answer\na, "Say ""é"",\nthen; add", 25\nb, Large, {10**30}'
+    (tmp_path / "spaced.csv").write_bytes(spaced.encode())
     for path in tmp_path.iterdir():
         assert read(path) == PROBLEMS, path
 

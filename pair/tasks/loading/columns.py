@@ -47,9 +47,9 @@ class Columns:
 
     def problem(self, row: Row, position: int) -> Problem:
         """A row with no id gets its position. The gold may be empty."""
-        for column in self.required:
-            if not row.has(column):
-                raise row.error(f"no column {column!r}; the row has {str(list(row.cells))[:300]}")
+        for named in self.required:
+            if not row.has(named):
+                raise row.error(f"no column {named!r}; the row has {str(list(row.cells))[:300]}")
         name = row.text(*self.ids).strip() or str(position)
         if self.kind in ("auto", "code") and (code := code_problem(row, self.prompts)):
             return Problem(name, *code, kind="code")

@@ -25,7 +25,10 @@ def read_csv(
     if not top:
         return
     skipped, delimiter = _find_header(path, top, prompts)
-    reader = csv.reader(chain(top[skipped:], lines), delimiter=delimiter, strict=True)
+    spaced = f"{delimiter} " in top[skipped]
+    reader = csv.reader(
+        chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True
+    )
     number = skipped + 1
     try:
         header = [column_name(cell) for cell in next(reader)]

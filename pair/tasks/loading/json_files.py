@@ -38,6 +38,11 @@ def lines_of(path: Path, file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def read_jsonl(path: Path, file: IO[bytes]) -> Iterator[Row]:
+    if file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        file.seek(0)
+        yield from read_json(path, file)
+        return
+    file.seek(0)
     for number, line in lines_of(path, file):
         if not line.isspace():
             yield _row(path, number, _parse(path, number, line))

@@ -12,6 +12,7 @@ ASKS_FOR_ANSWER = re.compile(
     r"""|(["'`“*]|\b(form|format|with|after|as):?\s+)(Final )?Answer:"""
 )
 LONGEST_BARE_SOLUTION = 200
+TYPOGRAPHIC = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
 
 
 def gold_of(answer: str, worked: bool = False) -> str:
@@ -19,7 +20,7 @@ def gold_of(answer: str, worked: bool = False) -> str:
 
     A long `worked` solution with neither has no gold.
     """
-    gold = answer.rpartition("####")[2].strip()
+    gold = answer.rpartition("####")[2].strip().translate(TYPOGRAPHIC)
     if (boxed := last_box(gold)) is not None:
         gold = boxed
     elif bare := BARE_BOX.findall(gold):
