@@ -50,6 +50,7 @@ def new_jobs(before, after):
         ("seeds: [0, 1]", {"heads": 1, "train": 2, "generate": 3, "grade": 3, "report": 1}),
         ("evaluation: {samples: 9}", {"generate": 3, "grade": 3, "report": 1}),
         ("evaluation: {matched_steps: 9}", {"train": 2, "generate": 2, "grade": 2, "report": 1}),
+        ("evaluation: {grading: {answer_prefix: 'A:'}}", {"grade": 3, "report": 1}),
         ("audit: {draws: 9}", {"audit": 1, "report": 1}),
         ("audit: {prompts: 9}", {"freeze": 1, "audit": 1, "report": 1}),
         ("audit: {enabled: false}", {"report": 1}),

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pair import usercode
 from pair.config.arms import pick_arms, resolve_arms
-from pair.config.schema import BUILTIN_MODEL, Data, Model, ProblemSet, Study
+from pair.config.schema import BUILTIN_MODEL, Data, Grading, Model, ProblemSet, Study
 from pair.config.sections import build_section, located
 from pair.errors import require
 from pair.methods.base import prefix_length
@@ -27,7 +28,7 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     _check_seeds(study.seeds)
 
     require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
-    _check_names("arms", study.arms, reserved=UNTRAINED)
+    _check_names("arms", study.arms, reserved=(UNTRAINED,))
     arms = resolve_arms(study)
     _check_names("arms", [arm.name for arm in arms])
     pick_arms(pick_arms(arms, study.only, "only") or arms, study.rerun, "rerun")
@@ -35,19 +36,18 @@ def load_study(raw: Mapping[str, Any]) -> Study:
         with located("audit", ["prefix_tokens"]):
             prefix_length(study.audit.prefix_tokens, study.generation)
 
-    if study.grading.reward:
-        with located("grading.reward"):
-            require(callable(usercode.load(study.grading.reward)), "it is not a function")
+    evaluated = benchmark_grading(study)
+    for key, grading in (("grading", study.grading), ("evaluation.grading", evaluated)):
+        if grading.reward:
+            with located(f"{key}.reward"):
+                require(callable(usercode.load(grading.reward)), "it is not a function")
 
     _check_model(study.model)
-    own_reward = study.grading.reward is not None
-    _check_problems("data.train", study.data.train, own_reward)
+    _check_problems("data.train", study.data.train, study.grading.reward is not None)
     study.data.benchmarks = study.data.benchmarks or _default_benchmarks(study.data)
-    _check_names("data.benchmarks", study.data.benchmarks, reserved="average")
+    _check_names("data.benchmarks", study.data.benchmarks, reserved=("average", "maths_average"))
     for name, problems in study.data.benchmarks.items():
-        _check_problems(
-            f"data.benchmarks.{name}", problems, own_reward and study.grading.reward_on_benchmarks
-        )
+        _check_problems(f"data.benchmarks.{name}", problems, evaluated.reward is not None)
         require(
             _rows_of(problems) != _rows_of(study.data.train),
             f"data.benchmarks.{name} is the training set; a benchmark must be held out",
@@ -55,7 +55,12 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     return study
 
 
-def _check_names(key: str, names: Iterable[str], reserved: str | None = None) -> None:
+def benchmark_grading(study: Study) -> Grading:
+    settings = asdict(study.grading) | study.evaluation.grading
+    return build_section(Grading, settings, "evaluation.grading")
+
+
+def _check_names(key: str, names: Iterable[str], reserved: tuple[str, ...] = ()) -> None:
     # Some file systems ignore case.
     seen: set[str] = set()
     for name in names:
@@ -64,7 +69,9 @@ def _check_names(key: str, names: Iterable[str], reserved: str | None = None) ->
             f"{key}: {name!r} cannot name a folder; use up to 100 letters, digits and _ . + -, "
             "with a letter or digit first",
         )
-        require(name.lower() != reserved, f"{key}.{name}: the report uses this name; pick another")
+        require(
+            name.lower() not in reserved, f"{key}.{name}: the report uses this name; pick another"
+        )
         require(name.lower() not in seen, f"{key}.{name} differs from another name at most by case")
         seen.add(name.lower())
 

@@ -76,7 +76,6 @@ class Grading:
     test_seconds: float = 6.0
     memory_mb: int = 1024
     reward: str | None = None
-    reward_on_benchmarks: bool = True
 
     def __post_init__(self) -> None:
         require_positive(self, "answer_seconds", "test_seconds", "memory_mb")
@@ -125,6 +124,7 @@ class Evaluation:
     matched_steps: int | None = None
     samples: int = 2
     temperature: float = 1.0
+    grading: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_positive(self, "matched_steps", "samples", "temperature")

@@ -11,6 +11,7 @@ from pathlib import Path
 from pair.config.schema import ProblemSet
 from pair.errors import require
 from pair.storage.documents import read_document, write_document
+from pair.tasks.code.sandbox import require_sandbox
 from pair.tasks.problem import Problem, Prompt
 from pair.tasks.prompts import prompt_tokenizer, tokenise
 from pair.tasks.sources import load_set
@@ -68,6 +69,10 @@ def run(job: Job) -> None:
             "%s: the model has no token for much of this text; set model.name to one that reads it",
             source,
         )
+
+    if any(prompt.problem.kind == "code" for prompt in kept):
+        # Grading comes after training, which is too late to learn that it cannot run.
+        require_sandbox()
 
     save_prompts(job.folder, kept)
     summary = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from pair import usercode
 from pair.config.arms import Arm, pick_arms, resolve_arms
-from pair.config.load import UNTRAINED
+from pair.config.load import UNTRAINED, benchmark_grading
 from pair.config.schema import ProblemSet, Study
 from pair.methods.registry import method_class
 from pair.tasks.loading.named import is_chains, local_path
@@ -103,7 +103,7 @@ class _Planner:
         self.digests = FileDigests(root / "versions" / "digests.json")
         self.jobs: dict[Path, Job] = {}
         self._generation = asdict(study.generation)
-        self._grading = _without(asdict(study.grading), "reward_on_benchmarks")
+        self._grading = asdict(study.grading)
         self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
 
         self._model = self.model()
@@ -228,7 +228,7 @@ class _Planner:
         return self._add("train", settings, inputs, code=code, reward=self._reward)
 
     def generate(self, run: Path | None, seed: int) -> Path:
-        evaluation = asdict(self.study.evaluation)
+        evaluation = _without(asdict(self.study.evaluation), "grading")
         settings = {"seed": seed, "evaluation": evaluation, "generation": self._generation}
         inputs = {"model": self._model, **self._benchmarks} | ({"train": run} if run else {})
         # Training chooses the checkpoints; this job takes whichever it finds.
@@ -237,8 +237,8 @@ class _Planner:
 
     def grade(self, responses: Path) -> Path:
         inputs = {"generate": responses, **self._benchmarks}
-        own = {} if self.study.grading.reward_on_benchmarks else {"reward": None}
-        return self._add("grade", {"grading": self._grading | own}, inputs, reward=self._reward)
+        settings = {"grading": asdict(benchmark_grading(self.study))}
+        return self._add("grade", settings, inputs, reward=self._reward)
 
     def audit(self, seed: int) -> Path:
         audit = asdict(self.study.audit)
