@@ -68,8 +68,8 @@ def test_a_loop_is_a_timeout(suite):
 @each_style
 def test_a_sleeper_meets_the_wall_clock(suite, monkeypatch):
     monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
-    monkeypatch.setattr(sandbox, "START_SECONDS", 0)
-    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0.25)
+    monkeypatch.setattr(sandbox, "START_SECONDS", 3)
+    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
     assert statuses(suite, program(suite, before="import time; time.sleep(20)")) == ["timeout"]
 
 
@@ -187,6 +187,21 @@ def test_identical_solutions_run_once(monkeypatch):
 def test_broken_or_absent_tests_are_errors():
     assert statuses(Suite("assert", [["assert ("]]), DOUBLE) == ["error"]
     assert statuses(Suite("stdin", []), DOUBLE) == ["error"]
+
+
+@each_style
+@pytest.mark.parametrize("healthy_starts", [1, 2])
+@pytest.mark.parametrize("broken", [["false"], ["true"], ["/no/such/program"]], ids=str)
+def test_a_sandbox_that_stops_starting_is_an_error(suite, healthy_starts, broken, monkeypatch):
+    commands = iter([sandbox.command()] * healthy_starts)
+    monkeypatch.setattr(sandbox, "command", lambda: next(commands, broken))
+    assert statuses(suite, program(suite)) == ["error"]
+
+
+def test_a_solution_cannot_end_a_test_s_loop():
+    suite = Suite("assert", [["assert all(map(even, [2, 4]))"]])
+    codes = ["def even(x): raise StopIteration", "def even(x): return x % 2 == 0"]
+    assert statuses(suite, *codes) == ["wrong", "correct"]
 
 
 def test_without_a_sandbox_the_grader_refuses(tmp_path, monkeypatch):

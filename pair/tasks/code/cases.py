@@ -72,6 +72,9 @@ def run_each(
             file_of("") as stdout,
             started(job, limits, stdin, stdout) as sandbox,
         ):
+            sandbox.wait()
+            if not sandbox.began():
+                return [*statuses, "error"]
             if sandbox.timed_out():
                 return [*statuses, "timeout"]
             passed = sandbox.wait() == 0 and same(text_of(stdout), expected)
@@ -98,6 +101,9 @@ def run_asserts(solution: Job, tests: Job, limits: Limits) -> list[Status]:
                 started(tests, limits, replies[0], requests[1], stderr=verdicts, cases=count)
             )
         finished = judge.wait() == 0
+        # The judge waits for the solution's first reply, so by now a healthy server has begun.
+        if not (judge.began() and server.began()):
+            return ["error"]
         lines = text_of(verdicts).splitlines()
         statuses: list[Status] = [
             "correct" if line == "correct" else "wrong"

@@ -1,7 +1,6 @@
 """Grades programs by running their tests in the sandbox."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from pair.tasks.code.cases import prepare
@@ -35,7 +34,7 @@ class CodeGrader:
             if code is not None
         }
         with ThreadPoolExecutor(usable_cores()) as threads:
-            statuses = dict(zip(runs, threads.map(operator.call, runs.values()), strict=True))
+            statuses = dict(zip(runs, threads.map(statuses_of, runs.values()), strict=True))
         return [
             NO_ANSWER if code is None else grade_of(statuses[gold, code], len(suites[gold].cases))
             for gold, code in attempts
@@ -46,6 +45,14 @@ class CodeGrader:
 
     def close(self) -> None:
         """No sandbox outlives a call of `grade`."""
+
+
+def statuses_of(run: Callable[[], list[Status]]) -> list[Status]:
+    try:
+        return run()
+    except OSError:
+        # The host has no process, descriptor or disk space left for a sandbox.
+        return ["error"]
 
 
 def grade_of(statuses: list[Status], cases: int) -> Grade:

@@ -168,7 +168,8 @@ def judge(
             os._exit(1)
         if error is None:
             return value  # type: ignore[return-value]
-        kind = vars(builtins).get(error)
+        # StopIteration would quietly end a test's loop, as in `all(map(solution, inputs))`.
+        kind = None if error == "StopIteration" else vars(builtins).get(error)
         raise kind if isinstance(kind, type) and issubclass(kind, Exception) else RuntimeError
 
     offered = ask("names", wanted)
@@ -195,7 +196,8 @@ def judge(
 
 
 def main() -> None:
-    with os.fdopen(int(sys.argv.pop())) as orders:
+    descriptor = int(sys.argv.pop())
+    with os.fdopen(descriptor, closefd=False) as orders:
         bounds, job = json.load(orders)
     for kind, bound in (
         (resource.RLIMIT_CPU, int(bounds["total_seconds"]) + 2),
@@ -216,6 +218,9 @@ def main() -> None:
     sys.set_int_max_str_digits(0)
     vars(builtins).update(exit=sys.exit, quit=sys.exit)
     roles: dict[str, Callable] = {"script": script, "call": call, "serve": serve, "judge": judge}
+    # This tells the grader that the sandbox works. Once it is closed, no solution can undo that.
+    os.ftruncate(descriptor, 0)
+    os.close(descriptor)
     start_clock(bounds["seconds"])
     roles[job.pop("role")](**job)
 

@@ -36,8 +36,13 @@ class Limits:
 class Sandbox:
     """A running job. Killing its process group ends everything in it, detached or not."""
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], orders: IO[bytes]) -> None:
         self._process = process
+        self._orders = orders
+
+    def began(self) -> bool:
+        """Whether the job was reached. The runner empties and closes its orders just before."""
+        return os.fstat(self._orders.fileno()).st_size == 0
 
     def kill(self) -> None:
         if self._process.returncode is None:
@@ -79,16 +84,16 @@ def started(
             # Each thread's own arena would use up the address space that the limit allows.
             env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1"},
         )
-    sandbox = Sandbox(process)
-    wall_seconds = START_SECONDS + WALL_PER_CPU_SECOND * limits.seconds * cases
-    backstop = threading.Timer(wall_seconds, sandbox.kill)
-    backstop.start()
-    try:
-        yield sandbox
-    finally:
-        backstop.cancel()
-        sandbox.kill()
-        sandbox.wait()
+        sandbox = Sandbox(process, orders)
+        wall_seconds = START_SECONDS + WALL_PER_CPU_SECOND * limits.seconds * cases
+        backstop = threading.Timer(wall_seconds, sandbox.kill)
+        try:
+            backstop.start()
+            yield sandbox
+        finally:
+            backstop.cancel()
+            sandbox.kill()
+            sandbox.wait()
 
 
 def require_sandbox() -> None:
