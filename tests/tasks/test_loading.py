@@ -55,12 +55,23 @@ def test_every_format_gives_the_same_problems(tmp_path):
         assert read(path) == PROBLEMS, path
 
 
+def test_a_semicolon_file_of_numbers_has_decimal_commas(tmp_path):
+    golds = {"2,5": "2.5", "-0,25": "-0.25", "2,125": "2.125", "1.250,5": "1250.5", "1 250": "1250"}
+    path = tmp_path / "a.csv"
+    path.write_text("problem;answer\n" + "".join(f"Say {gold};{gold}\n" for gold in golds))
+    assert [(each.prompt, each.gold) for each in read(path)] == [
+        (f"Say {written}", gold) for written, gold in golds.items()
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("a.csv", b"problem,answer\nq,1\nq,2,125\n", "row 3: 3 cells under 2"),
         ("a.csv", b'problem,answer\n"q,1\nr,2\n', "row 2: not valid CSV"),
-        ("a.csv", b"problem;answer\nq;0,5\n", "row 2: '0,5' may have a decimal comma"),
+        ("a.csv", b"problem;answer\nq;1,3\nr;1,3,5\n", "row 2: '1,3' may have a decimal comma"),
+        ("a.csv", b"problem;answer\nq;2,5\nr;1.250\n", "row 2: '2,5' may have a decimal comma"),
+        ("a.csv", b"problem;answer\nq;2,125\nr;7\n", "row 2: '2,125' may have a decimal comma"),
         ("a.csv", b"q,1\n", "no header"),
         ("a.json", b'[\n{"problem": "q",\n]', "row [23]: not valid JSON"),
         ("a.jsonl.gz", gzip.compress(b"{}")[:-9], "cannot be read"),

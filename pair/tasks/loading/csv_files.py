@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -13,10 +13,15 @@ from pair.tasks.rows import Row, column_name, row_error
 
 HEADER_LINES = 20
 DECIMAL_COMMA = re.compile(r"\s*[-−]?\d[\d. \xa0\u202f]*,\d+([eE][-+]?\d+)?\s*")
+SPREADSHEET_NUMBER = re.compile(
+    r"[-−]?(\d+|\d{1,3}([ \xa0\u202f]\d{3})+|\d{1,3}(\.\d{3})+(?=,))(,\d+)?([eE][-+]?\d+)?"
+)
+THOUSANDS_COMMA = re.compile(r"[-−]?[1-9]\d{0,2},\d{3}")
+TO_POINT = str.maketrans(",", ".", ". \xa0\u202f")
 
 
 def read_csv(
-    path: Path, file: IO[bytes], prompts: Collection[str], golds: Collection[str]
+    path: Path, file: IO[bytes], prompts: Collection[str], golds: Sequence[str]
 ) -> Iterator[Row]:
     """The header is the first line that names a prompt column, and it shows the delimiter."""
     csv.field_size_limit(MAX_ROW_BYTES)
@@ -26,9 +31,14 @@ def read_csv(
         return
     skipped, delimiter = _find_header(path, top, prompts)
     spaced = f"{delimiter} " in top[skipped]
-    reader = csv.reader(
-        chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True
-    )
+    rows = _rows(path, chain(top[skipped:], lines), skipped, delimiter, spaced)
+    yield from _with_decimal_points(list(rows), golds) if delimiter == ";" else rows
+
+
+def _rows(
+    path: Path, lines: Iterator[str], skipped: int, delimiter: str, spaced: bool
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     number = skipped + 1
     try:
         header = [column_name(cell) for cell in next(reader)]
@@ -41,13 +51,24 @@ def read_csv(
                 if len(cells) < len(named) or any(cells[len(header) :]):
                     cause = f"{len(cells)} cells under {len(header)} headings; check its quotes"
                     raise row_error(path, number, cause)
-                row = Row(path, number, dict(zip(header, cells, strict=False)))
-                if delimiter == ";" and DECIMAL_COMMA.fullmatch(gold := row.text(*golds)):
-                    raise row.error(f"{gold!r} may have a decimal comma; use a point, or ${gold}$")
-                yield row
+                yield Row(path, number, dict(zip(header, cells, strict=False)))
             number = skipped + reader.line_num + 1
     except csv.Error as error:
         raise row_error(path, number, f"not valid CSV ({error})") from error
+
+
+def _with_decimal_points(rows: list[Row], golds: Sequence[str]) -> Iterator[Row]:
+    """In a column of numbers 2,5 is a decimal. Among other answers it may be a list of two."""
+    texts = [row.text(*golds).strip() for row in rows]
+    decimal = all(SPREADSHEET_NUMBER.fullmatch(text) for text in texts if text) and any(
+        "," in text and not THOUSANDS_COMMA.fullmatch(text) for text in texts
+    )
+    for row, gold in zip(rows, texts, strict=True):
+        if decimal and (column := row.first(golds)):
+            row.cells[column] = gold.translate(TO_POINT)
+        elif DECIMAL_COMMA.fullmatch(gold):
+            raise row.error(f"{gold!r} may have a decimal comma; use a point, or ${gold}$")
+        yield row
 
 
 def _text_lines(path: Path, file: IO[bytes]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow")
 BATCH_ROWS = 256
 
 
-def read_rows(path: Path, prompts: Collection[str], golds: Collection[str]) -> Iterator[Row]:
+def read_rows(path: Path, prompts: Collection[str], golds: Sequence[str]) -> Iterator[Row]:
     """`prompts` and `golds` are the columns that will be looked for."""
     require(path.is_file(), f"{path}: no such problem file")
     name = path.name.lower()
