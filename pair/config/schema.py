@@ -89,6 +89,7 @@ class Generation:
     max_tokens: int = 128
     temperature: float = 1.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    engine: Literal["transformers", "vllm"] = "transformers"
 
     def __post_init__(self) -> None:
         require_positive(self, "max_tokens", "temperature")
@@ -101,10 +102,22 @@ class Training:
     group_size: int = 16
     learning_rate: float = 1e-4
     max_gradient_norm: float = 1.0
+    kl_weight: float = 0.0
+    lora_rank: int | None = None
+    mismatch_cap: float | None = None
 
     def __post_init__(self) -> None:
         require_positive(
             self, "budget_tokens", "prompts", "group_size", "learning_rate", "max_gradient_norm"
+        )
+        require_positive(self, "lora_rank")
+        require(
+            0 <= self.kl_weight < float("inf"),
+            f"kl_weight must be zero or more, not {self.kl_weight}",
+        )
+        require(
+            self.mismatch_cap is None or self.mismatch_cap >= 1,
+            f"mismatch_cap must be at least 1, not {self.mismatch_cap}",
         )
 
 
@@ -162,9 +175,18 @@ class Compute:
     threads: int = 1
     cache_tokens: int = 65_536
     micro_batch_tokens: int = 4096
+    ranks: int = 1
+    activation_checkpointing: bool = False
+    engine_memory: float = 0.45
+    max_logprob_gap: float = 0.1
+    checkpoint_minutes: float = 20.0
 
     def __post_init__(self) -> None:
-        require_positive(self, "threads", "cache_tokens", "micro_batch_tokens")
+        require_positive(self, "threads", "cache_tokens", "micro_batch_tokens", "ranks")
+        require_positive(self, "max_logprob_gap", "checkpoint_minutes")
+        require(
+            0 < self.engine_memory < 1, f"engine_memory must be in (0, 1), not {self.engine_memory}"
+        )
 
 
 @dataclass

@@ -6,15 +6,27 @@ from typing import Any
 from pair.config.schema import Compute, Generation
 from pair.engines.contract import Engine
 from pair.engines.transformers.engine import TransformersEngine
-from pair.models.loading import end_tokens, load_model, pick_dtype
+from pair.models.loading import end_tokens, load_model
 
 
 def make_engine(
-    folder: Path, generation: Generation, compute: Compute, trained: Any | None = None
+    folder: Path,
+    generation: Generation,
+    compute: Compute,
+    longest_prompt: int,
+    model: Any | None = None,
 ) -> Engine:
-    """`trained` is the trainer's model, which saves a second copy when the precisions agree."""
-    shares = trained is not None and trained.dtype == pick_dtype(generation, trained.device)
-    model = trained if shares else load_model(folder, generation, compute)
+    """`model` is a whole transformers model, into which the engine loads new weights too.
+
+    An engine that is given one shares its GPU with a trainer.
+    """
+    if generation.engine == "vllm":
+        from pair.engines.vllm.engine import VllmEngine
+
+        return VllmEngine(folder, end_tokens(folder), generation, compute, longest_prompt, model)
     return TransformersEngine(
-        model, end_tokens(folder), generation.temperature, cache_tokens=compute.cache_tokens
+        model or load_model(folder, generation, compute),
+        end_tokens(folder),
+        generation.temperature,
+        cache_tokens=compute.cache_tokens,
     )

@@ -32,7 +32,7 @@ def run(job: Job) -> None:
         samples=evaluation.samples,
         max_tokens=generation.max_tokens,
     )
-    engine = make_engine(untrained, generation, compute)
+    engine = make_engine(untrained, generation, compute, 1024)
     to_text = partial(decode, load_tokenizer(untrained))
     parts = []
     with tqdm(total=len(model_at_step) * len(attempts), desc="evaluate", unit=" responses") as bar:

@@ -34,7 +34,7 @@ class Rig:
             dtype=pick_dtype(self.generation, model.device),
             micro_batch_tokens=self.compute.micro_batch_tokens,
         )
-        self.engine: Engine = make_engine(self.folder, self.generation, self.compute, model)
+        self.engine: Engine = make_engine(self.folder, self.generation, self.compute, 1024, model)
 
     def sampler(
         self, prompts: Sequence[Prompt], grader: Grader, budget_tokens: int, seed: int
