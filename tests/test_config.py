@@ -1,5 +1,5 @@
 import re
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import get_type_hints
 
@@ -52,6 +52,15 @@ def load(text=""):
         ("compute: {device: tpu}", "compute.device must be one of auto, cpu, cuda"),
         ("evaluation: {fractions: [2]}", "evaluation.fractions must be in"),
         ("audit: {prefix_tokens: 9999}", "audit.prefix_tokens"),
+        ("cluster: {hours: {trian: 1}}", "cluster.hours has no rule 'trian'"),
+        ("cluster: {hours: {train: '2h'}}", "cluster.hours of train must be a number above zero"),
+        ("cluster: {memory_gb: {train: 0}}", "cluster.memory_gb of train must be a number"),
+        ("cluster: {memory_gb: 64}", "cluster.memory_gb must hold keys and values"),
+        ("cluster: {gpu_model: 'h100:2'}", "cluster.gpu_model must be one name"),
+        ("contrast: [grpo]", "contrast must name two arms"),
+        ("contrast: [grpo, grpo]", "contrast must name two arms"),
+        ("contrast: [pair, grpo]", "contrast: there is no arm 'pair'"),
+        ("ablations: true", "ablations needs an arm named pair"),
         ("seeds: 3", "seeds must be a list"),
         ("seeds: {a: 1}", "seeds must be a list"),
         ("seeds: [[1]]", "seeds must be a list"),
@@ -213,3 +222,18 @@ def test_splits_dates_and_the_kind_under_a_reward(tmp_path):
     """).data
     assert data.train.kind == "auto"
     assert (data.benchmarks["b"].kind, data.benchmarks["b"].start_date) == ("text", "2024-08-01")
+
+
+def test_an_ablation_differs_from_the_arm_pair_in_one_setting():
+    own = "pair: {fraction: 0.3, learning_rate: 0.5}, pair_uniform: {method: rloo}"
+    arms = {arm.name: arm for arm in resolve_arms(load(f"{{ablations: true, arms: {{{own}}}}}"))}
+    base = asdict(arms.pop("pair").settings)
+    assert arms.pop("pair_uniform").method == "rloo"
+    assert {arm.learning_rate for arm in arms.values()} == {0.5}
+    assert {name: asdict(arm.settings).items() - base.items() for name, arm in arms.items()} == {
+        "pair_no_correction": {("correction", "none")},
+        "pair_marginal": {("correction", "marginal")},
+        "pair_pointwise": {("design", "pointwise")},
+        "pair_no_cost_head": {("cost_head", False)},
+        "pair_shuffled": {("shuffle", True)},
+    }

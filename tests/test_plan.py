@@ -41,6 +41,8 @@ def new_jobs(before, after):
         ("arms: {pair: {}, grpo: {method: grpo, learning_rate: 1e-4}}", {}),
         ("arms: {pair: , renamed: {method: grpo}}", {"report": 1}),
         ("arms: {pair: , grpo: , twin: {method: grpo}}", {"report": 1}),
+        ("cluster: {hours: {train: 9}, memory_gb: {report: 1}, gpu_model: h100}", {}),
+        ("contrast: [pair, grpo]", {"report": 1}),
         ("arms: {pair: }", {"report": 1}),
         ("arms: {pair: , grpo: , rloo: }", ONE_RUN),
         ("arms: {pair: , grpo: {group_size: 4}}", ONE_RUN),

@@ -15,6 +15,14 @@ from pair.methods.base import MethodSettings
 from pair.methods.registry import method_class
 
 MAX_GRID_POINTS = 1000
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "pair_no_correction": {"correction": "none"},
+    "pair_marginal": {"correction": "marginal"},
+    "pair_uniform": {"design": "uniform"},
+    "pair_pointwise": {"design": "pointwise"},
+    "pair_no_cost_head": {"cost_head": False},
+    "pair_shuffled": {"shuffle": True},
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Arm:
 def resolve_arms(study: Study) -> list[Arm]:
     return [
         _resolve(name, entry, given, study)
-        for entry, raw in study.arms.items()
+        for entry, raw in (study.arms | _ablations(study)).items()
         for name, given in _grid_points(entry, as_mapping(raw, f"arms.{entry}"))
     ]
 
@@ -45,6 +53,18 @@ def pick_arms(arms: Sequence[Arm], names: Sequence[str], key: str) -> list[Arm]:
     for name in names:
         require(name in known, f"{key}: there is no arm {name!r}; the arms are {', '.join(known)}")
     return [arm for arm in arms if arm.name in names or arm.entry in names]
+
+
+def _ablations(study: Study) -> dict[str, Any]:
+    """Each is the arm `pair` with one setting changed."""
+    if not study.ablations:
+        return {}
+    base = {"method": "pair"} | as_mapping(study.arms.get("pair"), "arms.pair")
+    require(
+        "pair" in study.arms and base["method"] == "pair",
+        "ablations needs an arm named pair that runs the method pair",
+    )
+    return {name: base | change for name, change in ABLATIONS.items() if name not in study.arms}
 
 
 def _grid_points(entry: str, given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -22,7 +22,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 def load_study(raw: Mapping[str, Any]) -> Study:
     # On the command line, `only=grpo,pair` arrives as text.
-    lists = {key: raw[key].split(",") for key in ("only", "rerun") if isinstance(raw.get(key), str)}
+    keys = ("contrast", "only", "rerun")
+    lists = {key: raw[key].split(",") for key in keys if isinstance(raw.get(key), str)}
     study = build_section(Study, {**raw, **lists})
     _check_names("study", [study.study])
     _check_seeds(study.seeds)
@@ -31,6 +32,7 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     _check_names("arms", study.arms, reserved=(UNTRAINED,))
     arms = resolve_arms(study)
     _check_names("arms", [arm.name for arm in arms])
+    _check_contrast(study.contrast, [arm.name for arm in arms])
     pick_arms(pick_arms(arms, study.only, "only") or arms, study.rerun, "rerun")
     if study.audit.enabled:
         with located("audit", ["prefix_tokens"]):
@@ -74,6 +76,15 @@ def _check_names(key: str, names: Iterable[str], reserved: tuple[str, ...] = ())
         )
         require(name.lower() not in seen, f"{key}.{name} differs from another name at most by case")
         seen.add(name.lower())
+
+
+def _check_contrast(contrast: list[str], arms: list[str]) -> None:
+    require(
+        not contrast or len(contrast) == len(set(contrast)) == 2,
+        f"contrast must name two arms, the candidate and then the reference, not {contrast}",
+    )
+    for name in contrast:
+        require(name in arms, f"contrast: there is no arm {name!r}; the arms are {', '.join(arms)}")
 
 
 def _check_seeds(seeds: list[int]) -> None:

@@ -4,6 +4,7 @@ The defaults describe the built-in task. These are plain dataclasses, so that th
 without OmegaConf.
 """
 
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from pair import usercode
 from pair.errors import UserError, require
 
 BUILTIN_MODEL = "builtin"
+CLUSTER_RULES = ("preflight", "heads", "train", "generate", "grade", "freeze", "audit", "report")
 
 
 def require_positive(section: object, *keys: str) -> None:
@@ -190,10 +192,37 @@ class Compute:
 
 
 @dataclass
+class Cluster:
+    """What a job asks of the scheduler, by rule. No part of any result's identity."""
+
+    memory_gb: dict[str, float] = field(default_factory=dict)
+    hours: dict[str, float] = field(default_factory=dict)
+    gpu_model: str | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("memory_gb", "hours"):
+            for rule, value in getattr(self, key).items():
+                require(
+                    rule in CLUSTER_RULES,
+                    f"{key} has no rule {rule!r}; the rules are {', '.join(CLUSTER_RULES)}",
+                )
+                require(
+                    type(value) in (int, float) and 0 < value < float("inf"),
+                    f"{key} of {rule} must be a number above zero, not {value!r}",
+                )
+        require(
+            self.gpu_model is None or re.fullmatch(r"\w[\w.-]*", self.gpu_model) is not None,
+            f"gpu_model must be one name, such as h100, not {self.gpu_model!r}",
+        )
+
+
+@dataclass
 class Study:
     study: str = "quickstart"
     seeds: list[int] = field(default_factory=lambda: [0])
     arms: dict[str, Any] = field(default_factory=dict)
+    ablations: bool = False
+    contrast: list[str] = field(default_factory=list)
     only: list[str] = field(default_factory=list)
     rerun: list[str] = field(default_factory=list)
     model: Model = field(default_factory=Model)
@@ -205,3 +234,4 @@ class Study:
     evaluation: Evaluation = field(default_factory=Evaluation)
     audit: Audit = field(default_factory=Audit)
     compute: Compute = field(default_factory=Compute)
+    cluster: Cluster = field(default_factory=Cluster)

@@ -270,7 +270,8 @@ class _Planner:
             | asdict(arm.settings)
             for arm in arms
         }
-        study = _without(asdict(replace(self.study, arms=resolved)), "compute", "only", "rerun")
+        unread = ("ablations", "cluster", "compute", "only", "rerun")
+        study = _without(asdict(replace(self.study, arms=resolved)), *unread)
         code = [
             self.source.of_folder("pair/report"),
             self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
