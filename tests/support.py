@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from pair.config.schema import Compute, Generation
+from pair.config.schema import Compute, Generation, Training
 from pair.engines.transformers.engine import TransformersEngine
 from pair.methods.base import Context
 from pair.methods.registry import method_class
@@ -137,9 +137,11 @@ def make_method(name, context, **settings):
     return cls(cls.Settings(**settings), context)
 
 
-def builtin_rig(pool=64, budget=10**6, seed=0, folder=BUILTIN, device="cpu"):
+def builtin_rig(
+    pool=64, budget=10**6, seed=0, folder=BUILTIN, device="cpu", training=None, **compute
+):
     """The shipped model on the built-in task: (rig, sampler, context)."""
-    rig = Rig(folder, Generation(), Compute(device=device))
+    rig = Rig(folder, Generation(), Compute(device=device, **compute), training or Training())
     encode = partial(rig.tokenizer, return_attention_mask=False)
     prompts = [
         Prompt(problem, tuple(encode(problem.prompt)["input_ids"]))

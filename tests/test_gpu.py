@@ -9,7 +9,10 @@ from test_policy import EXCHANGES, assert_matches_reference
 
 from pair.config.schema import Training
 from pair.engines.transformers.engine import TransformersEngine
+from pair.methods import Minibatch, Sample
+from pair.models.memory import recompute_layers, shard, whole
 from pair.models.policy import Policy
+from pair.training import checkpoints
 from pair.training.learner import Learner
 from pair.training.loop import train
 
@@ -40,10 +43,41 @@ def test_the_bfloat16_gradient_is_near_the_float32_one():
     assert 0.99 < torch.cosine_similarity(*gradients, dim=0) < 1
 
 
-@pytest.mark.parametrize("name", ["pair", "grpo"])
-def test_sampler_and_trainer_agree_as_the_weights_move(name):
-    rig, sampler, context = builtin_rig(budget=12_000, device="cuda")
-    learner = Learner(rig.policy, Training(learning_rate=3e-4))
-    rows = list(train(make_method(name, context), sampler, rig.engine, learner))
+@pytest.mark.parametrize(
+    ("name", "options"), [("pair", {}), ("duet", {}), ("grpo", {"lora_rank": 4, "kl_weight": 0.1})]
+)
+def test_sampler_and_trainer_agree_as_the_weights_move(name, options):
+    training = Training(learning_rate=3e-4, **options)
+    rig, sampler, context = builtin_rig(budget=12_000, device="cuda", training=training)
+    rows = list(train(make_method(name, context), sampler, rig.engine, rig.learner()))
     assert len(rows) > 2
     assert max(row["logprob_gap"] for row in rows) < 0.02
+
+
+def test_sharded_bfloat16_training_follows_the_plain_one_and_resumes(tmp_path):
+    """One GPU makes a world of one, which still takes FSDP's paths through NCCL."""
+    samples = [
+        Sample(each, np.ones(len(each.response)), np.zeros(len(each.response)))
+        for each in EXCHANGES
+    ]
+    minibatch, gradients = Minibatch(samples, 1.0), []
+    store = f"file://{tmp_path}/store"
+    torch.distributed.init_process_group("nccl", init_method=store, rank=0, world_size=1)
+    for sharded in (False, True):
+        policy = Policy(tiny_model(tie_word_embeddings=True).cuda(), dtype=torch.bfloat16)
+        if sharded:
+            recompute_layers(policy.model)
+            shard(policy, torch.bfloat16, policy.model.device)
+        learner = Learner(policy, Training(learning_rate=0.01))
+        learner.backward(minibatch)
+        gradients.append(torch.cat([whole(each.grad).flatten() for each in learner.weights]))
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+
+    learner.update(minibatch)
+    with checkpoints.saving(tmp_path, 1, learner):
+        learner.update(minibatch)
+    expected = policy.weights()
+    checkpoints.restore(tmp_path / "step-1", learner)
+    learner.update(minibatch)
+    torch.testing.assert_close(policy.weights(), expected)
+    torch.distributed.destroy_process_group()

@@ -29,7 +29,8 @@ class StopRule(Protocol):
         """Return STOPPED or ABORTED to end the response, or None to go on.
 
         Called after each token that is not an EOS, with the response so far and the two highest
-        probabilities of the distribution that the token was drawn from.
+        probabilities of the distribution that the token was drawn from. With several ranks it is
+        called on only one, so a method must not read its state afterwards.
         """
 
 

@@ -1,6 +1,6 @@
 """Samples a model's responses to benchmark problems."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -8,9 +8,6 @@ import polars as pl
 from pair.engines.contract import Ending, Engine, Request
 from pair.sampling.keys import derive_key
 from pair.tasks.problem import Prompt
-
-# Enough to fill the engine's batches, and few enough for a progress bar to move.
-REQUESTS_PER_CALL = 4096
 
 
 @dataclass(frozen=True)
@@ -40,19 +37,17 @@ def sample_responses(
     decode: Callable[[list[list[int]]], list[str]],
     attempts: Sequence[Attempt],
     step: int,
-) -> Iterator[pl.DataFrame]:
-    """Yield the rows of `responses.parquet` for the engine's present weights, a part at a time."""
-    for start in range(0, len(attempts), REQUESTS_PER_CALL):
-        part = attempts[start : start + REQUESTS_PER_CALL]
-        responses = engine.extend([attempt.request for attempt in part])
-        yield pl.DataFrame(
-            {
-                "step": [step] * len(part),
-                "benchmark": [attempt.benchmark for attempt in part],
-                "id": [attempt.problem_id for attempt in part],
-                "sample": [attempt.sample for attempt in part],
-                "response": decode([response.tokens for response in responses]),
-                "tokens": [len(response.tokens) for response in responses],
-                "truncated": [response.ending != Ending.EOS for response in responses],
-            }
-        )
+) -> pl.DataFrame:
+    """Rows of `responses.parquet` for the engine's present weights."""
+    responses = engine.extend([attempt.request for attempt in attempts])
+    return pl.DataFrame(
+        {
+            "step": [step] * len(attempts),
+            "benchmark": [attempt.benchmark for attempt in attempts],
+            "id": [attempt.problem_id for attempt in attempts],
+            "sample": [attempt.sample for attempt in attempts],
+            "response": decode([response.tokens for response in responses]),
+            "tokens": [len(response.tokens) for response in responses],
+            "truncated": [response.ending != Ending.EOS for response in responses],
+        }
+    )

@@ -124,6 +124,14 @@ class Watcher:
             return None if self.spared else Ending.ABORTED
         return None
 
+    def has_spared(self, rollout: Rollout) -> bool:
+        """Worked out from the tokens, since with several ranks only one has watched them."""
+        watched = len(rollout.tokens) - (rollout.ending == Ending.EOS)
+        if not self.lucky or watched < self.deadline:
+            return False
+        looks = [*range(self.first_look, self.deadline, 8), self.deadline]
+        return not any(self.has_answer(rollout.tokens[max(0, end - 256) : end]) for end in looks)
+
 
 @dataclass
 class History:
@@ -174,9 +182,10 @@ class Duet(Method):
         sampler.extend(rollouts, stop_rule=watchers.__getitem__)
         sampler.grade(rollouts)
 
+        spared = {rollout for rollout in rollouts if watchers[rollout].has_spared(rollout)}
         credits = []
         for group, prompt_weight in zip(groups, weight_P.tolist(), strict=True):
-            spared_R = np.array([watchers[rollout].spared for rollout in group.rollouts])
+            spared_R = np.array([rollout in spared for rollout in group.rollouts])
             kept_R = np.array([rollout.ending != Ending.ABORTED for rollout in group.rollouts])
             kept = list(compress(group.rollouts, kept_R))
             weight_R = inclusion_weights(prompt_weight, spared_R, ~kept_R, settings.spare_rate)
@@ -186,8 +195,8 @@ class Duet(Method):
                 weight_R = inclusion_weights(1.0, spared_R, ~kept_R, settings.spare_rate)
             advantage_R = weight_R * advantages(group.reward_R, loss)
             credits.append(Credit(kept, advantage_R[kept_R], len(kept_R), weight_R[kept_R]))
-            for rollout, weight, spared in zip(group.rollouts, weight_R, spared_R, strict=True):
-                rollout.notes |= {"weight": float(weight), "spared": float(spared)}
+            for rollout, weight in zip(group.rollouts, weight_R, strict=True):
+                rollout.notes |= {"weight": float(weight), "spared": float(rollout in spared)}
 
         sampler.log(
             smallest_group=count_P.min(),
@@ -196,7 +205,7 @@ class Duet(Method):
             abort_length=watchers[rollouts[0]].deadline,
             aborted=sum(rollout.ending == Ending.ABORTED for rollout in rollouts),
             stopped=sum(rollout.ending == Ending.STOPPED for rollout in rollouts),
-            spared=sum(watcher.spared for watcher in watchers.values()),
+            spared=len(spared),
         )
         if sampler.step % 10 == 0 and len(self.lengths) >= 32:
             short, long = np.percentile(self.lengths, [30, 80])

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pair.engines.contract import Exchange
 from pair.models.attention import enable_layouts
+from pair.models.memory import whole_weights
 from pair.models.packing import Packing
 
 # The most logits that exist at once: 256 MB in float32.
@@ -40,6 +41,15 @@ class Policy(torch.nn.Module):
         device = self.model.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             return self.packed(exchanges) if self.packs else self.padded(exchanges)
+
+    def weights(self) -> dict[str, Tensor]:
+        """What an engine takes. The master weights stand as they are if that needs no copy."""
+        plain = not any(
+            hasattr(each, "full_tensor") or not each.requires_grad for each in self.parameters()
+        )
+        return whole_weights(
+            self.model, self.model.dtype if plain else self.dtype, self.model.device
+        )
 
     def micro_batches(self, exchanges: Sequence[Exchange]) -> Iterator[slice]:
         """Runs of exchanges that fit the token budget; one that is too long goes alone."""

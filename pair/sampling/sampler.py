@@ -178,10 +178,10 @@ class Sampler:
             require(0 <= verdict <= 1, f"the judge must return a number in [0, 1], not {verdict}")
         return verdict_RR
 
-    def record_training(self, exchanges: Sequence[Exchange]) -> None:
-        """For the trainer: these went through a backward pass."""
+    def record_training(self, exchanges: Sequence[Exchange], with_reference: bool = False) -> None:
+        """For the trainer: these went through a backward pass, and perhaps a reference model."""
         self.ledger.trained_tokens += sum(len(response) for _, response in exchanges)
-        self._charge(6, exchanges)
+        self._charge(8 if with_reference else 6, exchanges)
 
     def log(self, **metrics: float) -> None:
         self.metrics |= {name: float(value) for name, value in metrics.items()}

@@ -2,43 +2,99 @@
 
 import logging
 import os
+import shutil
+import signal
 import sys
 import time
 from importlib import import_module
 from pathlib import Path
 
 from pair import usercode
-from pair.errors import UserError
+from pair.errors import UserError, require
+from pair.workflow import deadline, lease
 from pair.workflow.job import Job
-from pair.workflow.manifest import write_manifest
+from pair.workflow.manifest import restore_manifest, write_manifest
 from pair.workflow.source import Source
 
 log = logging.getLogger("pair.steps")
 
+TRY_AGAIN = 75
+# Marks the processes that torchrun starts for us.
+AS_RANK = "--as-rank"
 
-def main(folder: Path) -> int:
+
+def main(folder: Path, as_rank: bool = False) -> int:
     job = Job.read(folder)
-    _start_logging(job)
-    _set_threads(job)
-    usercode.pin(job.settings["user_code"])
-    code_version = Source().version
-    job.manifest.unlink(missing_ok=True)
-    log.info("%s job %s starts, with code version %s", job.kind, folder.name, code_version)
-    start = time.monotonic()
+    leads = not as_rank or os.environ["RANK"] == "0"
+    _start_logging(job, leads)
     try:
-        import_module(f"pair.steps.{job.kind}").run(job)
+        if as_rank:
+            lease.watch()
+            _run(job, leads)
+            return 0
+        deadline.start_clock()
+        _set_threads(job)
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        with lease.holding(folder):
+            if restore_manifest(job):
+                log.info("an earlier attempt has finished this job")
+            elif _ranks(job) > 1:
+                return _launch(job)
+            else:
+                _run(job, leads)
+    except deadline.OutOfTime:
+        log.error("stopped before the time limit, with its work saved; run it again to carry on")
+        return TRY_AGAIN
     except UserError as error:
         log.error("%s", " ".join(str(error).splitlines()))
         return 1
     except Exception:
         log.exception("unexpected failure")
         return 1
-    write_manifest(job, code_version, time.monotonic() - start)
-    log.info("finished")
     return 0
 
 
-def _start_logging(job: Job) -> None:
+def _run(job: Job, leads: bool) -> None:
+    job.settings["compute"]["threads"] = int(os.environ["OMP_NUM_THREADS"])
+    usercode.pin(job.settings["user_code"])
+    code_version, start = Source().version, time.monotonic()
+    log.info("%s job %s starts, with code version %s", job.kind, job.folder.name, code_version)
+    import_module(f"pair.steps.{job.kind}").run(job)
+    if leads:
+        lease.confirm()
+        write_manifest(job, code_version, time.monotonic() - start)
+        shutil.rmtree(job.folder / "resume", ignore_errors=True)
+        log.info("finished")
+
+
+def _launch(job: Job) -> int:
+    import torch
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.run import main as torchrun
+
+    ranks, device = _ranks(job), job.settings["compute"]["device"]
+    gpus = torch.cuda.device_count()
+    require(
+        device == "cpu" or gpus >= ranks or (device, gpus) == ("auto", 0),
+        f"compute.ranks is {ranks}, and {gpus} GPUs are visible",
+    )
+    # Port 0 is any free one, so that jobs on one node do not meet.
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    try:
+        torchrun(
+            [*meeting, f"--nproc-per-node={ranks}", "-m", "pair.steps", str(job.folder), AS_RANK]
+        )
+    except ChildFailedError as error:
+        # The rank has logged its own cause.
+        return max(1, error.get_first_failure()[1].exitcode)
+    return 0
+
+
+def _ranks(job: Job) -> int:
+    return job.settings["compute"]["ranks"] if job.kind == "train" else 1
+
+
+def _start_logging(job: Job, leads: bool) -> None:
     """Everything goes to the job's log; warnings and errors go to the terminal too."""
     file = logging.FileHandler(job.folder / "log.txt", encoding="utf-8")
     file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
@@ -46,20 +102,19 @@ def _start_logging(job: Job) -> None:
     terminal.setLevel(logging.WARNING)
     terminal.setFormatter(logging.Formatter(f"%(levelname)s in {job.kind}: %(message)s"))
     logging.basicConfig(handlers=[file, terminal])
-    logging.getLogger("pair").setLevel(logging.INFO)
+    logging.getLogger("pair").setLevel(logging.INFO if leads else logging.ERROR)
     logging.captureWarnings(True)
 
 
 def _set_threads(job: Job) -> None:
     """Libraries read these as they load. Snakemake sets the first to what it could grant."""
-    compute = job.settings["compute"]
-    granted = os.environ.setdefault("OMP_NUM_THREADS", str(compute["threads"]))
-    compute["threads"] = int(granted)
-    for library in ("MKL_NUM", "OPENBLAS_NUM", "POLARS_MAX", "RAYON_NUM"):
-        os.environ[f"{library}_THREADS"] = granted
+    wanted = job.settings["compute"]["threads"]
+    granted = int(os.environ.get("OMP_NUM_THREADS", wanted * _ranks(job))) // _ranks(job)
+    for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "POLARS_MAX", "RAYON_NUM"):
+        os.environ[f"{library}_THREADS"] = str(max(1, min(wanted, granted)))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], [AS_RANK]):
         sys.exit(__doc__)
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), AS_RANK in sys.argv))

@@ -1,7 +1,9 @@
 """Samples benchmark responses from each checkpoint of a run, or from the untrained model."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 from tqdm import tqdm
@@ -12,8 +14,12 @@ from pair.evaluation.benchmarks import load_benchmarks
 from pair.evaluation.checkpoints import read_run_record
 from pair.evaluation.responses import plan_attempts, sample_responses
 from pair.models.loading import decode, load_model, load_tokenizer
-from pair.storage.tables import write_table
+from pair.storage.tables import read_table, write_table
+from pair.workflow.deadline import make_parts
 from pair.workflow.job import Job
+
+# Enough to fill the engine's batches, and few enough to lose little when a job is killed.
+RESPONSES_PER_PART = 1024
 
 
 def run(job: Job) -> None:
@@ -32,14 +38,27 @@ def run(job: Job) -> None:
         samples=evaluation.samples,
         max_tokens=generation.max_tokens,
     )
-    engine = make_engine(untrained, generation, compute, 1024)
-    to_text = partial(decode, load_tokenizer(untrained))
-    parts = []
-    with tqdm(total=len(model_at_step) * len(attempts), desc="evaluate", unit=" responses") as bar:
-        for step, model in model_at_step.items():
-            if model != untrained:
-                engine.load_weights(load_model(model, generation, compute).state_dict())
-            for part in sample_responses(engine, to_text, attempts, step):
-                parts.append(part)
-                bar.update(part.height)
-    write_table(job.folder / "responses.parquet", pl.concat(parts))
+    longest = max(len(attempt.request.prompt) for attempt in attempts)
+    engine = make_engine(untrained, generation, compute, longest)
+    to_text, loaded = partial(decode, load_tokenizer(untrained)), untrained
+    bar = tqdm(total=len(model_at_step) * len(attempts), desc="evaluate", unit=" responses")
+
+    def sample(step: int, start: int, path: Path) -> None:
+        nonlocal loaded
+        if model_at_step[step] != loaded:
+            loaded = model_at_step[step]
+            # Read on the CPU, since the engine may fill the GPU.
+            model = load_model(loaded, generation, replace(compute, device="cpu"))
+            engine.load_weights(model.state_dict())
+        part = attempts[start : start + RESPONSES_PER_PART]
+        write_table(path, sample_responses(engine, to_text, part, step))
+        bar.update(len(part))
+
+    makers: dict[str, Callable[[Path], None]] = {
+        f"step-{step}-responses-{start}+{RESPONSES_PER_PART}": partial(sample, step, start)
+        for step in model_at_step
+        for start in range(0, len(attempts), RESPONSES_PER_PART)
+    }
+    with bar:
+        parts = make_parts(job.folder / "resume", makers)
+    write_table(job.folder / "responses.parquet", pl.concat(map(read_table, parts)))

@@ -20,14 +20,15 @@ log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
-    rig, budget = load_rig(job), job.settings["budget_tokens"]
+    prompts, budget = load_prompts(job.inputs["data"]), job.settings["budget_tokens"]
+    rig = load_rig(job, prompts)
     # A seed of its own, or the first training steps would repeat these very rollouts.
     seed = derive_key(job.settings["seed"], "heads")
     with (
         closing(make_grader(job.section("grading", Grading))) as grader,
         tqdm(total=budget, desc="heads", unit="token") as bar,
     ):
-        sampler = rig.sampler(load_prompts(job.inputs["data"]), grader, budget, seed)
+        sampler = rig.sampler(prompts, grader, budget, seed)
         ledger, began = sampler.ledger, time.perf_counter()
         heads = pretrain_heads(
             sampler,

@@ -1,13 +1,19 @@
 """What the jobs that generate from the starting model have in common."""
 
-from pair.config.schema import Compute, Generation
+from collections.abc import Sequence
+
+from pair.config.schema import Compute, Generation, Training
+from pair.tasks.problem import Prompt
 from pair.training.assembly import Rig
 from pair.workflow.job import Job
 
 
-def load_rig(job: Job) -> Rig:
+def load_rig(job: Job, prompts: Sequence[Prompt]) -> Rig:
     return Rig(
         job.inputs["model"] / "model",
         job.section("generation", Generation),
         job.section("compute", Compute),
+        job.section("training", Training) if "training" in job.settings else Training(),
+        longest_prompt=max(len(prompt.tokens) for prompt in prompts),
+        seed=job.settings["seed"],
     )

@@ -1,6 +1,7 @@
 """Trains one arm with one seed, to the study's budget."""
 
 import logging
+import time
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import polars as pl
 from tqdm import tqdm
 
-from pair.config.schema import Grading, Training
+from pair.config.schema import Grading
 from pair.methods.base import Context
 from pair.methods.registry import method_class
 from pair.models.embedding import with_features
@@ -19,53 +20,69 @@ from pair.storage.tables import write_table
 from pair.storage.trees import read_tree
 from pair.tasks.grading import make_grader
 from pair.tasks.store import load_prompts
-from pair.training.learner import Learner
-from pair.training.loop import train
 from pair.training.milestones import Milestones
-from pair.training.records import health_warnings, rollout_rows
+from pair.training.records import health_warnings
+from pair.training.run import Run
+from pair.workflow import lease
+from pair.workflow.deadline import OutOfTime, Pace
 from pair.workflow.job import Job
 
 log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
-    seed, training = job.settings["seed"], job.section("training", Training)
-    prompts, rig = load_prompts(job.inputs["data"]), load_rig(job)
+    seed, prompts = job.settings["seed"], load_prompts(job.inputs["data"])
     if "embed" in job.inputs:
         prompts = with_features(prompts, read_tree(job.inputs["embed"] / "features.safetensors"))
     pretrained: dict[str, Any] = {"heads": None, "ledger": asdict(Ledger())}
     if "heads" in job.inputs:
         pretrained = read_tree(job.inputs["heads"] / "heads.safetensors")
-    kind = method_class(job.settings["method"])
+    rig, kind = load_rig(job, prompts), method_class(job.settings["method"])
     context = Context(seed, rig.generation.max_tokens, prompts, pretrained["heads"])
     method = kind(job.section("method_settings", kind.Settings), context)
     milestones = Milestones(job.settings["fractions"], job.settings["matched_steps"])
-
-    steps, rollouts = [], []
     label = f"{job.settings['method']} seed {seed}"
-    bar = tqdm(total=training.budget_tokens, desc=label, unit="token", mininterval=2)
-    with closing(make_grader(job.section("grading", Grading))) as grader, bar:
-        sampler = rig.sampler(prompts, grader, training.budget_tokens, seed)
+
+    with closing(make_grader(job.section("grading", Grading))) as grader:
+        sampler = rig.sampler(prompts, grader, rig.training.budget_tokens, seed)
         sampler.ledger = Ledger(**pretrained["ledger"])
-        for row in train(method, sampler, rig.engine, Learner(rig.policy, training)):
-            steps.append(row)
-            rollouts.append(pl.DataFrame(rollout_rows(sampler), infer_schema_length=None))
-            if path := milestones.reach(sampler):
-                rig.save(job.folder / path)
+        training = Run(job.folder, rig, method, sampler, milestones)
+        if training.resume():
+            log.info("resumed from step %d", sampler.step)
+        _finish(training, label)
+    if rig.ranks.leads:
+        _write_records(training, pretrained["ledger"], label)
+
+
+def _finish(training: Run, label: str) -> None:
+    rig, budget = training.rig, training.sampler.budget_tokens
+    pace, saved = Pace(), time.monotonic()
+    hidden = not rig.ranks.leads
+    with tqdm(total=budget, desc=label, unit="token", mininterval=2, disable=hidden) as bar:
+        for row in training:
             log.info("step %(step)d: %(generated_tokens)d tokens, reward %(reward)s", row)
             bar.set_postfix(reward=row["reward"], refresh=False)
-            bar.update(min(row["generated_tokens"], training.budget_tokens) - bar.n)
+            bar.update(min(row["generated_tokens"], budget) - bar.n)
 
-    warnings = health_warnings(steps)
+            due = time.monotonic() - saved > 60 * rig.compute.checkpoint_minutes
+            # Clocks differ between ranks, so the first decides for all.
+            due, stop = rig.ranks.gather((due, pace.out_of_time()))[0]
+            if (due or stop) and row["generated_tokens"] < budget:
+                lease.confirm()
+                training.save()
+                saved = time.monotonic()
+                if stop:
+                    raise OutOfTime
+
+
+def _write_records(training: Run, pretraining: dict[str, Any], label: str) -> None:
+    warnings, folder = health_warnings(training.steps), training.folder
     for warning in warnings:
         log.warning("%s: %s", label, warning)
-    write_table(job.folder / "steps.parquet", pl.DataFrame(steps, infer_schema_length=None))
-    write_table(job.folder / "rollouts.parquet", pl.concat(rollouts, how="diagonal_relaxed"))
+    rollouts = [pl.DataFrame(columns, strict=False) for columns in training.rollouts]
+    write_table(folder / "steps.parquet", pl.DataFrame(training.steps, infer_schema_length=None))
+    write_table(folder / "rollouts.parquet", pl.concat(rollouts, how="diagonal_relaxed"))
+    record = {"pretraining": pretraining, "warnings": warnings}
     write_document(
-        job.folder / "checkpoints.json",
-        {
-            "pretraining": pretrained["ledger"],
-            "warnings": warnings,
-            "checkpoints": milestones.reached,
-        },
+        folder / "checkpoints.json", record | {"checkpoints": training.milestones.reached}
     )

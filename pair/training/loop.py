@@ -27,11 +27,11 @@ def train(method: Method, sampler: Sampler, engine: Engine, learner: Learner) ->
 
         # Update, and hand the new weights to the engine.
         updates = [learner.update(minibatch) for minibatch in minibatches]
-        engine.load_weights(learner.policy.model.state_dict())
+        engine.load_weights(learner.policy.weights())
 
         # Record.
         for update in updates:
-            sampler.record_training(update.trained)
+            sampler.record_training(update.trained, with_reference=learner.reference is not None)
         ledger.seconds += time.perf_counter() - began
         yield step_row(sampler, minibatches, updates)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from pair.sampling.sampler import Sampler
 
+FINAL = "model"
+
 
 @dataclass
 class Milestones:
@@ -20,7 +22,7 @@ class Milestones:
         matched = sampler.step == self.matched_steps
         if not (due or matched):
             return None
-        path = "model" if 1.0 in due else f"snapshots/step-{sampler.step}"
+        path = FINAL if 1.0 in due else f"snapshots/step-{sampler.step}"
         self.reached.append(
             {
                 "step": sampler.step,

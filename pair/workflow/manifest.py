@@ -17,6 +17,7 @@ _LIBRARIES = (
     "cvxpy",
     "math-verify",
     "numpy",
+    "peft",
     "polars",
     "safetensors",
     "scipy",
@@ -25,7 +26,8 @@ _LIBRARIES = (
     "transformers",
     "vllm",
 )
-_BOOKKEEPING = ("job.json", "log.txt", "code", MANIFEST)
+_SPARE = ".manifest.json"
+_BOOKKEEPING = ("job.json", "log.txt", "code", "lease", "resume", _SPARE, MANIFEST)
 
 
 def write_manifest(job: Job, code_version: str, seconds: float) -> None:
@@ -47,14 +49,28 @@ def write_manifest(job: Job, code_version: str, seconds: float) -> None:
         "hardware": _hardware(),
         "seconds": round(seconds, 3),
     }
+    write_document(job.folder / _SPARE, content)
     write_document(job.manifest, content)
+
+
+def restore_manifest(job: Job) -> bool:
+    """Say whether the job has finished after all. Snakemake deletes the manifest before a retry."""
+    if not (job.folder / _SPARE).exists():
+        return False
+    content = read_document(job.folder / _SPARE)
+    whole = all((job.folder / name).exists() for name in content["outputs"])
+    if whole:
+        write_document(job.manifest, content)
+    return whole
 
 
 def _hash_outputs(folder: Path) -> dict[str, str]:
     entries = [entry for entry in folder.iterdir() if entry.name not in _BOOKKEEPING]
     paths = sorted(path for entry in entries for path in (entry, *entry.rglob("*")))
     return {
-        path.relative_to(folder).as_posix(): file_digest(path) for path in paths if path.is_file()
+        path.relative_to(folder).as_posix(): file_digest(path)
+        for path in paths
+        if path.is_file() and path.suffix != ".partial"
     }
 
 

@@ -1,15 +1,18 @@
+from pathlib import Path
+from tempfile import mkdtemp
+
 import polars as pl
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
-from pair.evaluation import responses
 from pair.steps import generate, grade
 from pair.storage.documents import write_document
 from pair.storage.tables import read_table, write_table
 from pair.tasks.problem import Problem, Prompt
 from pair.tasks.store import save_prompts
+from pair.workflow.deadline import DEADLINE, OutOfTime
 from pair.workflow.job import Job
 
 TOKENS = ["<eos>", "a", "b", "c"]
@@ -46,7 +49,7 @@ def benchmarks(tmp_path):
 def evaluate(tmp_path, benchmarks):
     save_model(tmp_path / "start/model", [0, 1, 1, 1.5])
 
-    def run(seed=0, temperature=1.0, **inputs):
+    def run(seed=0, temperature=1.0, folder=None, **inputs):
         settings = {
             "seed": seed,
             "evaluation": {"samples": 4, "temperature": temperature},
@@ -54,8 +57,9 @@ def evaluate(tmp_path, benchmarks):
             "compute": {"device": "cpu"},
         }
         inputs |= benchmarks | {"model": tmp_path / "start"}
-        generate.run(Job("generate", tmp_path, settings, inputs))
-        return read_table(tmp_path / "responses.parquet")
+        folder = folder or Path(mkdtemp(dir=tmp_path))
+        generate.run(Job("generate", folder, settings, inputs))
+        return read_table(folder / "responses.parquet")
 
     return run
 
@@ -75,10 +79,21 @@ def test_each_checkpoint_is_sampled_with_the_untrained_models_luck(tmp_path, eva
     ]
     record = {"pretraining": ledger, "warnings": [], "checkpoints": checkpoints}
     write_document(tmp_path / "run/checkpoints.json", record)
-    monkeypatch.setattr(responses, "REQUESTS_PER_CALL", 7)
+    monkeypatch.setattr(generate, "RESPONSES_PER_PART", 7)
     trained = evaluate(train=tmp_path / "run")
     assert trained.filter(step=3)["response"].to_list() == ["a" * 12] * 24
     assert trained.filter(step=9).drop("step").equals(untrained.drop("step"))
+
+
+def test_an_evaluation_that_runs_out_of_time_carries_on(tmp_path, evaluate, monkeypatch):
+    unbroken = evaluate()
+    monkeypatch.setattr(generate, "RESPONSES_PER_PART", 8)
+    monkeypatch.setenv(DEADLINE, "0")
+    for parts in (1, 2):
+        with pytest.raises(OutOfTime):
+            evaluate(folder=tmp_path)
+        assert len(list(tmp_path.glob("resume/*"))) == parts
+    assert evaluate(folder=tmp_path).equals(unbroken)
 
 
 def test_the_seed_and_evaluation_temperature_reach_the_engine(evaluate):

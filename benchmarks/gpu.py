@@ -1,0 +1,113 @@
+"""Checks a GPU with no download: `python benchmarks/gpu.py`.
+
+Runs the GPU tests. Then, on a random Qwen3, it times PAIR steps, an update on responses of full
+length, and an audit shard, and gives the peak memory of each.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from random_qwen3 import SHAPES, VOCABULARY, save_random_qwen3
+
+from pair.audit.freezing import freeze
+from pair.config.schema import Compute, Generation, Training
+from pair.engines.contract import Exchange
+from pair.methods import Context, Minibatch, Sample
+from pair.methods.pair.method import Pair
+from pair.methods.pair.settings import PairSettings
+from pair.tasks.problem import Grade, Problem, Prompt
+from pair.training.assembly import Rig
+from pair.training.loop import train
+
+PROMPT_TOKENS, GROUP_SIZE = 128, 16
+
+
+class CoinGrader:
+    """A random model is never right, and equal rewards would skip the backward pass."""
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        coins = [float(zlib.crc32(text.encode()) % 2) for text in responses]
+        return [Grade(coin, "correct" if coin else "wrong", coin) for coin in coins]
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+
+@contextmanager
+def measured(name: str) -> Iterator[None]:
+    torch.cuda.reset_peak_memory_stats()
+    began = time.perf_counter()
+    yield
+    torch.cuda.synchronize()
+    seconds, peak = time.perf_counter() - began, torch.cuda.max_memory_allocated() / 2**30
+    print(f"{name}: {seconds:.1f} s, peak {peak:.1f} GiB", flush=True)
+
+
+def benchmark(folder: Path, options: argparse.Namespace) -> None:
+    draws = np.random.default_rng(0)
+
+    def tokens(count: int) -> tuple[int, ...]:
+        return tuple(draws.integers(3, VOCABULARY, count).tolist())
+
+    rig = Rig(
+        folder,
+        Generation(max_tokens=options.tokens, engine=options.engine),
+        Compute("cuda", micro_batch_tokens=16_384, activation_checkpointing=True),
+        Training(learning_rate=1e-6),
+    )
+    prompts = [Prompt(Problem(str(index), "", ""), tokens(PROMPT_TOKENS)) for index in range(64)]
+    sampler, learner = rig.sampler(prompts, CoinGrader(), 10**9, seed=0), rig.learner()
+    method = Pair(PairSettings(options.prompts, GROUP_SIZE), Context(0, options.tokens, prompts))
+    steps = train(method, sampler, rig.engine, learner)
+    for label in ("first", "second"):
+        spent = sampler.ledger.generated_tokens
+        with measured(f"{label} PAIR step, {options.prompts} × {GROUP_SIZE} × {options.tokens}"):
+            row = next(steps)
+        print(f"  {row['generated_tokens'] - spent} tokens, gap {row['logprob_gap']:.4f}")
+
+    prompt, zero_T = tokens(PROMPT_TOKENS), np.zeros(options.long)
+    samples = [Sample(Exchange(prompt, tokens(options.long)), zero_T + 1, zero_T) for _ in range(4)]
+    # These tokens were not sampled, so they have no log-probabilities to compare.
+    learner.max_logprob_gap = np.inf
+    with measured(f"update on 4 × {options.long} tokens"):
+        learner.update(Minibatch(samples, 4 * options.long))
+    with measured(f"sketch of one score of {options.long} tokens"):
+        sampler.sketch([samples[0].exchange])
+    with measured(f"audit shard, 2 × {GROUP_SIZE} × {options.tokens}"):
+        freeze(sampler, method.heads, 2, GROUP_SIZE, options.tokens // 16)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SHAPES, default="1.7b")
+    parser.add_argument("--engine", choices=["transformers", "vllm"], default="transformers")
+    parser.add_argument("--prompts", type=int, default=8)
+    parser.add_argument("--tokens", type=int, default=256, help="length of sampled responses")
+    parser.add_argument("--long", type=int, default=8192, help="length for the memory check")
+    parser.add_argument("--no-tests", action="store_true")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("Error: no GPU is visible")
+    print(torch.cuda.get_device_name(), flush=True)
+    tests = [sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests/test_gpu.py"]
+    failed = not options.no_tests and subprocess.run(tests).returncode
+    with TemporaryDirectory() as folder:
+        save_random_qwen3(options.size, Path(folder))
+        benchmark(Path(folder), options)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

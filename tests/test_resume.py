@@ -1,0 +1,195 @@
+"""Real training jobs that are killed, stopped and contested."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from importlib import import_module
+
+import polars as pl
+import pytest
+
+from pair.config.load import load_study
+from pair.methods.registry import METHODS
+from pair.storage.trees import read_tree
+from pair.workflow import lease
+from pair.workflow.deadline import DEADLINE, LIMIT, OutOfTime
+from pair.workflow.digests import file_digest
+from pair.workflow.manifest import write_manifest
+from pair.workflow.plan import plan_study
+
+STUDY = {
+    "arms": {"pair": {"monitor_every": 2}},
+    "data": {"train": {"limit": 4}},
+    "training": {"budget_tokens": 3200, "prompts": 2, "group_size": 8, "learning_rate": 3e-4},
+    "heads": {"budget_share": 0.1},
+    "evaluation": {"fractions": [0.5]},
+    "audit": {"prompts": 2, "group_size": 4, "head_tokens": 300},
+    "compute": {"device": "cpu", "checkpoint_minutes": 1e-9},
+}
+# The job's own entry point, but the process kills itself at the nth call of a function.
+DYING = """
+import os, pkgutil, signal, sys
+from pathlib import Path
+from pair.steps.__main__ import main
+folder, owner, name, calls = sys.argv[1:]
+owner, left = pkgutil.resolve_name(owner), [int(calls)]
+original = getattr(owner, name)
+def dying(*arguments):
+    left[0] -= 1
+    return original(*arguments) if left[0] else os.kill(os.getpid(), signal.SIGKILL)
+setattr(owner, name, dying)
+main(Path(folder))
+"""
+
+
+def run_here(job):
+    job.folder.mkdir(parents=True, exist_ok=True)
+    import_module(f"pair.steps.{job.kind}").run(job)
+    write_manifest(job, "test", 0)
+
+
+@pytest.fixture(scope="module")
+def prepare(tmp_path_factory):
+    """Run a job and all that it needs in this process, and give it with an unstarted twin."""
+    results = tmp_path_factory.mktemp("results")
+
+    def prepare(kind="train", **changes):
+        jobs = plan_study(load_study(STUDY | changes), results).jobs
+
+        def finish(job):
+            for folder in job.inputs.values():
+                finish(jobs[folder])
+            if not job.manifest.exists():
+                run_here(job)
+
+        (job,) = (each for each in jobs.values() if each.kind == kind)
+        finish(job)
+        twin = replace(job, folder=job.folder.with_name(f"twin-{time.monotonic_ns()}"))
+        twin.folder.mkdir()
+        twin.write()
+        return job, twin
+
+    return prepare
+
+
+def assert_same_run(first, second):
+    steps = [
+        pl.read_parquet(job.folder / "steps.parquet").drop("seconds") for job in (first, second)
+    ]
+    assert steps[0].height > 2
+    assert steps[0].equals(steps[1])
+    rollouts = [pl.read_parquet(job.folder / "rollouts.parquet") for job in (first, second)]
+    assert rollouts[0].equals(rollouts[1])
+    weights = [path.relative_to(first.folder) for path in first.folder.rglob("model.safetensors")]
+    assert len(weights) == 2
+    for path in weights:
+        assert file_digest(first.folder / path) == file_digest(second.folder / path)
+
+
+def start(job, *arguments, **environment):
+    program = ["-c", DYING] if arguments else ["-m", "pair.steps"]
+    command = [sys.executable, *program, job.folder, *arguments]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True).returncode
+
+
+def test_a_run_killed_mid_step_and_in_a_save_ends_like_an_unbroken_one(prepare):
+    unbroken, job = prepare()
+    assert start(job, "pair.training.learner:Learner", "update", "3") == -signal.SIGKILL
+    assert [path.name for path in job.folder.glob("resume/*")] == ["step-2"]
+    assert start(job, "pair.training.run", "write_tree", "2") == -signal.SIGKILL
+    assert {path.name for path in job.folder.glob("resume/*")} == {"step-3", "draft"}
+    assert start(job) == 0
+    assert "resumed from step 3" in (job.folder / "log.txt").read_text()
+    assert not (job.folder / "resume").exists()
+    assert_same_run(unbroken, job)
+
+    # Snakemake deletes the manifest before it retries a job, even one that had finished.
+    manifest = job.manifest.read_bytes()
+    job.manifest.unlink()
+    assert start(job) == 0
+    assert job.manifest.read_bytes() == manifest
+
+
+def test_a_job_saves_and_stops_before_its_time_limit(prepare):
+    _, job = prepare()
+    job.settings["compute"]["checkpoint_minutes"] = 20
+    job.write()
+    assert start(job, **{LIMIT: "0.01"}) == 75
+    assert [path.name for path in job.folder.glob("resume/*")] == ["step-1"]
+    assert not job.manifest.exists()
+
+
+@pytest.mark.parametrize("name", [*METHODS, "lora"])
+def test_every_method_resumes_exactly_after_every_step(prepare, monkeypatch, name):
+    training = STUDY["training"] | {"budget_tokens": 2200}
+    if name == "lora":
+        name, training = "grpo", training | {"lora_rank": 2, "kl_weight": 0.1}
+    unbroken, job = prepare(arms={name: {}}, training=training, data={"train": {"limit": 2}})
+    monkeypatch.setenv(DEADLINE, "0")
+    stops = 0
+    while not job.manifest.exists():
+        try:
+            run_here(job)
+        except OutOfTime:
+            stops += 1
+    assert stops >= 2
+    assert_same_run(unbroken, job)
+
+
+def test_freezing_resumes_by_shard(prepare, monkeypatch):
+    unbroken, job = prepare("freeze")
+    monkeypatch.setenv(DEADLINE, "0")
+    with pytest.raises(OutOfTime):
+        run_here(job)
+    run_here(job)
+    first, second = (read_tree(each.folder / "population.safetensors") for each in (unbroken, job))
+    assert all((first[name] == second[name]).all() for name in first)
+
+
+@pytest.fixture
+def quick_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 1.0)
+    (tmp_path / "lease").mkdir()
+    return tmp_path / "lease"
+
+
+def test_a_lease_waits_for_a_live_writer_and_takes_over_from_a_silent_one(quick_lease):
+    events = []
+
+    def write_on_another_node():
+        for beat in range(40):
+            (quick_lease / "1").write_text(f"other-node 1 {beat}")
+            time.sleep(0.05)
+        events.append("died")
+
+    (quick_lease / "1").touch()
+    threading.Thread(target=write_on_another_node).start()
+    with lease.holding(quick_lease.parent):
+        events.append("took over")
+    assert events == ["died", "took over"]
+    assert (quick_lease / "2").read_text() == lease.RELEASED
+
+
+def test_a_writer_that_was_replaced_ends_itself(quick_lease):
+    script = "from pair.workflow.lease import confirm; confirm()"
+    environment = os.environ | {lease.VARIABLE: str(quick_lease / "1")}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
+    (quick_lease / "2").touch()
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 1
+
+
+def test_two_ranks_train_and_resume_the_run_that_one_would(prepare):
+    unbroken, job = prepare()
+    job.settings["compute"] |= {"ranks": 2, "activation_checkpointing": True}
+    job.write()
+    assert start(job, **{LIMIT: "0.01"}) != 0
+    assert len(list(job.folder.glob("resume/step-1/rank-*"))) == 2
+    assert start(job) == 0
+    expected, found = (pl.read_parquet(each.folder / "steps.parquet") for each in (unbroken, job))
+    assert found["generated_tokens"].equals(expected["generated_tokens"])
+    assert (found["gradient_norm"] - expected["gradient_norm"]).abs().max() < 1e-4

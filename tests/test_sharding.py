@@ -1,0 +1,83 @@
+"""Two CPU ranks under FSDP2 against one process. Run as a script, this file is one rank."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import builtin_rig, make_method
+
+from pair.config.schema import Training
+from pair.models.memory import whole
+from pair.parallel.ranks import Ranks
+from pair.training import checkpoints
+
+CASES = {
+    "uneven groups": ("vigor", Training(), {"micro_batch_tokens": 200}),
+    "one sample": ("grpo", Training(), {}),
+    "lora": ("duet", Training(lora_rank=2, kl_weight=0.5), {"activation_checkpointing": True}),
+}
+
+
+def flat(tensors):
+    return torch.cat([whole(tensor).detach().flatten() for tensor in tensors])
+
+
+def outcomes(case, folder):
+    name, training, compute = CASES[case]
+    rig, sampler, context = builtin_rig(training=training, **compute)
+    method, learner = make_method(name, context, prompts=3, group_size=8), rig.learner()
+    sampler.begin_step()
+    (minibatch,) = method.step(sampler)
+    if case == "one sample":
+        useful = [sample for sample in minibatch.samples if sample.advantage_T.any()]
+        minibatch = replace(minibatch, samples=useful[:1])
+    learner.backward(minibatch)
+    found = {"gradient": flat(weight.grad for weight in learner.weights)}
+    learner.optimizer.zero_grad()
+    learner.update(minibatch)
+    with checkpoints.saving(folder / case, 1, learner):
+        found["weights"] = flat(rig.policy.weights().values())
+    found["sizes"] = torch.tensor([len(group.rollouts) for group in sampler.groups])
+    return found
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
+    subprocess.run([*command, __file__, folder], check=True, timeout=600)
+    return folder
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_ranks_give_the_gradient_of_one(sharded, tmp_path, case):
+    expected, found = outcomes(case, tmp_path), load_file(sharded / f"{case}.safetensors")
+    assert torch.equal(found["sizes"], expected["sizes"])
+    assert case != "uneven groups" or len(found["sizes"].unique()) > 1
+    assert expected["gradient"].norm() > 0
+    assert (found["gradient"] - expected["gradient"]).norm() < 1e-4 * expected["gradient"].norm()
+
+    rig = builtin_rig(training=CASES[case][1])[0]
+    checkpoints.restore(sharded / case / "step-1", rig.learner())
+    assert torch.equal(flat(rig.policy.weights().values()), found["weights"])
+
+
+def test_ranks_get_about_as_many_tokens():
+    ranks, costs = Ranks(), [9, 1, 1, 5, 4, 2, 3, 5]
+    ranks.size = 3
+    shares = ranks.balance(costs)
+    assert sorted(index for share in shares for index in share) == list(range(8))
+    assert [sum(costs[index] for index in share) for share in shares] == [10, 10, 10]
+
+
+if __name__ == "__main__":
+    for each in CASES:
+        results = outcomes(each, Path(sys.argv[1]))
+        if os.environ["RANK"] == "0":
+            save_file(results, Path(sys.argv[1], f"{each}.safetensors"))

@@ -1,0 +1,91 @@
+"""LoRA, recomputed layers, the KL penalty, the mismatch correction and stale weights."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from support import Toy, builtin_rig, flat_gradient, make_method, reference_logprobs, tiny_model
+from test_policy import EXCHANGES, assert_matches_reference
+from transformers import AutoModelForCausalLM
+
+from pair.config.schema import Training
+from pair.errors import UserError
+from pair.models.memory import add_lora, recompute_layers
+from pair.models.policy import Policy
+from pair.training.learner import Learner
+from pair.training.loop import train
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2"])
+def test_merged_adapters_give_the_adapted_models_logprobs(architecture):
+    model, plain = tiny_model(architecture), tiny_model(architecture)
+    add_lora(model, 2, seed=0)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.05)
+    before = Policy(plain)(EXCHANGES)
+    plain.load_state_dict(Policy(model).weights())
+    torch.testing.assert_close(
+        Policy(plain)(EXCHANGES), Policy(model)(EXCHANGES), atol=1e-4, rtol=0
+    )
+    assert (Policy(plain)(EXCHANGES) - before).abs().mean() > 0.01
+
+
+def test_a_lora_run_samples_from_its_adapters_and_saves_a_plain_model(tmp_path):
+    training = Training(lora_rank=4, learning_rate=3e-3)
+    rig, sampler, context = builtin_rig(budget=1500, training=training)
+    method = make_method("grpo", context, prompts=2, group_size=4)
+    rows = list(train(method, sampler, rig.engine, rig.learner()))
+    assert max(row["logprob_gap"] or 0 for row in rows) < 1e-4
+    rig.save(tmp_path)
+    exchanges = [each.exchange for each in sampler.groups[0].rollouts]
+    saved, start = (AutoModelForCausalLM.from_pretrained(each) for each in (tmp_path, rig.folder))
+    torch.testing.assert_close(Policy(saved)(exchanges), rig.policy(exchanges), atol=1e-4, rtol=0)
+    assert (Policy(start)(exchanges) - rig.policy(exchanges)).abs().max() > 0.01
+
+
+def test_recomputed_layers_run_twice_and_change_no_gradient():
+    model, calls = tiny_model(), []
+    recompute_layers(model)
+    model.model.layers[0].self_attn.register_forward_hook(lambda *_: calls.append(1))
+    Policy(model)(EXCHANGES).sum().backward()
+    assert len(calls) == 2
+    model.zero_grad()
+    assert_matches_reference(Policy(model, 0.7), EXCHANGES)
+
+
+def gradient(toy, minibatch, reference=None, **settings):
+    Learner(toy.policy, Training(**settings), reference=reference).backward(minibatch)
+    return flat_gradient(toy.model)
+
+
+def test_the_kl_penalty_is_grpos_and_covers_rollouts_with_no_advantage():
+    toy, other = Toy(), tiny_model(seed=1)
+    (minibatch,) = toy.step(toy.method("grpo", prompts=6, group_size=2))
+    assert not all(group.mixed for group in toy.sampler.groups)
+    for sample in minibatch.samples:
+        theirs, ours = (reference_logprobs(each, *sample.exchange) for each in (other, toy.model))
+        ratio_T = (theirs.detach() - ours).exp()
+        (0.3 * (ratio_T - ratio_T.log() - 1).mean() / 12).backward()
+    expected = flat_gradient(toy.model)
+    found = gradient(toy, minibatch, Policy(other), kl_weight=0.3) - gradient(toy, minibatch)
+    assert (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize(("cap", "factor"), [(None, 1), (2, 1.5), (1.2, 1.2)])
+def test_the_mismatch_correction_multiplies_the_methods_own_weights(cap, factor):
+    toy = Toy()
+    (minibatch,) = toy.step(toy.method("pair"))
+    off = [replace(each, logprob_T=each.logprob_T - math.log(1.5)) for each in minibatch.samples]
+    found = gradient(toy, replace(minibatch, samples=off), mismatch_cap=cap)
+    torch.testing.assert_close(found, factor * gradient(toy, minibatch), atol=1e-6, rtol=1e-3)
+
+
+def test_stale_weights_stop_the_run_before_they_are_trained_on():
+    toy = Toy()
+    trainer = Policy(tiny_model(seed=1))
+    learner = Learner(trainer, Training(), max_logprob_gap=0.1)
+    with pytest.raises(UserError, match="stale"):
+        next(train(toy.method("grpo"), toy.sampler, toy.engine, learner))
+    assert all(map(torch.equal, trainer.parameters(), tiny_model(seed=1).parameters()))
