@@ -5,12 +5,24 @@ BIN := $(VENV)/bin
 # Named by content, so that a fresh checkout of the same requirements installs nothing.
 INSTALLED := $(VENV)/installed-$(firstword $(shell cat pyproject.toml constraints.txt | cksum))
 
+# The CPU build of vLLM pins its own dependencies, so its tests have their own environment.
+VLLM ?= $(CI)
+VLLM_VENV := .venv-vllm
+VLLM_REQUIREMENTS := tests/real_vllm/requirements.txt
+VLLM_INSTALLED := $(VLLM_VENV)/installed-$(firstword $(shell cat $(VLLM_REQUIREMENTS) constraints.txt | cksum))
+ifneq ($(VLLM),)
+test: $(VLLM_INSTALLED)
+test: export PAIR_TEST_VLLM_PYTHON := $(abspath $(VLLM_VENV))/bin/python
+endif
+
+.DEFAULT_GOAL := run
 .PHONY: run test lint
 
 # make run ARGS="--configfile config/smoke.yaml"
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES) $(ARGS)
 
+# make test VLLM=1 includes the tests on real vLLM, as CI does.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses $(CORES) --dist loadfile $(ARGS)
 
@@ -24,4 +36,14 @@ $(INSTALLED):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	rm -f $(VENV)/installed-*
+	touch $@
+
+# torch goes first, so that vLLM finds the build that constraints.txt names. Its companions are
+# built for CUDA and break the import of transformers.
+$(VLLM_INSTALLED):
+	test -x $(VLLM_VENV)/bin/pip || $(PYTHON) -m venv $(VLLM_VENV)
+	$(VLLM_VENV)/bin/pip install --no-compile --constraint constraints.txt torch
+	$(VLLM_VENV)/bin/pip install --no-compile --requirement $(VLLM_REQUIREMENTS)
+	$(VLLM_VENV)/bin/pip uninstall --yes torchvision torchaudio torchcodec
+	rm -f $(VLLM_VENV)/installed-*
 	touch $@

@@ -8,7 +8,11 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
+    VLLM_NO_USAGE_STATS="1",
 )
+
+# These need vLLM's own environment, where test_vllm.py runs them.
+collect_ignore = ["real_vllm"]
 
 
 def missing(component):

@@ -1,12 +1,12 @@
-"""The transformers engine, against each model's own forward pass."""
+"""What the transformers engine does beyond the contract, in each of its decoders."""
 
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chisquare
-from support import ARCHITECTURES, END, VOCABULARY, reference_logprobs, tiny_model, toy_prompts
+from support import ARCHITECTURES, END, reference_logprobs, tiny_model, toy_prompts
+from test_engine_contract import resumed
 
-from pair.engines.contract import Ending, Request
+from pair.engines.contract import Request
 from pair.engines.transformers.engine import TransformersEngine
 
 PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
@@ -14,14 +14,6 @@ PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
 
 def requests(new_tokens=14, **options):
     return [Request(key, PROMPTS[key % 5], new_tokens, **options) for key in range(15)]
-
-
-def resumed(first, prefixes, new_tokens):
-    return [
-        Request(request.key, request.prompt, new_tokens, tuple(prefix.tokens))
-        for request, prefix in zip(first, prefixes, strict=True)
-        if prefix.ending is None
-    ]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -78,40 +70,3 @@ def test_a_prompt_is_read_once_for_its_whole_group():
     engine = TransformersEngine(tiny_model(), [END])
     engine.extend([Request(key, PROMPTS[4], 5) for key in range(8)])
     assert engine.prefill_tokens == len(PROMPTS[4])
-
-
-def test_tokens_follow_the_tempered_distribution():
-    model, draws = tiny_model(), 6000
-    results = TransformersEngine(model, [END], 1.3).extend(
-        [Request(key, PROMPTS[0], 1) for key in range(draws)]
-    )
-    counts = np.bincount([result.tokens[0] for result in results], minlength=VOCABULARY)
-    logits = model(torch.tensor([PROMPTS[0]])).logits[0, -1].detach().double()
-    assert chisquare(counts, draws * (logits / 1.3).softmax(0).numpy()).pvalue > 0.01
-
-
-def test_every_end_token_ends_a_response_and_stays_in_it():
-    results = TransformersEngine(tiny_model(), [END, 5]).extend(requests(6))
-    assert {result.tokens[-1] for result in results if result.ending} == {END, 5}
-    for result in results:
-        assert not {END, 5} & set(result.tokens[:-1])
-        assert (result.ending == Ending.EOS) == (result.tokens[-1] in (END, 5))
-        assert result.ending or len(result.tokens) == 6
-
-
-def test_a_stop_rule_sees_the_top_two_probabilities_and_can_abort():
-    model, calls = tiny_model(), []
-
-    def rule(tokens, top, second):
-        calls.append((list(tokens), top, second))
-        return Ending.ABORTED if len(tokens) == 4 else None
-
-    engine = TransformersEngine(model, [])
-    ruled, free = engine.extend(
-        [Request(1, PROMPTS[1], 9, (3,), stop_rule=rule), Request(2, PROMPTS[1], 9)]
-    )
-    assert (len(ruled.tokens), ruled.ending, len(free.tokens)) == (3, Ending.ABORTED, 9)
-    assert calls[-1][0] == [3, *ruled.tokens]
-    for tokens, *best in calls:
-        logits = model(torch.tensor([[*PROMPTS[1], *tokens[:-1]]])).logits[0, -1].detach()
-        np.testing.assert_allclose(best, logits.softmax(0).topk(2).values, atol=1e-5)

@@ -1,0 +1,1 @@
+"""Generation with vLLM. These modules import without it."""

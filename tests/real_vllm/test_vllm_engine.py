@@ -1,0 +1,105 @@
+"""The contract on real vLLM, and what is particular to it."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from test_engine_contract import (
+    ENDS,
+    PROMPTS,
+    TEMPERATURE,
+    EngineContract,
+    assert_sampled_from,
+    contract_model,
+    requests,
+)
+
+from pair.config.schema import Compute, Generation
+from pair.engines.contract import Ending, Request
+from pair.engines.vllm.engine import VllmEngine
+from pair.errors import UserError
+
+GENERATION = Generation(max_tokens=16, temperature=TEMPERATURE, engine="vllm")
+COMPUTE = Compute(device="cpu", micro_batch_tokens=200)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A checkpoint whose own sampling settings must be ignored."""
+    folder, model = tmp_path_factory.mktemp("model"), contract_model()
+    model.generation_config.update(
+        do_sample=True, top_k=2, top_p=0.5, repetition_penalty=1.5, eos_token_id=[3, 4]
+    )
+    model.save_pretrained(folder)
+    return folder
+
+
+class TestVllm(EngineContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared_engine(cls, folder):
+        return VllmEngine(folder, [*ENDS, 10**6], GENERATION, COMPUTE, 130, contract_model())
+
+    def test_nothing_is_generated_past_a_stop(self, engine, monkeypatch):
+        executor, sampled = engine.llm.llm_engine.model_executor, []
+        execute = executor.execute_model
+
+        def counted(scheduled, *args, **options):
+            sampled.append(len(scheduled.num_scheduled_tokens))
+            return execute(scheduled, *args, **options)
+
+        def rule(tokens, top, second):
+            return Ending.ABORTED if len(tokens) == 3 else None
+
+        monkeypatch.setattr(executor, "execute_model", counted)
+        results = engine.extend(requests(9, stop_rule=rule))
+        engine.llm.llm_engine.step()
+        assert Ending.ABORTED in [result.ending for result in results]
+        assert sum(sampled) == sum(len(result.tokens) for result in results)
+
+    def test_prefill_counts_what_the_cache_missed(self, engine):
+        before = engine.prefill_tokens
+        engine.extend([Request(key, PROMPTS[2], 1) for key in range(3)])
+        # Two whole blocks of 32 are shared.
+        assert engine.prefill_tokens - before == 70 + 6 + 6
+
+    def test_it_sleeps_once_and_wakes_with_weights_that_sleep_destroyed(self, engine, model):
+        asked = requests(4, count=5)
+        engine.extend(asked)
+        engine.release()
+        assert engine.llm.llm_engine.is_sleeping()
+        # On a GPU sleep discards them; on a CPU we must spoil them ourselves.
+        engine.push(contract_model(seed=2).state_dict())
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(engine.llm, "sleep", lambda **_: pytest.fail("slept twice"))
+            engine.release()
+        assert_sampled_from(model, asked, engine.extend(asked))
+
+    def test_a_request_that_is_too_long_is_refused_and_not_cut(self, engine):
+        assert engine.extend([Request(0, PROMPTS[4], 16)])[0].tokens
+        with pytest.raises(UserError, match="context of 146"):
+            engine.extend([Request(0, PROMPTS[4], 17)])
+
+
+def test_an_evaluating_engine_reads_the_folder_and_leaves_random_states_alone(folder):
+    def draws():
+        return random.random(), np.random.random(), torch.rand(1).item()
+
+    def seed():
+        random.seed(7), np.random.seed(7), torch.manual_seed(7)
+
+    seed()
+    expected = draws()
+    seed()
+    engine = VllmEngine(folder, ENDS, GENERATION, COMPUTE, 130)
+    assert draws() == expected
+
+    asked, other = requests(5, count=10), contract_model(seed=1)
+    assert_sampled_from(contract_model(), asked, engine.extend(asked))
+    engine.load_weights(other.state_dict())
+    assert_sampled_from(other, asked, engine.extend(asked))
+    engine.release()
+    assert_sampled_from(other, asked, engine.extend(asked))
+    with pytest.raises(ValueError, match="given a model"):
+        engine.extend(requests(1, pause=True))
