@@ -7,6 +7,7 @@ import typer
 from pair.cli.data import data
 from pair.cli.grade import grade
 from pair.cli.methods import methods
+from pair.cli.plan import plan
 from pair.errors import UserError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -17,7 +18,7 @@ def pair() -> None:
     """Tools around a study. Snakemake runs the study itself."""
 
 
-for command in (methods, data, grade):
+for command in (methods, data, grade, plan):
     app.command()(command)
 
 

@@ -1,0 +1,72 @@
+# The paper's comparison on Qwen3-1.7B, for 80 GB cards. Run qwen3-pilot and `pair plan` first.
+# docs/qwen3.md says which settings are the paper's; most are our guesses.
+study: qwen3-1.7b
+seeds: [0, 1, 2]
+# DUET is the strongest baseline in the paper's results.
+contrast: [pair, duet]
+ablations: false
+
+arms:
+  pair: {}
+  grpo: {}
+  # Near half of GRPO's tokens per step, as the other allocators are by default.
+  dppo: {skip_rate: 0.9}
+  vip: {}
+  hora: {}
+  vigor: {}
+  duet: {}
+  # Controls: PAIR's loss on full groups, the same rollouts on more prompts, useless predictions.
+  rloo: {}
+  small_groups: {method: rloo, prompts: 128, group_size: 4}
+  pair_shuffled: {method: pair, shuffle: true}
+
+model:
+  name: Qwen/Qwen3-1.7B
+
+data:
+  # Several epochs, since DPPO and DUET act on what they have seen of a prompt.
+  train: {source: dapo_math_17k, limit: 1024}
+  benchmarks:
+    math500: {source: math500}
+    aime24: {source: aime24}
+    amc23: {source: amc23}
+    # These two limits bound the cost of sets whose size is known only once they are fetched.
+    olympiadbench: {source: olympiadbench, limit: 675}
+    livecodebench: {source: livecodebench, release: 5, start_date: "2024-08-01", limit: 300}
+  max_prompt_tokens: 2048
+  thinking: false
+
+generation:
+  engine: vllm
+  max_tokens: 8192
+
+training:
+  # 60 steps of full groups even if every response reaches the cap.
+  budget_tokens: 250000000
+  prompts: 32
+  group_size: 16
+  learning_rate: 1.0e-6
+  mismatch_cap: 2.0
+
+evaluation:
+  fractions: [0.25, 0.5, 1.0]
+  # Within the budget of every arm, however long its responses grow.
+  matched_steps: 50
+  samples: 4
+
+audit:
+  prompts: 128
+  head_tokens: 12500000
+
+compute:
+  device: cuda
+  ranks: 4
+  threads: 4
+  activation_checkpointing: true
+  micro_batch_tokens: 16384
+  engine_memory: 0.45
+
+cluster:
+  # Short enough to be scheduled soon. A job that needs longer saves its work and is retried.
+  hours: {train: 8, heads: 6, generate: 8, freeze: 8}
+  memory_gb: {train: 160, heads: 48, generate: 48, freeze: 48}

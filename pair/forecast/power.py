@@ -1,0 +1,39 @@
+"""The smallest difference in average accuracy that a paired comparison of two arms can detect."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+from scipy import optimize, stats
+
+POWER = 0.8
+LEVEL = 0.05
+SEED_SPREAD = 0.01
+"""The standard deviation, over seeds, of the true difference between two arms."""
+PROBLEM_SPREAD = 0.1
+"""Likewise over problems."""
+RESPONSE_VARIANCE = 0.125
+"""The mean of p(1 − p) over problems: half of the most that it can be."""
+
+
+def detectable_difference(seeds: int, problems: Sequence[int], samples: int) -> float:
+    """For a two-sided t-test with seeds and problems as crossed random effects, as in the report.
+
+    `problems` gives each benchmark's size. With one seed, it holds for that seed alone.
+    """
+    noise = 2 * RESPONSE_VARIANCE / (samples * seeds)
+    weights = [1 / (count * len(problems) ** 2) for count in problems]
+    from_problems = [weight * (PROBLEM_SPREAD**2 + noise) for weight in weights]
+    variance = sum(from_problems)
+    instability = sum(
+        part**2 / max(1, count - 1) for part, count in zip(from_problems, problems, strict=True)
+    )
+    if seeds > 1:
+        from_seeds = SEED_SPREAD**2 / seeds
+        variance += from_seeds
+        instability += (from_seeds + noise * sum(weights)) ** 2 / (seeds - 1)
+    freedom = max(1.0, variance**2 / instability)
+    critical = stats.t.isf(LEVEL / 2, freedom)
+    shift = optimize.brentq(
+        lambda shift: stats.nct.sf(critical, freedom, shift) - POWER, 0, 2 * critical + 2
+    )
+    return float(shift) * sqrt(variance)

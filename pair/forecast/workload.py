@@ -1,0 +1,79 @@
+"""The problems that a study holds, and the tokens and time that each of its jobs will take."""
+
+from dataclasses import dataclass
+
+from pair.config.schema import ProblemSet, Study
+from pair.forecast.footprint import snapshots_per_run
+from pair.forecast.pace import Pace
+from pair.storage.documents import read_document
+from pair.tasks.loading.named import hub_set, is_chains, local_path
+from pair.tasks.sources import DEFAULT_CHAIN_COUNT
+from pair.workflow.job import Job
+from pair.workflow.plan import Plan
+
+STAGES = {"train": "training", "heads": "heads", "generate": "evaluation", "freeze": "audit"}
+"""The kinds of job that generate tokens."""
+
+
+@dataclass(frozen=True)
+class Count:
+    problems: int | None
+    origin: str
+
+
+@dataclass(frozen=True)
+class Work:
+    job: Job
+    tokens: float
+    gpus: int
+    gpu_hours: float | None
+
+
+def count_benchmarks(plan: Plan) -> dict[str, Count]:
+    generate = next(job for job in plan.jobs.values() if job.kind == "generate")
+    return {
+        name.removeprefix("benchmark:"): count_problems(plan.jobs[folder])
+        for name, folder in generate.inputs.items()
+        if name.startswith("benchmark:")
+    }
+
+
+def count_problems(data: Job) -> Count:
+    if data.manifest.exists():
+        return Count(read_document(data.folder / "summary.json")["kept"], "counted")
+    problems = data.section("set", ProblemSet)
+    if is_chains(problems):
+        return Count(problems.limit or DEFAULT_CHAIN_COUNT, "built in")
+    is_whole = not (local_path(problems) or problems.start_date or problems.end_date)
+    rows = hub_set(problems).rows if is_whole else None
+    if rows and rows <= (problems.limit or rows):
+        return Count(rows, "at most: its published size")
+    return Count(problems.limit, "at most: its limit" if problems.limit else "until it is read")
+
+
+def workload(study: Study, plan: Plan, pace: Pace) -> list[Work]:
+    """Benchmarks of unknown size are left out."""
+    problems = sum(count.problems or 0 for count in count_benchmarks(plan).values())
+
+    def tokens_of(job: Job) -> float:
+        if job.kind == "heads":
+            return job.settings["budget_tokens"]
+        if job.kind == "train":
+            heads = job.inputs.get("heads")
+            return study.training.budget_tokens - (tokens_of(plan.jobs[heads]) if heads else 0)
+        if job.kind == "generate":
+            checkpoints = snapshots_per_run(study) if "train" in job.inputs else 1
+            return checkpoints * problems * study.evaluation.samples * pace.response_tokens
+        audit, pool = study.audit, count_problems(plan.jobs[job.inputs["data"]]).problems
+        prompts = min(audit.prompts, pool // 2) if pool else audit.prompts
+        return audit.head_tokens + prompts * audit.group_size * pace.response_tokens
+
+    def work_of(job: Job) -> Work:
+        tokens, speed = (
+            tokens_of(job),
+            pace.by_method.get(job.settings.get("method", ""), pace.speed),
+        )
+        gpus = study.compute.ranks if job.kind == "train" else 1
+        return Work(job, tokens, gpus, tokens / speed / 3600 if speed else None)
+
+    return [work_of(job) for job in plan.jobs.values() if job.kind in STAGES]

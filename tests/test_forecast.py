@@ -1,0 +1,174 @@
+"""`pair plan`. tests/test_qwen3.py checks its tokens, disk and hours against a real run."""
+
+import subprocess
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+from scipy import stats
+from support import tiny_model
+from typer.testing import CliRunner
+
+from pair.cli import app
+from pair.config.schema import Compute, Generation, Study, Training
+from pair.errors import UserError
+from pair.forecast import power
+from pair.forecast.footprint import gpu_memory, resume_bytes
+from pair.forecast.shapes import QWEN3, read_shape
+from pair.report.statistics import variance_of_mean
+from pair.workflow.source import PACKAGE
+
+STUDY = str(PACKAGE.parent / "config/qwen3-1.7b.yaml")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(*overrides, file=STUDY):
+    arguments = ["plan", "--configfile", STUDY, "--configfile", file]
+    arguments += ["--config", *overrides] if overrides else []
+    return " ".join(CliRunner().invoke(app, arguments, catch_exceptions=False).output.split())
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama"])
+@pytest.mark.parametrize("tied", [True, False])
+def test_parameters_are_those_of_the_real_model(tmp_path, family, tied):
+    model = tiny_model(family, tie_word_embeddings=tied)
+    model.config.save_pretrained(tmp_path)
+    shape = read_shape(tmp_path / "config.json")
+    assert shape.parameters == model.num_parameters()
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=3, target_modules="all-linear"))
+    assert shape.trainable(3) == adapted.get_nb_trainable_parameters()[0]
+
+
+@pytest.mark.parametrize("name", QWEN3)
+def test_the_table_gives_the_sizes_that_the_names_promise(name):
+    shape = QWEN3[name]
+    config = transformers.Qwen3Config(
+        hidden_size=shape.hidden,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.key_heads,
+        intermediate_size=shape.intermediate,
+        tie_word_embeddings=shape.tied,
+    )
+    with torch.device("meta"):
+        assert transformers.Qwen3ForCausalLM(config).num_parameters() == shape.parameters
+    billions = float(name.removeprefix("Qwen/Qwen3-").removesuffix("B"))
+    assert shape.parameters == pytest.approx(billions * 1e9, rel=0.06)
+
+
+def test_a_checkpoint_is_the_size_of_the_weights_and_adams_state(tmp_path):
+    model = tiny_model()
+    model.config.save_pretrained(tmp_path)
+    optimiser = torch.optim.Adam(model.parameters())
+    model(torch.tensor([[1, 2]])).logits.sum().backward()
+    optimiser.step()
+    moments = [each for state in optimiser.state.values() for each in state.values() if each.dim()]
+    held = sum(each.nbytes for each in [*model.parameters(), *moments])
+    assert resume_bytes(read_shape(tmp_path / "config.json"), None) == held
+
+
+def test_memory_answers_to_each_setting():
+    def memory(kl_weight=0.0, lora_rank=None, **compute):
+        study = Study(
+            generation=Generation(max_tokens=8192, engine="vllm"),
+            training=Training(kl_weight=kl_weight, lora_rank=lora_rank),
+            compute=Compute(**compute),
+        )
+        return gpu_memory(QWEN3["Qwen/Qwen3-4B"], study)
+
+    weights, base = 4_022_468_096, memory()
+    assert base.sampling == pytest.approx(16 * weights + 36 * 2**30)
+    assert memory(ranks=4).sampling == pytest.approx(6 * weights + 36 * 2**30)
+    assert base.sync - base.sampling == pytest.approx(2 * weights)
+    for phase, size in asdict(memory(kl_weight=0.01)).items():
+        assert size - getattr(base, phase) == pytest.approx(2 * weights)
+    assert memory(lora_rank=16).sampling < memory(ranks=8).sampling
+    assert memory(activation_checkpointing=True).update < base.update - 40e9
+
+
+@pytest.mark.parametrize(("seeds", "problems"), [(1, [40]), (3, [100, 30, 40]), (8, [200])])
+def test_the_detectable_difference_is_detected_as_often_as_stated(seeds, problems):
+    draws, samples, trials = np.random.default_rng(0), 4, 1500
+    difference = power.detectable_difference(seeds, problems, samples)
+    detected = 0
+    for _ in range(trials):
+        shift_S = difference + draws.normal(0, power.SEED_SPREAD, (seeds, 1)) * (seeds > 1)
+        tables = [
+            shift_S
+            + draws.normal(0, power.PROBLEM_SPREAD, count)
+            + draws.normal(0, power.RESPONSE_VARIANCE**0.5, (seeds, count, samples, 2)).mean(2)
+            @ [1, -1]
+            for count in problems
+        ]
+        variance, freedom = variance_of_mean(tables)
+        mean = np.mean([table.mean() for table in tables])
+        detected += mean > stats.t.isf(power.LEVEL / 2, freedom) * variance**0.5
+    assert detected / trials == pytest.approx(power.POWER, abs=0.05)
+
+
+def test_planning_needs_no_torch_and_writes_nothing(tmp_path):
+    script = (
+        "import sys; from pair.cli import app; app(standalone_mode=False)\n"
+        "assert not {'torch', 'transformers', 'vllm'} & sys.modules.keys()"
+    )
+    command = [sys.executable, "-c", script, "plan", "--configfile", STUDY]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "1,720,574,976 parameters" in result.stdout
+    assert not any(tmp_path.iterdir())
+
+
+def test_overrides_merge_as_in_snakemake():
+    output = plan("only=pair,grpo", "seeds=[0,1]", "training={budget_tokens: 1000000}")
+    assert "train 4 0 finished" in output
+    assert "training 3,900,000 heads 100,000" in output
+    # The study's batch of 32 × 16 survives the override of its section.
+    assert "lasts about 1 full-group" in output
+    assert "train 45 0 finished" in plan("ablations=true")
+
+
+def test_what_is_not_known_is_called_unknown():
+    output = plan("model={name: someone/model}", "data={benchmarks: {own: {source: someone/set}}}")
+    for section in ("Peak disk", "GPU memory per rank", "GPU-hours", "own"):
+        assert f"{section} unknown" in output
+    assert "Left out, being of unknown size: own." in output
+
+
+def test_retries_count_towards_the_time_allowed(tmp_path):
+    (tmp_path / "slurm").mkdir()
+    (tmp_path / "short.yaml").write_text("cluster: {hours: {train: 1}}")
+    for retries, warned in [(1, True), (9, False)]:
+        (tmp_path / "slurm/config.yaml").write_text(f"retries: {retries}\njobs: 5")
+        output = plan(file="short.yaml")
+        assert ("raise cluster.hours.train" in output) == warned
+        assert "runs at once: 5" in output
+
+
+def test_a_study_that_overflows_a_card_is_warned_of():
+    assert "Warning" not in plan()
+    assert "raise compute.ranks" in plan("model={name: Qwen/Qwen3-8B}", "compute={ranks: 1}")
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        ("", [], "no study file config/config.yaml"),
+        ("a: [", ["--configfile", "study.yaml"], "study.yaml: "),
+        ("- a", ["--configfile", "study.yaml"], "study.yaml: "),
+        ("", ["study.yaml"], "must follow --configfile"),
+        ("", ["--configfile", STUDY, "--config", "seeds"], "--config: "),
+        ("", ["--configfile", STUDY, "--config", "seed=1"], "did you mean seeds"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, content, arguments, message):
+    (tmp_path / "study.yaml").write_text(content)
+    with pytest.raises(UserError, match=message):
+        CliRunner().invoke(app, ["plan", *arguments], catch_exceptions=False)
