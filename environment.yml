@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.11
+  - bubblewrap
   - pip
   - pip:
-      - --constraint constraints.txt
-      - --editable .
+      - --editable .[slurm,vllm]

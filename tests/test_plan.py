@@ -221,3 +221,41 @@ def test_a_folder_counts_by_its_content(tmp_path):
     before = plan(text)
     (tmp_path / "saved/test/data.arrow").write_text("new")
     assert new_jobs(before, plan(text))["data"] == 1
+
+
+def test_a_job_that_finishes_after_planning_is_not_set_aside():
+    planned = plan()
+    run = next(job for job in planned.jobs.values() if job.kind == "train")
+    finish(planned)
+    stage(planned, [run.folder])
+    assert run.manifest.exists()
+
+
+def test_only_due_compute_jobs_on_a_cluster_wait_for_the_preflight():
+    def waiting(planned, on_cluster=True):
+        return Counter(
+            job.kind
+            for folder, job in planned.jobs.items()
+            if planned.preflight.manifest in planned.prerequisites(folder, on_cluster)
+        )
+
+    first = plan()
+    assert not waiting(first, on_cluster=False)
+    assert waiting(first).keys() == {job.kind for job in first.jobs.values()} - {"model", "data"}
+    finish(first)
+    assert not waiting(plan())
+    assert waiting(plan("rerun: [grpo]")) == ONE_RUN
+    assert plan("rerun: [grpo]").preflight.folder != first.preflight.folder
+
+
+def test_each_job_asks_for_what_the_study_gives_its_rule():
+    cluster = "cluster: {hours: {train: '1.5'}, memory_gb: {train: 100}, gpu_model: h100}"
+    planned = plan(f"{{compute: {{device: cuda, ranks: 4, threads: 3}}, {cluster}}}")
+    asked = {job.kind: job.resources for job in (planned.preflight, *planned.jobs.values())}
+    gpus = {kind: each["gpu"] for kind, each in asked.items() if "gpu" in each}
+    assert gpus == {"preflight": 4, "train": 4, "heads": 1, "generate": 1, "freeze": 1}
+    assert {kind for kind, each in asked.items() if each.get("gpu_model") == "h100"} == gpus.keys()
+    keys = ("cpus_per_task", "mem_mb", "runtime")
+    assert [asked["train"][key] for key in keys] == [12, 102400, 90]
+    assert [asked["grade"][key] for key in keys] == [3, 8192, 60]
+    assert not any("gpu" in job.resources for job in plan().jobs.values())

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from base64 import urlsafe_b64encode
 from pathlib import Path
 
 import polars as pl
@@ -23,7 +24,7 @@ SMOKE = ("--configfile", "config/smoke.yaml")
 
 
 def checkout(folder):
-    for name in ("pair", "workflow", "config"):
+    for name in ("pair", "workflow", "config", "slurm"):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(PACKAGE.parent / name, folder / name, ignore=ignored)
     for name in ("Snakefile", "environment.yml"):
@@ -94,7 +95,12 @@ def test_only_an_identity_reruns_a_job(project):
         manifest.touch()
     rules = project / "workflow/rules/train.smk"
     rules.write_text(rules.read_text().replace('"{params.command}"', '"time {params.command}"'))
-    assert "Nothing to be done" in snakemake(project, *SMOKE, "--config", "compute={threads: 2}")
+    # A killed Snakemake leaves this mark on a job that then finishes without it.
+    run = (project / "results/smoke/runs/grpo/seed-0").resolve().relative_to(project.resolve())
+    mark = urlsafe_b64encode(bytes(run / "manifest.json")).decode()
+    (project / ".snakemake/incomplete" / mark).write_text('{"external_jobid": "7"}')
+    machine = ("compute={threads: 2}", "cluster={hours: {train: 9}}")
+    assert "Nothing to be done" in snakemake(project, *SMOKE, "--config", *machine)
     shutil.rmtree(project / ".snakemake")
     assert "Nothing to be done" in snakemake(project, *SMOKE)
 
@@ -152,7 +158,11 @@ def test_a_queued_job_runs_its_snapshot_and_never_plans(project):
 
 
 def test_a_dry_run_overrides_the_default_study_and_writes_no_results(tmp_path):
-    output = snakemake(checkout(tmp_path), "--dry-run", "--config", "seeds=[7]")
+    output = snakemake(
+        checkout(tmp_path), "--dry-run", "--config", "seeds=[7]", "compute={device: cuda}"
+    )
+    assert "local_gpu_jobs=1" in output
+    assert "preflight" not in output
     assert "results/quickstart/versions/train" in output
     assert output.count("rule heads:") == 1
     assert not (tmp_path / "results").exists()

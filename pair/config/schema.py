@@ -201,17 +201,23 @@ class Cluster:
 
     def __post_init__(self) -> None:
         for key in ("memory_gb", "hours"):
-            for rule, value in getattr(self, key).items():
+            amounts = getattr(self, key)
+            for rule, value in amounts.items():
                 require(
                     rule in CLUSTER_RULES,
                     f"{key} has no rule {rule!r}; the rules are {', '.join(CLUSTER_RULES)}",
                 )
+                try:
+                    # On the command line, a number arrives as text.
+                    amounts[rule] = float(str(value))
+                except ValueError:
+                    amounts[rule] = 0
                 require(
-                    type(value) in (int, float) and 0 < value < float("inf"),
+                    0 < amounts[rule] < float("inf"),
                     f"{key} of {rule} must be a number above zero, not {value!r}",
                 )
         require(
-            self.gpu_model is None or re.fullmatch(r"\w[\w.-]*", self.gpu_model) is not None,
+            self.gpu_model is None or re.fullmatch(r"[A-Za-z0-9_.]+", self.gpu_model) is not None,
             f"gpu_model must be one name, such as h100, not {self.gpu_model!r}",
         )
 

@@ -1,6 +1,6 @@
 """One step of the workflow, as the planner hands it to the process that runs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,8 @@ class Job:
     """All that the step may read of the study, by section."""
     inputs: dict[str, Path]
     """The folders of earlier jobs."""
+    resources: dict[str, Any] = field(default_factory=dict)
+    """What it asks of a cluster. Only the workflow reads this."""
 
     @property
     def manifest(self) -> Path:
@@ -34,10 +36,10 @@ class Job:
         # Inputs are stored relative to the study, so that its folder can move.
         inputs = {name: f"{path.parent.name}/{path.name}" for name, path in self.inputs.items()}
         content = {"kind": self.kind, "settings": self.settings, "inputs": inputs}
-        write_document(self.folder / "job.json", content)
+        write_document(self.folder / "job.json", content | {"resources": self.resources})
 
     @classmethod
     def read(cls, folder: Path) -> "Job":
         stored = read_document(folder / "job.json")
         inputs = {name: folder.parent.parent / path for name, path in stored["inputs"].items()}
-        return cls(stored["kind"], folder, stored["settings"], inputs)
+        return cls(stored["kind"], folder, stored["settings"], inputs, stored.get("resources", {}))

@@ -17,6 +17,7 @@ from pair.tasks.loading.named import is_chains, local_path
 from pair.workflow.digests import FileDigests, digest
 from pair.workflow.job import Job
 from pair.workflow.model_files import local_folder, model_files
+from pair.workflow.resources import job_resources
 from pair.workflow.source import Source
 
 _METHOD_PACKAGES = ("pair.methods", "pair.estimator")
@@ -35,10 +36,17 @@ class Plan:
     """The jobs to run even if they have finished."""
     source: Source
     digests: FileDigests
+    finished: set[Path]
+    """As the plan was made. A job left by a killed Snakemake may finish at any time after."""
+    preflight: Job
+    """The check of a compute node. It is no input, so it stands apart from `jobs`."""
 
-    def prerequisites(self, folder: Path) -> list[Path]:
+    def job(self, folder: Path) -> Job:
+        return self.preflight if folder == self.preflight.folder else self.jobs[folder]
+
+    def prerequisites(self, folder: Path, on_cluster: bool = False) -> list[Path]:
         """The manifests that a job waits for."""
-        job = self.jobs[folder]
+        job = self.job(folder)
         inputs = [self.jobs[path] for path in dict.fromkeys(job.inputs.values())]
         if job.manifest.exists():
             # Fetching a deleted model or problem set again is no reason to repeat finished work.
@@ -48,6 +56,9 @@ class Plan:
         elif job.kind not in _FETCHED:
             # A bad benchmark must come to light before anything is spent on training.
             inputs += [each for each in self.jobs.values() if each.kind in _FETCHED]
+        due = folder in self.forced or not job.manifest.exists()
+        if on_cluster and due and job.kind not in (*_FETCHED, "preflight"):
+            inputs.append(self.preflight)
         return list(dict.fromkeys(each.manifest for each in inputs))
 
 
@@ -80,17 +91,28 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
     placed = {planner.root / path: folder for path, folder in links.items()}
     repeated = pick_arms(arms, study.rerun, "rerun")
     forced = {planner.train(arm, seed) for arm in repeated for seed in study.seeds}
+    finished = {folder for folder, job in planner.jobs.items() if job.manifest.exists()}
     # A finished job whose input is made again would describe a result that is no longer there.
     remade = {
         folder
         for folder, job in planner.jobs.items()
-        if job.kind not in _FETCHED and not job.manifest.exists()
+        if job.kind not in _FETCHED and folder not in finished
     }
     for folder, job in planner.jobs.items():
         stale = any(each in forced or each in remade for each in job.inputs.values())
         if stale and folder not in remade:
             forced.add(folder)
-    return Plan(planner.root, planner.jobs, placed, forced, planner.source, planner.digests)
+    preflight = planner.preflight(remade | forced)
+    return Plan(
+        planner.root,
+        planner.jobs,
+        placed,
+        forced,
+        planner.source,
+        planner.digests,
+        finished,
+        preflight,
+    )
 
 
 class _Planner:
@@ -281,6 +303,20 @@ class _Planner:
             "report", {"study": study, "arms": described}, inputs, code=code, order=order
         )
 
+    def preflight(self, due: set[Path]) -> Job:
+        """Named by the work that is due, so that other work gets a check of its own."""
+        study = self.study
+        settings = {
+            "engine": study.generation.engine,
+            "compute": asdict(study.compute),
+            "user_code": {},
+        }
+        resources = job_resources("preflight", study)
+        name = digest([settings, resources, sorted(folder.name for folder in due)])
+        folder = self.root / "versions" / "preflight" / name
+        inputs = self._training_inputs | self._benchmarks
+        return Job("preflight", folder, settings, inputs, resources)
+
     def _add(
         self, kind: str, settings: dict[str, Any], inputs: dict[str, Path], **hashed: object
     ) -> Path:
@@ -289,7 +325,8 @@ class _Planner:
         identities = {name: folder.name for name, folder in inputs.items()}
         folder = self.root / "versions" / kind / digest([kind, settings | hashed, identities])
         complete = settings | {"compute": asdict(self.study.compute)}
-        self.jobs.setdefault(folder, Job(kind, folder, complete, inputs))
+        resources = job_resources(kind, self.study)
+        self.jobs.setdefault(folder, Job(kind, folder, complete, inputs, resources))
         return folder
 
 

@@ -14,10 +14,14 @@ _LINK_PATTERNS = ("runs/*/*", "responses/*/*", "evaluations/*/*", "audit", "repo
 def stage(plan: Plan, due: Iterable[Path]) -> None:
     """Prepare the jobs whose folders are `due`. The others keep the record of what they ran."""
     for folder in due:
-        if plan.jobs[folder].manifest.exists():
+        job = plan.job(folder)
+        if job.manifest.exists():
+            if folder not in plan.finished:
+                # It has finished since the plan was made, so its work is new.
+                continue
             _set_aside(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        plan.jobs[folder].write()
+        job.write()
         _link(folder / "code", plan.source.snapshot(plan.root / "versions" / "code"))
     plan.digests.save()
 

@@ -9,6 +9,8 @@ rule freeze:
     conda:
         "../../environment.yml"
     threads: job_threads("freeze")
+    resources:
+        **job_resources("freeze"),
     params:
         command=job_command,
     shell:
@@ -26,6 +28,8 @@ rule audit:
     conda:
         "../../environment.yml"
     threads: job_threads("audit")
+    resources:
+        **job_resources("audit"),
     params:
         command=job_command,
     shell:

@@ -15,13 +15,29 @@ if workflow.is_main_process:
     from pair.config.load import load_study
     from pair.errors import UserError
     from pair.workflow.plan import plan_study
+    from pair.workflow.resources import takes_local_gpu
     from pair.workflow.stage import links_are_current, stage
 
     try:
-        PLAN = plan_study(load_study(config))
+        STUDY = load_study(config)
+        PLAN = plan_study(STUDY)
         LINKED = links_are_current(PLAN)
     except UserError as error:
         sys.exit(f"Error: {error}")
+
+    # Snakemake cannot tell a local job which GPU is free, so such jobs take turns.
+    if "local_gpu_jobs" not in workflow.global_resources:
+        workflow.register_resource("local_gpu_jobs", 1)
+
+SLURM_RESOURCES = (
+    "cpus_per_task",
+    "gpu",
+    "gpu_model",
+    "mem_mb",
+    "nodes",
+    "runtime",
+    "tasks_per_gpu",
+)
 
 
 wildcard_constraints:
@@ -34,7 +50,8 @@ def manifest(kind):
 
 
 def job_log(kind):
-    return f"results/{{study}}/versions/{kind}/{{identity}}/log.txt"
+    """A link to the job's log.txt, since Snakemake deletes this file before every attempt."""
+    return f"results/{{study}}/versions/logs/{kind}-{{identity}}.txt"
 
 
 def job_folder(kind, wildcards):
@@ -42,6 +59,8 @@ def job_folder(kind, wildcards):
 
 
 def staged_job(folder):
+    if workflow.is_main_process:
+        return vars(PLAN.job(folder))
     return json.loads((folder / "job.json").read_bytes())
 
 
@@ -53,7 +72,9 @@ def job_inputs(kind):
         if workflow.is_main_process:
             # Snakemake creates these settings only after it has parsed the workflow.
             workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
-            paths = PLAN.prerequisites(folder)
+            # A manifest is whole or absent, whatever a killed Snakemake last noted of it.
+            workflow.dag.ignore_incomplete = True
+            paths = PLAN.prerequisites(folder, on_cluster=workflow.non_local_exec)
             if folder in PLAN.forced:
                 # Snakemake skips a forced job if its only rerun inputs are ancient.
                 return [str(path) for path in paths]
@@ -67,20 +88,49 @@ def job_inputs(kind):
 
 def job_threads(kind):
     def find(wildcards):
-        folder = job_folder(kind, wildcards)
-        if workflow.is_main_process:
-            return PLAN.jobs[folder].settings["compute"]["threads"]
-        return staged_job(folder)["settings"]["compute"]["threads"]
+        return staged_job(job_folder(kind, wildcards))["resources"]["cpus_per_task"]
 
     return find
 
 
-def job_command(wildcards, output):
+def job_resources(kind):
+    """A local run heeds only `local_gpu_jobs`, and any limit given with --resources."""
+
+    def planned(name):
+        def find(wildcards):
+            return staged_job(job_folder(kind, wildcards))["resources"].get(name)
+
+        return find
+
+    def local_gpu_jobs(wildcards):
+        local = workflow.is_main_process and workflow.local_exec
+        return 1 if local and takes_local_gpu(kind, STUDY.compute) else None
+
+    resources = {name: planned(name) for name in SLURM_RESOURCES}
+    return resources | {"local_gpu_jobs": local_gpu_jobs}
+
+
+def node_environment(minutes):
+    """Compile caches on a shared file system are slow, and jobs corrupt each other's."""
+    return (
+        "caches=$(mktemp -d); trap 'rm -rf \"$caches\"' EXIT; "
+        'export TRITON_CACHE_DIR="$caches/triton" VLLM_CACHE_ROOT="$caches/vllm" '
+        'TORCHINDUCTOR_CACHE_DIR="$caches/inductor" HF_HUB_OFFLINE=1 '
+        f"PAIR_TIME_LIMIT_MINUTES={minutes}; "
+    )
+
+
+def job_command(wildcards, output, resources):
     """Run the step from the job's snapshot of the code, never from the working folder."""
-    folder = shlex.quote(str(Path(output[0]).parent))
+    place = Path(output[0]).parent
+    folder = shlex.quote(str(place))
+    log = shlex.quote(job_log(place.parent.name).format(**wildcards))
+    setup = f"ln -sf ../{place.parent.name}/{place.name}/log.txt {log}; "
+    if workflow.remote_exec:
+        setup += node_environment(resources.runtime)
     path = f'"$(cd {folder}/code && pwd -P)${{PYTHONPATH:+:$PYTHONPATH}}"'
     python = shlex.quote(sys.executable)
-    return f"PYTHONSAFEPATH=1 PYTHONPATH={path} {python} -m pair.steps {folder}"
+    return f"{setup}PYTHONSAFEPATH=1 PYTHONPATH={path} {python} -m pair.steps {folder}"
 
 
 def study_targets(wildcards):
@@ -97,7 +147,7 @@ def stage_jobs():
     for marker in PLAN.root.glob("versions/linked-*"):
         marker.unlink()
     outputs = (Path(path) for job in workflow.dag.needrun_jobs() for path in job.output)
-    stage(PLAN, [path.parent for path in outputs if path.parent in PLAN.jobs])
+    stage(PLAN, [path.parent for path in outputs if path.name == "manifest.json"])
 
 
 def announce_report():
@@ -108,9 +158,10 @@ def announce_report():
 
 def repeat_errors():
     """Snakemake's own account of a failure pushes the cause off the screen."""
-    for job in PLAN.jobs.values():
+    for job in (PLAN.preflight, *PLAN.jobs.values()):
         path = job.folder / "log.txt"
         if path.exists() and not job.manifest.exists():
-            _, failed, cause = path.read_text().rpartition(" ERROR pair.steps: ")
+            last_attempt = path.read_text().rpartition(" starts, with code version ")[2]
+            _, failed, cause = last_attempt.rpartition(" ERROR pair.steps: ")
             if failed:
                 print(f"Error: {cause.splitlines()[-1]} ({path})", file=sys.stderr)

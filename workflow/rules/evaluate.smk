@@ -9,6 +9,8 @@ rule generate:
     conda:
         "../../environment.yml"
     threads: job_threads("generate")
+    resources:
+        **job_resources("generate"),
     params:
         command=job_command,
     shell:
@@ -26,6 +28,8 @@ rule grade:
     conda:
         "../../environment.yml"
     threads: job_threads("grade")
+    resources:
+        **job_resources("grade"),
     params:
         command=job_command,
     shell:

@@ -6,6 +6,7 @@ rule model:
         manifest("model"),
     log:
         job_log("model"),
+    retries: 0
     localrule: True
     conda:
         "../../environment.yml"
@@ -24,6 +25,7 @@ rule data:
         manifest("data"),
     log:
         job_log("data"),
+    retries: 0
     localrule: True
     conda:
         "../../environment.yml"
@@ -42,6 +44,7 @@ rule overlap:
         manifest("overlap"),
     log:
         job_log("overlap"),
+    retries: 0
     localrule: True
     conda:
         "../../environment.yml"
@@ -60,10 +63,31 @@ rule embed:
         manifest("embed"),
     log:
         job_log("embed"),
+    retries: 0
     localrule: True
     conda:
         "../../environment.yml"
     threads: job_threads("embed")
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
+rule preflight:
+    """Check a compute node. On a cluster, every job that is not local waits for it."""
+    input:
+        job_inputs("preflight"),
+    output:
+        manifest("preflight"),
+    log:
+        job_log("preflight"),
+    retries: 0
+    conda:
+        "../../environment.yml"
+    threads: job_threads("preflight")
+    resources:
+        **job_resources("preflight"),
     params:
         command=job_command,
     shell:

@@ -8,7 +8,9 @@ rule report:
         job_log("report"),
     conda:
         "../../environment.yml"
-    threads: 1
+    threads: job_threads("report")
+    resources:
+        **job_resources("report"),
     params:
         command=job_command,
     shell:

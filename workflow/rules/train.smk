@@ -9,6 +9,8 @@ rule heads:
     conda:
         "../../environment.yml"
     threads: job_threads("heads")
+    resources:
+        **job_resources("heads"),
     params:
         command=job_command,
     shell:
@@ -26,6 +28,8 @@ rule train:
     conda:
         "../../environment.yml"
     threads: job_threads("train")
+    resources:
+        **job_resources("train"),
     params:
         command=job_command,
     shell:

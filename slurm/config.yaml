@@ -1,0 +1,23 @@
+# snakemake --profile slurm --configfile config/qwen3-pilot.yaml
+# GPUs, memory and time come from the study. docs/clusters.md explains the rest.
+executor: slurm
+
+# Your account and partition. Left out, they are the cluster's defaults.
+# default-resources:
+#   slurm_account: my_account
+#   slurm_partition: my_partition
+
+# Jobs in the queue at once, and cores on this machine for fetching models and problems.
+jobs: 50
+local-cores: 2
+
+# A run that stops at its time limit uses one retry to carry on.
+retries: 10
+keep-going: true
+latency-wait: 60
+
+# With sacct, the default, Snakemake waits for ever on a cluster that has no accounting.
+slurm-status-command: squeue
+
+# Each job holds a lease on its own folder, so Snakemake's lock would only block a restart.
+nolock: true
