@@ -1,0 +1,238 @@
+"""The Qwen3 studies: as they ship, and with a tiny model and local files swapped in."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from importlib import import_module
+
+import polars as pl
+import pytest
+import transformers
+import yaml
+from snakemake.utils import update_config
+from support import tiny_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from pair import usercode
+from pair.config.arms import resolve_arms
+from pair.config.load import load_study
+from pair.forecast.footprint import CARD_BYTES, gpu_memory, saved_bytes, snapshots_per_run
+from pair.forecast.pace import find_pace
+from pair.forecast.shapes import QWEN3, read_shape
+from pair.forecast.text import describe
+from pair.forecast.workload import count_benchmarks, workload
+from pair.storage.documents import read_document
+from pair.storage.trees import read_tree
+from pair.workflow.manifest import write_manifest
+from pair.workflow.plan import plan_study
+from pair.workflow.source import PACKAGE
+
+ROOT = PACKAGE.parent
+STUDIES = ["qwen3-pilot", "qwen3-1.7b", "qwen3-4b"]
+PAPER_ARMS = {"pair", "grpo", "dppo", "vip", "hora", "vigor", "duet"}
+BENCHMARKS = {
+    "math500": "math500/test.jsonl",
+    "aime24": "aime24/test.jsonl",
+    "amc23": "amc23/test.jsonl",
+    "olympiadbench": "olympiadbench/test.jsonl",
+    "livecodebench": "livecodebench/rebuilt.jsonl",
+}
+TEMPLATE = (
+    "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}<end>{% endfor %}assistant: "
+    "{% if enable_thinking is false %}<think></think>{% endif %}"
+)
+# A random model solves nothing, and without mixed rewards no update would be tested.
+REWARD = "def reward(problem, response):\n    return float(sum(response.encode()) % 2)\n"
+
+
+def shipped(name, *overrides):
+    raw = yaml.safe_load((ROOT / f"config/{name}.yaml").read_text())
+    for override in overrides:
+        update_config(raw, override)
+    return raw
+
+
+def snakemake(folder, *arguments):
+    offline = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "XDG_CACHE_HOME": str(folder)}
+    result = subprocess.run(
+        [sys.executable, "-m", "snakemake", "--cores", "2", "-s", ROOT / "Snakefile", *arguments],
+        cwd=folder,
+        env=os.environ | offline,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+def save_tiny_qwen3(folder):
+    symbols = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<end>", pad_token="<end>", chat_template=TEMPLATE
+    ).save_pretrained(folder)
+    tiny_model(vocab_size=len(symbols), tie_word_embeddings=True).save_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, real_data):
+    """What is swapped into a study, so that a full-group arm takes two steps."""
+    folder = tmp_path_factory.mktemp("qwen3")
+    model = folder / "model"
+    save_tiny_qwen3(model)
+    (folder / "reward.py").write_text(REWARD)
+    pl.read_parquet(real_data / "dapo_math_17k/dapo-math-17k.parquet", n_rows=40).write_parquet(
+        folder / "train.parquet"
+    )
+    benchmarks = {
+        name: {"path": str(real_data / file), "limit": 2} for name, file in BENCHMARKS.items()
+    }
+    benchmarks["livecodebench"] |= {"release": None, "start_date": None}
+    return {
+        "study": "small",
+        "seeds": [0],
+        "arms": {
+            "vip": {"embedder": str(model)},
+            "small_groups": {"method": "rloo", "prompts": 8, "group_size": 4},
+        },
+        "model": {"name": str(model)},
+        "data": {
+            "train": {"path": str(folder / "train.parquet"), "limit": 8},
+            "benchmarks": benchmarks,
+        },
+        "grading": {"reward": f"{folder / 'reward.py'}:reward"},
+        "generation": {"engine": "transformers", "max_tokens": 16},
+        "training": {"budget_tokens": 800, "prompts": 2},
+        "heads": {"budget_share": 0.25},
+        "evaluation": {
+            "fractions": [0.25, 1.0],
+            "matched_steps": 2,
+            "samples": 1,
+            "grading": {"reward": None},
+        },
+        "audit": {"prompts": 2, "group_size": 4, "head_tokens": 200, "draws": 100},
+        "compute": {"device": "cpu", "ranks": 1, "threads": 1},
+    }
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, small):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "small.yaml").write_text(yaml.safe_dump(small))
+    files = [ROOT / "config/qwen3-1.7b.yaml", "small.yaml"]
+    snakemake(folder, "--configfile", *files, "--config", "only=pair,duet")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(project, small):
+    study = load_study(shipped("qwen3-1.7b", small, {"only": "pair,duet"}))
+    return study, plan_study(study, project / "results")
+
+
+@pytest.mark.parametrize(("name", "runs"), list(zip(STUDIES, [7, 30, 30], strict=True)))
+def test_a_dry_run_needs_no_network_or_gpu(tmp_path, name, runs):
+    output = snakemake(tmp_path, "--dry-run", "--configfile", ROOT / f"config/{name}.yaml")
+    assert ["train", str(runs)] in [line.split() for line in output.splitlines()]
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_fits_its_cards_and_treats_arms_alike(name):
+    study = load_study(shipped(name, {"ablations": True}))
+    arms = resolve_arms(study)
+    assert {arm.name for arm in arms} >= PAPER_ARMS
+    assert study.data.benchmarks.keys() == BENCHMARKS.keys()
+    shared = {(arm.learning_rate, arm.settings.prompts * arm.settings.group_size) for arm in arms}
+    assert len(shared) == 1
+    assert max(asdict(gpu_memory(QWEN3[study.model.name], study)).values()) < 0.9 * CARD_BYTES
+
+
+@pytest.mark.parametrize("name", STUDIES[1:])
+def test_the_budget_reaches_the_matched_step_at_the_length_cap(name):
+    study = load_study(shipped(name))
+    dearest = study.training.prompts * study.training.group_size * study.generation.max_tokens
+    spendable = study.training.budget_tokens * (1 - study.heads.budget_share)
+    assert 40 <= study.evaluation.matched_steps <= spendable / dearest
+
+
+def test_the_pilot_gives_a_gpu_the_work_of_the_real_study():
+    pilot, real = (load_study(shipped(name)) for name in STUDIES[:2])
+    assert (pilot.model, pilot.generation) == (real.model, real.generation)
+    assert pilot.training.prompts * real.compute.ranks == real.training.prompts
+    assert asdict(pilot.compute) == asdict(real.compute) | {"ranks": 1}
+
+
+def test_the_workflow_reports_on_all_five_benchmarks(project):
+    results = project / "results/small"
+    summary = pl.read_csv(results / "report/summary.csv")
+    assert set(summary["arm"]) == {"untrained", "pair", "duet"}
+    assert set(summary["benchmark"]) == {*BENCHMARKS, "average", "maths_average"}
+    assert set(summary["matched_on"]) == {"tokens", "steps"}
+    assert "pair" in pl.read_csv(results / "audit/audit.csv")["estimator"]
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_arm_trains_for_two_steps(project, small, name):
+    # Runs whose settings are equal once the model is swapped share a folder, and so run once.
+    study = load_study(shipped(name, small, {"ablations": True}))
+    plan = plan_study(study, project / "results")
+    for job in plan.jobs.values():
+        if job.kind in ("embed", "heads", "train") and not job.manifest.exists():
+            job.folder.mkdir(parents=True)
+            job.write()
+            usercode.pin(job.settings["user_code"])
+            import_module(f"pair.steps.{job.kind}").run(job)
+            write_manifest(job, "test", 0)
+    for arm in resolve_arms(study):
+        steps = pl.read_parquet(plan.links[plan.root / f"runs/{arm.name}/seed-0"] / "steps.parquet")
+        assert steps.height >= 2, arm.name
+        assert steps["gradient_norm"].max() > 0, arm.name
+
+
+def test_the_forecast_agrees_with_a_real_run(project, finished):
+    study, plan = finished
+    shape = read_shape(plan.links[plan.root / "runs/pair/seed-0"] / "model/config.json")
+    pace = find_pace(study, plan, shape)
+    assert {count.problems for count in count_benchmarks(plan).values()} == {2}
+    assert f"{len(plan.jobs)} finished" in describe(study, plan)
+
+    for work in workload(study, plan, pace):
+        folder = work.job.folder
+        if work.job.kind == "heads":
+            spent = read_tree(folder / "heads.safetensors")["ledger"]["generated_tokens"]
+            assert work.tokens - study.generation.max_tokens < spent <= work.tokens
+        elif work.job.kind == "generate":
+            responses = pl.read_parquet(folder / "responses.parquet")
+            assert responses.height <= round(work.tokens / pace.response_tokens)
+            assert responses["tokens"].sum() == pytest.approx(work.tokens, rel=0.45)
+        elif work.job.kind == "train":
+            steps = pl.read_parquet(folder / "steps.parquet")
+            record = read_document(folder / "checkpoints.json")
+            spent_S = steps["generated_tokens"] - record["pretraining"]["generated_tokens"]
+            assert spent_S[-2] < work.tokens <= spent_S[-1]
+            seconds = steps["seconds"][-1] - record["pretraining"]["seconds"]
+            assert 3600 * work.gpu_hours == pytest.approx(seconds * work.tokens / spent_S[-1])
+            assert len(record["checkpoints"]) <= snapshots_per_run(study)
+            saved = (folder / "model/model.safetensors").stat().st_size
+            forecast = saved_bytes(shape, study) / snapshots_per_run(study)
+            assert saved == pytest.approx(forecast, rel=0.05)
+
+
+def test_a_pilot_lends_its_speed_in_proportion_to_model_size(tmp_path, small, finished):
+    study, plan = finished
+    shape = read_shape(plan.links[plan.root / "runs/pair/seed-0"] / "model/config.json")
+    shutil.copytree(plan.root, tmp_path / "qwen3-pilot", symlinks=True)
+    large = QWEN3["Qwen/Qwen3-4B"]
+    borrowed = find_pace(study, plan_study(study, tmp_path), large)
+    expected = find_pace(study, plan, shape).speed * shape.parameters / large.parameters
+    assert borrowed.speed == pytest.approx(expected)
+    assert "qwen3-pilot" in borrowed.origin
+
+    longer = load_study(shipped("qwen3-1.7b", small, {"generation": {"max_tokens": 32}}))
+    assert "assumed" in find_pace(longer, plan_study(longer, tmp_path), large).origin
