@@ -26,6 +26,8 @@ def test_real_vllm():
         missing("PAIR_TEST_VLLM_PYTHON")
     # Compiling vLLM's CPU sampler would take longer than all the sampling.
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TORCH_COMPILE_DISABLE": "1"}
+    # The environment is installed without bytecode, and several processes import it.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [python, "-m", "pytest", "--tb=short", "-p", "no:cacheprovider", "tests/real_vllm"]
     subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=1200)
 
