@@ -1,5 +1,6 @@
 """Runs one planned job: `python -m pair.steps FOLDER`."""
 
+import gc
 import logging
 import os
 import shutil
@@ -59,7 +60,12 @@ def _run(job: Job, leads: bool) -> None:
     usercode.pin(job.settings["user_code"])
     code_version, start = Source().version, time.monotonic()
     log.info("%s job %s starts, with code version %s", job.kind, job.folder.name, code_version)
-    import_module(f"pair.steps.{job.kind}").run(job)
+    # Imports make a million lasting objects, and scanning them again and again costs seconds.
+    gc.disable()
+    step = import_module(f"pair.steps.{job.kind}")
+    gc.freeze()
+    gc.enable()
+    step.run(job)
     if leads:
         lease.confirm()
         write_manifest(job, code_version, time.monotonic() - start)
