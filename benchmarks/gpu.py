@@ -1,10 +1,12 @@
 """Checks a GPU with no download: `python benchmarks/gpu.py`.
 
 Runs the GPU tests. Then, on a random Qwen3, it times PAIR steps, an update on responses of full
-length, and an audit shard, and gives the peak memory of each.
+length, and an audit shard, and gives the peak memory of each. Qwen3-4B needs several cards:
+`torchrun --standalone --nproc-per-node 4 benchmarks/gpu.py --size 4b`.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -64,7 +66,9 @@ def benchmark(folder: Path, options: argparse.Namespace) -> None:
     rig = Rig(
         folder,
         Generation(max_tokens=options.tokens, engine=options.engine),
-        Compute("cuda", micro_batch_tokens=16_384, activation_checkpointing=True),
+        Compute(
+            "cuda", micro_batch_tokens=16_384, activation_checkpointing=True, engine_memory=0.4
+        ),
         Training(learning_rate=1e-6),
     )
     prompts = [Prompt(Problem(str(index), "", ""), tokens(PROMPT_TOKENS)) for index in range(64)]
@@ -96,13 +100,14 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=256, help="length of sampled responses")
     parser.add_argument("--long", type=int, default=8192, help="length for the memory check")
-    parser.add_argument("--no-tests", action="store_true")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("Error: no GPU is visible")
+    sharded = "LOCAL_RANK" in os.environ
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     print(torch.cuda.get_device_name(), flush=True)
     tests = [sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests/test_gpu.py"]
-    failed = not options.no_tests and subprocess.run(tests).returncode
+    failed = not sharded and subprocess.run(tests).returncode
     with TemporaryDirectory() as folder:
         save_random_qwen3(options.size, Path(folder))
         benchmark(Path(folder), options)

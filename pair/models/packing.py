@@ -64,6 +64,10 @@ class Packing:
             rows = by_token.index_select(0, index.flatten()).unflatten(0, index.shape)
             return rows.transpose(1, 2).to(value.dtype)
 
+        if query.is_cuda and value.dtype == torch.float32:
+            # No fused kernel shares key heads in float32, and the plain one has quadratic memory.
+            repeats = query.shape[1] // key.shape[1]
+            key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
         outputs = [
             scaled_dot_product_attention(
                 gather(query, block.query_BQ),
@@ -72,7 +76,7 @@ class Packing:
                 attn_mask=block.mask_B1QL,
                 is_causal=block.mask_B1QL is None,
                 scale=scale,
-                enable_gqa=True,
+                enable_gqa=query.shape[1] != key.shape[1],
             )
             .transpose(1, 2)
             .flatten(0, 1)

@@ -38,8 +38,7 @@ class Policy(torch.nn.Module):
 
     def forward(self, exchanges: Sequence[Exchange]) -> Tensor:
         """One value for each response token, with the responses end to end."""
-        device = self.model.device
-        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with computing_in(self.dtype, self.model.device):
             return self.packed(exchanges) if self.packs else self.padded(exchanges)
 
     def weights(self) -> dict[str, Tensor]:
@@ -112,6 +111,11 @@ class Policy(torch.nn.Module):
 
     def pick(self, logit_TV: Tensor, token_T: Tensor) -> Tensor:
         return log_probabilities(logit_TV, self.temperature).gather(1, token_T[:, None])[:, 0]
+
+
+def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    # The cache would hold a second copy of the weights, and sum their gradients in bfloat16.
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
 
 
 def log_probabilities(logit_TV: Tensor, temperature: float) -> Tensor:

@@ -32,6 +32,8 @@ def main(folder: Path, as_rank: bool = False) -> int:
         if as_rank:
             lease.watch()
             _run(job, leads)
+            # If another rank ended badly now, torchrun would kill the first as it writes.
+            import_module("torch.distributed").barrier()
             return 0
         deadline.start_clock()
         _set_threads(job)
@@ -123,4 +125,8 @@ def _set_threads(job: Job) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[2:] not in ([], [AS_RANK]):
         sys.exit(__doc__)
-    sys.exit(main(Path(sys.argv[1]), AS_RANK in sys.argv))
+    status = main(Path(sys.argv[1]), AS_RANK in sys.argv)
+    # All is written, and tearing down CUDA, NCCL or a sleeping vLLM can only fail or hang.
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(status)

@@ -37,7 +37,8 @@ def holding(folder: Path) -> Iterator[None]:
         stop.set()
         heart.join()
         del os.environ[VARIABLE]
-        path.write_text(RELEASED)
+        with suppress(OSError):
+            path.write_text(RELEASED)
 
 
 def watch() -> None:
@@ -94,9 +95,9 @@ def _keep(stop: threading.Event, path: Path | None) -> None:
     for number in count(1):
         if stop.wait(BEAT_SECONDS):
             return
-        confirm()
         # A file system that fails for a moment must not end the heartbeat.
         with suppress(OSError):
+            confirm()
             if path:
                 path.write_text(_beat(number))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pair.models.attention import enable_layouts
 from pair.models.packing import Packing, common_length
+from pair.models.policy import computing_in
 
 Tokens = tuple[int, ...]
 
@@ -25,8 +26,7 @@ class StateReader:
     def read(self, sequences: Iterable[Tokens]) -> dict[Tokens, np.ndarray]:
         """The last layer's hidden state at the last token of each sequence."""
         states: dict[Tokens, np.ndarray] = {}
-        device = self.model.device
-        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with computing_in(self.dtype, self.model.device):
             for batch in self.batches(sequences):
                 state_RH = self.packed(batch) if self.packs else self.alone(*batch)
                 states.update(zip(batch, state_RH.float().cpu().numpy().copy(), strict=True))

@@ -11,6 +11,8 @@ from pair.sampling.sampler import Sampler
 ROLLOUTS_PER_PROMPT = 4
 PROMPTS_PER_ROUND = 256
 HELD_OUT_EVERY = 5
+# Rounds shrink as the budget runs out, and the last few would cost much time for few examples.
+ENOUGH = 0.98
 
 
 def pretrain_heads(
@@ -38,6 +40,8 @@ def pretrain_heads(
                     suffix = len(each.tokens) - prefix_tokens
                     rows.append((prefix_states[each.key], each.reward, suffix, False, held_out))
         on_round()
+        if sampler.progress >= ENOUGH:
+            break
     if not rows:
         return None
     state_RH, reward_R, cost_R, prompt_only_R, held_out_R = map(np.array, zip(*rows, strict=True))
