@@ -10,8 +10,7 @@ import os
 import subprocess
 import sys
 import time
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from random_qwen3 import SHAPES, VOCABULARY, save_random_qwen3
+from workloads import CoinGrader
 
 from pair.audit.freezing import freeze
 from pair.config.schema import Compute, Generation, Training
@@ -26,25 +26,11 @@ from pair.engines.contract import Exchange
 from pair.methods import Context, Minibatch, Sample
 from pair.methods.pair.method import Pair
 from pair.methods.pair.settings import PairSettings
-from pair.tasks.problem import Grade, Problem, Prompt
+from pair.tasks.problem import Problem, Prompt
 from pair.training.assembly import Rig
 from pair.training.loop import train
 
 PROMPT_TOKENS, GROUP_SIZE = 128, 16
-
-
-class CoinGrader:
-    """A random model is never right, and equal rewards would skip the backward pass."""
-
-    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
-        coins = [float(zlib.crc32(text.encode()) % 2) for text in responses]
-        return [Grade(coin, "correct" if coin else "wrong", coin) for coin in coins]
-
-    def has_answer(self, problem: Problem, text: str) -> bool:
-        return False
-
-    def close(self) -> None:
-        pass
 
 
 @contextmanager

@@ -1,0 +1,116 @@
+"""Our trainer and TRL's, each behind one call: train, and report after every step."""
+
+import time
+from collections.abc import Callable
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from workloads import Workload
+
+from pair.sampling.keys import stream
+
+Report = Callable[[int, float], bool]
+"""Takes a step's generated tokens and seconds of sampling, and says whether to take another."""
+
+
+def now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def timed(function: Callable[..., Any], seconds: list[float]) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        began = now()
+        result = function(*arguments, **options)
+        seconds.append(now() - began)
+        return result
+
+    return call
+
+
+def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings: Any) -> tuple:
+    """The arguments of our training loop."""
+    from pair.config.schema import Compute, Generation, Training
+    from pair.methods import Context
+    from pair.methods.registry import method_class
+    from pair.tasks.problem import Prompt
+    from pair.training.assembly import Rig
+
+    training = Training(learning_rate=work.learning_rate)
+    rig = Rig(work.folder, Generation(work.max_tokens), compute or Compute(), training)
+    prompts = [Prompt(each, tuple(rig.tokenizer.encode(each.prompt))) for each in work.problems]
+    kind, shape = method_class(name), {"prompts": work.prompts, "group_size": work.group_size}
+    method = kind(kind.Settings(**shape | settings), Context(0, work.max_tokens, prompts))
+    return method, rig.sampler(prompts, work.grader, 10**12, seed=0), rig.engine, rig.learner()
+
+
+def train_ours(work: Workload, report: Report) -> None:
+    from pair.training.loop import train
+
+    method, *others = assemble(work)
+    sampling, spent = [], 0
+    method.step = timed(method.step, sampling)
+    for row in train(method, *others):
+        if not report(row["generated_tokens"] - spent, sampling[-1]):
+            return
+        spent = row["generated_tokens"]
+
+
+def train_trl(work: Workload, report: Report, micro_batch: int, static_cache: bool) -> None:
+    from datasets import Dataset
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    # The order in which our sampler takes them.
+    order = stream(0, "epoch", 0).permutation(len(work.problems)).tolist()
+    rows = [{"prompt": work.problems[index].prompt, "index": index} for index in order]
+    tokens, sampling = [], []
+
+    def reward(completions: list[str], completion_ids: list, index: list[int], **_: Any) -> list:
+        tokens.append(sum(map(len, completion_ids)))
+        grades = work.grader.grade([work.problems[each] for each in index], completions)
+        return [grade.reward for grade in grades]
+
+    class Reporter(TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            control.should_training_stop = not report(tokens[-1], sampling[-1])
+
+    on_gpu = torch.cuda.is_available()
+    with TemporaryDirectory() as scratch:
+        config = GRPOConfig(
+            output_dir=scratch,
+            num_generations=work.group_size,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=work.prompts * work.group_size // micro_batch,
+            max_completion_length=work.max_tokens,
+            learning_rate=work.learning_rate,
+            lr_scheduler_type="constant",
+            loss_type="grpo",
+            beta=0.0,
+            shuffle_dataset=False,
+            max_steps=10**6,
+            use_cpu=not on_gpu,
+            bf16=on_gpu,
+            optim="adamw_torch_fused",
+            gradient_checkpointing=False,
+            disable_dropout=True,
+            cache_implementation="static" if static_cache else None,
+            logging_strategy="no",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = GRPOTrainer(
+            AutoModelForCausalLM.from_pretrained(work.folder, dtype=torch.float32),
+            reward,
+            config,
+            Dataset.from_list(rows),
+            processing_class=AutoTokenizer.from_pretrained(work.folder, padding_side="left"),
+            callbacks=[Reporter()],
+        )
+        trainer.remove_callback(PrinterCallback)
+        sample = trainer._generate_and_score_completions
+        trainer._generate_and_score_completions = timed(sample, sampling)
+        trainer.train()

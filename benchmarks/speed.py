@@ -1,0 +1,142 @@
+"""Whole GRPO steps against TRL's GRPOTrainer: `python benchmarks/speed.py [--json]`.
+
+Each trainer has a process of its own, and they take steps in turn, so that they meet the same
+machine. TRL runs at several settings, and its fastest is the one compared.
+"""
+
+import argparse
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable
+from functools import partial
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import workloads
+from contenders import now, train_ours, train_trl
+from random_qwen3 import save_random_qwen3
+
+# By workload: measured steps, and TRL's rows per backward pass with its choice of a static cache.
+PLANS = {
+    "builtin": (8, [(16, False), (128, False), (32, True)]),
+    "smollm2": (3, [(8, False), (16, True)]),
+    "qwen3": (3, [(16, False)]),
+}
+
+
+def peak_gib() -> float:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 2**30
+    unit = 2**30 if sys.platform == "darwin" else 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def serve(train: Callable[..., None], work: workloads.Workload, parent: Connection) -> None:
+    sys.stdout, began = sys.stderr, 0.0
+
+    def report(tokens: int, sampling: float) -> bool:
+        nonlocal began
+        seconds = now() - began
+        # The other trainer needs the card now.
+        torch.cuda.empty_cache()
+        parent.send(
+            {"tokens": tokens, "seconds": seconds, "sampling": sampling, "peak": peak_gib()}
+        )
+        more = parent.recv()
+        began = now()
+        return more
+
+    parent.recv()
+    train(work, report)
+
+
+def race(work: workloads.Workload, steps: int, settings: list[tuple[int, bool]]) -> dict[str, Any]:
+    trainers = {"pair": train_ours} | {
+        f"trl, {rows} rows{', static cache' * static}": partial(
+            train_trl, micro_batch=rows, static_cache=static
+        )
+        for rows, static in settings
+    }
+    spawn, pipes, results = get_context("spawn"), {}, {name: [] for name in trainers}
+    for name, train in trainers.items():
+        pipes[name], theirs = spawn.Pipe()
+        spawn.Process(target=serve, args=(train, work, theirs), daemon=True).start()
+        theirs.close()
+    for _ in range(1 + steps):
+        for name, pipe in pipes.items():
+            pipe.send(True)
+            results[name].append(pipe.recv())
+    for pipe in pipes.values():
+        pipe.send(False)
+    # The first step holds the start-up.
+    return {name: summarise(rows[1:]) for name, rows in results.items()}
+
+
+def summarise(steps: list[dict[str, float]]) -> dict[str, float]:
+    rates = [step["tokens"] / step["seconds"] for step in steps]
+    return {
+        "tokens_per_second": median(rates),
+        "slowest": min(rates),
+        "fastest": max(rates),
+        "tokens": median(step["tokens"] for step in steps),
+        "sampling_seconds": median(step["sampling"] for step in steps),
+        "update_seconds": median(step["seconds"] - step["sampling"] for step in steps),
+        "peak_gib": steps[-1]["peak"],
+    }
+
+
+def show(title: str, results: dict[str, Any], speedup: float) -> None:
+    print(f"{title}: {speedup:.2f} times TRL's best")
+    for name, each in results.items():
+        print(
+            f"  {name:<28}{each['tokens_per_second']:>8.1f} tokens/s "
+            f"({each['slowest']:.1f} to {each['fastest']:.1f}); a step has {each['tokens']:.0f} "
+            f"tokens, {each['sampling_seconds']:.2f} s of sampling and "
+            f"{each['update_seconds']:.2f} s of update; peak {each['peak_gib']:.2f} GiB",
+            flush=True,
+        )
+
+
+def main() -> None:
+    default = ["builtin", "smollm2", *["qwen3"] * torch.cuda.is_available()]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PLANS, default=default)
+    parser.add_argument("--model", help="another hub model in place of SmolLM2")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    os.environ.update(
+        OMP_NUM_THREADS=str(options.threads),
+        TOKENIZERS_PARALLELISM="false",
+        HF_HUB_DISABLE_TELEMETRY="1",
+    )
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
+    summary: dict[str, Any] = {"device": device, "threads": options.threads}
+    with TemporaryDirectory() as scratch:
+        for name in options.only:
+            if name == "qwen3":
+                save_random_qwen3("1.7b", Path(scratch))
+                torch.cuda.empty_cache()
+                work = workloads.random_qwen3(Path(scratch))
+            elif name == "smollm2":
+                work = workloads.smollm2(*filter(None, [options.model]))
+            else:
+                work = workloads.builtin()
+            summary[name] = results = race(work, *PLANS[name])
+            ours, *theirs = (each["tokens_per_second"] for each in results.values())
+            summary[f"speedup_{name}"] = ours / max(theirs)
+            if not options.json:
+                show(f"{name} on {device}", results, ours / max(theirs))
+    if options.json:
+        print(json.dumps(summary, indent=2))
+
+
+if __name__ == "__main__":
+    main()

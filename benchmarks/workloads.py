@@ -1,0 +1,85 @@
+"""The models, problems and batch shapes on which speed is measured."""
+
+import random
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pair.config.schema import Model
+from pair.tasks.chains.grader import ChainGrader
+from pair.tasks.chains.problems import generate
+from pair.tasks.problem import Grade, Grader, Problem
+from pair.workflow.model_files import local_folder
+
+POOL = 512
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+    problems: list[Problem]
+    """Their prompts are the exact text that the model reads."""
+    grader: Grader
+    prompts: int
+    group_size: int
+    max_tokens: int
+    learning_rate: float
+
+
+class RuleGrader:
+    def reward(self, problem: Problem, response: str) -> bool:
+        raise NotImplementedError
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        rewards = map(float, map(self.reward, problems, responses))
+        return [Grade(each, "correct" if each else "wrong", each) for each in rewards]
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+
+class CoinGrader(RuleGrader):
+    """Nearly every group is mixed, so a trainer cannot gain by skipping the backward pass."""
+
+    def reward(self, problem: Problem, response: str) -> bool:
+        return bool(zlib.crc32(response.encode()) % 2)
+
+
+class LastNumberGrader(RuleGrader):
+    def reward(self, problem: Problem, response: str) -> bool:
+        return re.findall(r"\d+", response)[-1:] == [problem.gold]
+
+
+def builtin() -> Workload:
+    return Workload(local_folder(Model()), generate("train", POOL), ChainGrader(), 8, 16, 128, 1e-4)
+
+
+def smollm2(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> Workload:
+    from huggingface_hub import snapshot_download
+    from transformers import AutoTokenizer
+
+    from pair.workflow.model_files import PATTERNS
+
+    folder = Path(snapshot_download(name, allow_patterns=[*PATTERNS], ignore_patterns="*/*"))
+    tokenizer, draws, problems = AutoTokenizer.from_pretrained(folder), random.Random(0), []
+    for index in range(POOL):
+        had, added = draws.randint(2, 20), draws.randint(2, 9)
+        text = f"A box holds {had} pens. {added} more are put in. How many pens does it hold now?"
+        if tokenizer.chat_template:
+            chat = [{"role": "user", "content": text}]
+            text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        problems.append(Problem(str(index), text, str(had + added)))
+    return Workload(folder, problems, LastNumberGrader(), 2, 8, 64, 1e-6)
+
+
+def random_qwen3(folder: Path) -> Workload:
+    """`folder` holds a model from `random_qwen3.py`."""
+    draws = random.Random(0)
+    texts = (" ".join(f"t{draws.randrange(3, 150_000)}" for _ in range(128)) for _ in range(POOL))
+    problems = [Problem(str(index), text, "") for index, text in enumerate(texts)]
+    return Workload(folder, problems, CoinGrader(), 8, 16, 256, 1e-6)
