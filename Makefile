@@ -22,9 +22,10 @@ endif
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES) $(ARGS)
 
-# make test VLLM=1 includes the tests on real vLLM, as CI does.
+# make test VLLM=1 includes the tests on real vLLM, as CI does. There is one worker more than
+# cores, since the Slurm tests mostly wait.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(CORES) --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -25,8 +25,8 @@ from random_qwen3 import save_random_qwen3
 
 # By workload: measured steps, and TRL's rows per backward pass with its choice of a static cache.
 PLANS = {
-    "builtin": (8, [(16, False), (128, False), (32, True)]),
-    "smollm2": (3, [(8, False), (16, True)]),
+    "builtin": (8, [(16, False), (16, True), (32, True)]),
+    "smollm2": (3, [(4, True), (8, False)]),
     "qwen3": (3, [(16, False)]),
 }
 

@@ -29,6 +29,18 @@ def real_data():
     return Path(folder)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left to finish one alone."""
+    longest = (
+        "test_slurm.py",
+        "test_workflow.py",
+        "test_qwen3.py",
+        "test_resume.py",
+        "test_vllm.py",
+    )
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -1,5 +1,6 @@
 """Small real models, and the parts that drive them."""
 
+import copy
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -44,6 +45,14 @@ def tiny_model(architecture="qwen3", seed=0, **changes):
     settings = SHAPE | ARCHITECTURES[architecture] | changes
     config = transformers.AutoConfig.for_model(architecture, **settings)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def untouched_copy(model):
+    """The same weights with none of our hooks."""
+    config = copy.deepcopy(model.config)
+    twin = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    twin.load_state_dict(model.state_dict())
+    return twin.to(model.device).eval()
 
 
 def reference_logprobs(model, prompt, response, temperature=1.0):

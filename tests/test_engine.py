@@ -7,6 +7,7 @@ from support import ARCHITECTURES, END, reference_logprobs, tiny_model, toy_prom
 from test_engine_contract import resumed
 
 from pair.engines.contract import Request
+from pair.engines.transformers import linears
 from pair.engines.transformers.engine import TransformersEngine
 
 PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
@@ -70,3 +71,31 @@ def test_a_prompt_is_read_once_for_its_whole_group():
     engine = TransformersEngine(tiny_model(), [END])
     engine.extend([Request(key, PROMPTS[4], 5) for key in range(8)])
     assert engine.prefill_tokens == len(PROMPTS[4])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeypatch, seed):
+    monkeypatch.setattr(linears, "MIN_WEIGHTS", 1)
+    # A low temperature keeps rollouts together for a while before they branch.
+    fast = TransformersEngine(tiny_model("qwen2"), [END], 0.4)
+    plain = TransformersEngine(tiny_model("qwen2"), [END], 0.4, plain=True)
+    batch = [Request(100 * seed + key, PROMPTS[key % 3], 4 + key % 13) for key in range(40)]
+    read = []
+    fast.model.model.norm.register_forward_hook(lambda _, inputs, __: read.append(len(inputs[0])))
+    for weights in (tiny_model("qwen2", seed).state_dict(), tiny_model("qwen2", 9).state_dict()):
+        read.clear()
+        for engine in (fast, plain):
+            engine.load_weights(weights)
+        found, expected = fast.extend(batch), plain.extend(batch)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert ours.tokens == theirs.tokens
+            np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4)
+        beginnings = {
+            (request.prompt, *result.tokens[:end])
+            for request, result in zip(batch, found, strict=True)
+            for end in range(1, len(result.tokens))
+        }
+        assert sum(read[1:]) == len(beginnings) < sum(len(each.tokens) - 1 for each in found)
+
+    fast.model(torch.tensor([PROMPTS[0]])).logits.sum().backward()
+    assert all(weight.grad is not None for weight in fast.model.parameters())

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ARCHITECTURES, flat_gradient, reference_logprobs, tiny_model
+from support import ARCHITECTURES, flat_gradient, reference_logprobs, tiny_model, untouched_copy
 
 from pair.engines.contract import Exchange
 from pair.models import packing
@@ -26,11 +26,11 @@ EXCHANGES = [
 
 
 def assert_matches_reference(policy, exchanges):
-    model = policy.model
-    expected_T = torch.cat([reference_logprobs(model, *each, 0.7) for each in exchanges])
+    model, plain = policy.model, untouched_copy(policy.model)
+    expected_T = torch.cat([reference_logprobs(plain, *each, 0.7) for each in exchanges])
     weight_T = torch.linspace(-1, 2, len(expected_T), device=model.device)
     (weight_T @ expected_T).backward()
-    gradient = flat_gradient(model)
+    gradient = flat_gradient(plain)
     logprob_T = policy(exchanges)
     (weight_T @ logprob_T).backward()
     torch.testing.assert_close(logprob_T, expected_T, atol=1e-4, rtol=0)
@@ -42,6 +42,21 @@ def test_logprobs_and_gradients_match_the_models_own(architecture):
     policy = Policy(tiny_model(architecture), 0.7)
     assert policy.packs == (architecture in ("qwen3", "qwen2", "llama", "gpt2"))
     assert_matches_reference(policy, EXCHANGES)
+
+
+def test_the_fast_norm_has_the_value_and_gradients_of_transformers_own():
+    plain, fast = tiny_model(), tiny_model()
+    for model in (plain, fast):
+        model.model.norm.weight.data = torch.linspace(-2, 3, 32)
+    assert Policy(fast).packs
+    # The second row is small enough for the epsilon to matter.
+    hidden = (torch.randn(3, 2, 32) * torch.tensor([[1.0], [1e-3]])).requires_grad_()
+    upstream, results = torch.randn(3, 2, 32), []
+    for norm in (plain.model.norm, fast.model.norm):
+        gradients = torch.autograd.grad(norm(hidden), [hidden, norm.weight], upstream)
+        with torch.no_grad():
+            results.append([norm(hidden), *gradients])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
 def test_chunked_logits_and_many_blocks_change_nothing(monkeypatch):

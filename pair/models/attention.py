@@ -12,6 +12,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from pair.models.norms import speed_up_norms
+
 NAME = "pair_layout"
 
 # Plain causal attention, and logits that are the output layer applied to the last hidden state.
@@ -58,6 +60,7 @@ def enable_layouts(model: Any) -> bool:
     )
     if covered:
         model.set_attn_implementation(NAME)
+        speed_up_norms(model)
     return covered
 
 

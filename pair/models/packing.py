@@ -59,20 +59,24 @@ class Packing:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
-        def gather(packed: Tensor, index: Tensor) -> Tensor:
-            by_token = packed[0].transpose(0, 1)
-            rows = by_token.index_select(0, index.flatten()).unflatten(0, index.shape)
-            return rows.transpose(1, 2).to(value.dtype)
+        def gather(packed: Tensor, indices: list[Tensor]) -> list[Tensor]:
+            # One selection for all blocks, since each has a backward pass over all the nodes.
+            index = torch.cat([each.flatten() for each in indices])
+            rows = packed[0].transpose(0, 1).to(value.dtype).index_select(0, index)
+            parts = zip(rows.split([each.numel() for each in indices]), indices, strict=True)
+            return [part.unflatten(0, each.shape).transpose(1, 2) for part, each in parts]
 
         if query.is_cuda and value.dtype == torch.float32:
             # No fused kernel shares key heads in float32, and the plain one has quadratic memory.
             repeats = query.shape[1] // key.shape[1]
             key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
+        queries = gather(query, [block.query_BQ for block in self.blocks])
+        keys, values = (
+            gather(each, [block.key_BL for block in self.blocks]) for each in (key, value)
+        )
         outputs = [
             scaled_dot_product_attention(
-                gather(query, block.query_BQ),
-                gather(key, block.key_BL),
-                gather(value, block.key_BL),
+                *inputs,
                 attn_mask=block.mask_B1QL,
                 is_causal=block.mask_B1QL is None,
                 scale=scale,
@@ -80,7 +84,7 @@ class Packing:
             )
             .transpose(1, 2)
             .flatten(0, 1)
-            for block in self.blocks
+            for block, *inputs in zip(self.blocks, queries, keys, values, strict=True)
         ]
         return torch.cat(outputs).index_select(0, self.output_N)[None]
 

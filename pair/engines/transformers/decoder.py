@@ -1,6 +1,6 @@
 """What the token loop needs of a KV cache, and how requests are cut into batches that fit one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -16,8 +16,8 @@ class Batch(Protocol):
 
     def feed(self, token_R: np.ndarray) -> None: ...
 
-    def keep(self, kept_R: np.ndarray) -> np.ndarray:
-        """Drop the other rows. Returns the old index of each row that is left, in its new order."""
+    def keep(self, kept_R: np.ndarray) -> None:
+        """Drop the other rows."""
 
     def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
         """Remember these rows under their tokens so far, and return their hidden states."""
@@ -26,7 +26,9 @@ class Batch(Protocol):
 class Decoder(Protocol):
     prefill_tokens: int
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Batch]]:
+    def batches(
+        self, requests: Sequence[Request]
+    ) -> Generator[tuple[list[int], Batch], None, None]:
         """Each batch with the indices of its requests. It is valid until the next is asked for."""
 
     def release(self) -> None: ...

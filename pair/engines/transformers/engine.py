@@ -1,6 +1,7 @@
 """The token loop: sample, end or pause some rows, feed the rest."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,12 @@ class TransformersEngine:
     @torch.inference_mode()
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         results: dict[int, Continuation] = {}
-        for indices, batch in self.decoder.batches(requests):
-            continuations = self.generate(batch, [requests[index] for index in indices])
-            results.update(zip(indices, continuations, strict=True))
-            # Its cache must go before the next is allocated.
-            del batch
+        with closing(self.decoder.batches(requests)) as batches:
+            for indices, batch in batches:
+                continuations = self.generate(batch, [requests[index] for index in indices])
+                results.update(zip(indices, continuations, strict=True))
+                # Its cache must go before the next is allocated.
+                del batch
         return [results[index] for index in range(len(requests))]
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
@@ -86,7 +88,8 @@ class TransformersEngine:
                     results[index].state_H = state_H
                 if spent.all():
                     break
-                live = live[batch.keep(~spent)]
+                batch.keep(~spent)
+                live = live[~spent]
 
             logprob_RV = log_probabilities(batch.logits(), self.temperature)
             tokens, logprobs = draw(logprob_RV, uniform_RT[live, position])
@@ -108,8 +111,8 @@ class TransformersEngine:
             if not going.any():
                 break
             if not going.all():
-                order = batch.keep(going)
-                live, tokens = live[order], tokens[order]
+                batch.keep(going)
+                live, tokens = live[going], tokens[going]
             batch.feed(tokens)
 
         for index, result in enumerate(results):

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,9 @@ class PaddedDecoder:
         self.paused: dict[tuple[int, ...], tuple[PaddedBatch, int]] = {}
         self.paused_tokens = 0
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Batch]]:
+    def batches(
+        self, requests: Sequence[Request]
+    ) -> Generator[tuple[list[int], Batch], None, None]:
         # Caches of different shapes cannot be joined, so rows resume with those they paused with.
         places = [self.paused.get(request.sequence, (None, 0)) for request in requests]
         by_source = defaultdict(list)
@@ -91,10 +93,8 @@ class PaddedBatch:
         self.mask_RT = torch.cat([self.mask_RT, torch.ones_like(column)], dim=1)
         self.run()
 
-    def keep(self, kept_R: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero(kept_R)
-        self.select(rows.tolist())
-        return rows
+    def keep(self, kept_R: np.ndarray) -> None:
+        self.select(np.flatnonzero(kept_R).tolist())
 
     def select(self, rows: Sequence[int]) -> None:
         index = torch.tensor(rows, dtype=torch.long, device=self.token_RT.device)

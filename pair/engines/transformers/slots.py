@@ -1,10 +1,11 @@
-"""The fast decoder: one preallocated cache with a slot for each row, and no padding to compute.
+"""The fast decoder: one preallocated cache with a slot for each sequence, and no padding.
 
-A prompt is read once however many rollouts share it, and finished rows give up their slots.
-The cache's axes are (layer, key or value, row, head, position, width).
+A prompt is read once however many rollouts share it, and so is any beginning that they agree on.
+Finished rows give up their slots. The cache's axes are (layer, key or value, slot, head, position,
+width).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +16,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from pair.engines.contract import Request
 from pair.engines.transformers.decoder import Batch, fitting
+from pair.engines.transformers.linears import PackedLinears
 from pair.models.attention import hidden_states
 from pair.models.packing import Packing
 
 PREFILL_TOKENS_PER_PASS = 8192
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Memory:
     """What the model has computed for one sequence."""
 
@@ -50,12 +52,16 @@ class SlotDecoder:
         self.prefill_tokens = 0
         self.memories: dict[tuple[int, ...], Memory] = {}
         self.remembered_tokens = 0
+        self.linears = PackedLinears(model)
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Batch]]:
-        for indices in fitting(requests, range(len(requests)), self.cache_tokens):
-            members = [requests[index] for index in indices]
-            capacity = max(len(request.sequence) + request.new_tokens for request in members)
-            yield indices, SlotBatch(self, self.recall(members), capacity)
+    def batches(
+        self, requests: Sequence[Request]
+    ) -> Generator[tuple[list[int], Batch], None, None]:
+        with self.linears.in_use():
+            for indices in fitting(requests, range(len(requests)), self.cache_tokens):
+                members = [requests[index] for index in indices]
+                capacity = max(len(request.sequence) + request.new_tokens for request in members)
+                yield indices, SlotBatch(self, self.recall(members), capacity)
 
     def recall(self, requests: Sequence[Request]) -> list[Memory]:
         """Each request's memory, reading in those that were never seen or did not fit."""
@@ -93,70 +99,105 @@ class SlotDecoder:
 
     def release(self) -> None:
         self.memories, self.remembered_tokens = {}, 0
+        self.linears.release()
 
 
 class SlotBatch:
+    """Rows with the same tokens so far share a slot. The slots in use, S, are the first ones."""
+
     def __init__(self, decoder: SlotDecoder, memories: Sequence[Memory], capacity: int) -> None:
         self.decoder = decoder
+        distinct = {memory: slot for slot, memory in enumerate(dict.fromkeys(memories))}
         layers, _, heads, _, width = memories[0].cache.shape
-        self.cache = memories[0].cache.new_zeros(layers, 2, len(memories), heads, capacity, width)
-        self.length_R = np.array([memory.cache.shape[3] for memory in memories])
-        for row, memory in enumerate(memories):
-            self.cache[:, :, row, :, : self.length_R[row]] = memory.cache
-        self.state_RH = torch.stack([memory.state_H for memory in memories])
+        self.cache = memories[0].cache.new_empty(layers, 2, len(memories), heads, capacity, width)
+        self.cleared = 0
+        self.clear(len(distinct))
+        self.slot_R = np.array([distinct[memory] for memory in memories])
+        self.length_S = np.array([memory.cache.shape[3] for memory in distinct])
+        for memory, slot in distinct.items():
+            self.cache[:, :, slot, :, : self.length_S[slot]] = memory.cache
+        self.state_SH = torch.stack([memory.state_H for memory in distinct])
+
+    def clear(self, slots: int) -> None:
+        """A masked position still enters the sums, so it must be finite before its first use."""
+        if slots > self.cleared:
+            self.cache[:, :, self.cleared : slots] = 0
+            self.cleared = slots
+
+    def states(self, slots: np.ndarray) -> Tensor:
+        return self.state_SH.index_select(0, torch.as_tensor(slots, device=self.cache.device))
 
     def logits(self) -> Tensor:
-        return self.decoder.model.get_output_embeddings()(self.state_RH)
+        return self.decoder.model.get_output_embeddings()(self.states(self.slot_R))
 
     def feed(self, token_R: np.ndarray) -> None:
+        token_S = self.branch(token_R)
         tokens, positions = torch.as_tensor(
-            np.stack([token_R, self.length_R]), device=self.cache.device
+            np.stack([token_S, self.length_S]), device=self.cache.device
         )
-        self.length_R = self.length_R + 1
-        step = Step(self.cache[:, :, : len(token_R), :, : self.length_R.max()], positions)
+        self.length_S = self.length_S + 1
+        step = Step(self.cache, positions, self.length_S.max())
         model = self.decoder.model
-        self.state_RH = hidden_states(model, tokens[:, None], positions[:, None], step)[:, 0]
+        self.state_SH = hidden_states(model, tokens[:, None], positions[:, None], step)[:, 0]
 
-    def keep(self, kept_R: np.ndarray) -> np.ndarray:
-        # The last rows move into the gaps, so that few slots are copied.
-        count = int(kept_R.sum())
-        gaps, movers = np.flatnonzero(~kept_R[:count]), count + np.flatnonzero(kept_R[count:])
-        for gap, mover in zip(gaps.tolist(), movers.tolist(), strict=True):
-            length = self.length_R[mover]
-            self.cache[:, :, gap, :, :length] = self.cache[:, :, mover, :, :length]
-        order = np.arange(count)
-        order[gaps] = movers
-        self.length_R = self.length_R[order]
-        self.state_RH = self.state_RH[torch.as_tensor(order, device=self.cache.device)]
-        return order
+    def branch(self, token_R: np.ndarray) -> np.ndarray:
+        """Give a slot to each distinct pair of slot and token, and return each slot's token."""
+        branch_B, branch_R = np.unique(self.slot_R << 32 | token_R, return_inverse=True)
+        parent_B, count = branch_B >> 32, len(branch_B)
+        # A slot's first branch stays where it is, if that is in use. The others fill the gaps.
+        moves_B = parent_B >= count
+        moves_B[1:] |= parent_B[1:] == parent_B[:-1]
+        free_S = np.ones(count, dtype=bool)
+        free_S[parent_B[~moves_B]] = False
+        slot_B = parent_B.copy()
+        slot_B[moves_B] = np.flatnonzero(free_S)
+        self.clear(count)
+        for slot, parent in zip(slot_B[moves_B].tolist(), parent_B[moves_B].tolist(), strict=True):
+            length = self.length_S[parent]
+            self.cache[:, :, slot, :, :length] = self.cache[:, :, parent, :, :length]
+        branch_S = slot_B.argsort()
+        self.slot_R, self.length_S = slot_B[branch_R], self.length_S[parent_B[branch_S]]
+        return branch_B[branch_S] & 0xFFFFFFFF
+
+    def keep(self, kept_R: np.ndarray) -> None:
+        self.slot_R = self.slot_R[kept_R]
 
     def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
-        state_RH = self.state_RH[list(rows)]
-        for row, sequence, state_H in zip(rows, sequences, state_RH, strict=True):
+        slots = self.slot_R[list(rows)]
+        state_RH = self.states(slots)
+        for slot, sequence, state_H in zip(slots, sequences, state_RH, strict=True):
             if self.decoder.has_room(sequence):
-                cache = self.cache[:, :, row, :, : len(sequence)].clone()
+                cache = self.cache[:, :, slot, :, : len(sequence)].clone()
                 self.decoder.remember(sequence, Memory(cache, state_H))
         return state_RH.float().cpu().numpy().copy()
 
 
 class Step:
-    """The layout of one new token in every row."""
+    """The layout of one new token in every slot in use. Axes: U is slot and head together."""
 
-    def __init__(self, cache: Tensor, position_R: Tensor) -> None:
-        self.cache = cache
-        _, _, rows, heads, length, width = cache.shape
-        self.place = position_R.view(rows, 1, 1, 1).expand(rows, heads, 1, width)
-        future = torch.arange(length, device=cache.device) > position_R.view(rows, 1, 1, 1)
-        self.mask = cache.new_zeros(future.shape).masked_fill_(future, -torch.inf)
+    def __init__(self, cache: Tensor, position_S: Tensor, length: int) -> None:
+        _, _, _, heads, capacity, _ = cache.shape
+        position_U = position_S.repeat_interleave(heads)
+        self.place_U = torch.arange(len(position_U), device=cache.device) * capacity + position_U
+        self.entries = cache.flatten(2, 4)
+        self.seen = cache.flatten(2, 3)[:, :, : len(position_U), :length]
+        future = torch.arange(length, device=cache.device) > position_U.view(-1, 1, 1)
+        self.mask_U1L = cache.new_zeros(future.shape).masked_fill_(future, -torch.inf)
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
-        keys, values = self.cache[layer]
-        keys.scatter_(2, self.place, key)
-        values.scatter_(2, self.place, value)
-        rows, heads, _, width = query.shape
+        slots, heads, _, width = query.shape
+        self.entries[layer, 0].index_copy_(0, self.place_U, key.reshape(-1, width))
+        self.entries[layer, 1].index_copy_(0, self.place_U, value.reshape(-1, width))
+        keys, values = self.seen[layer].unbind()
         # Heads that share a key head pose as several queries, so the cache is read once.
-        grouped = query.reshape(rows, keys.shape[1], -1, width)
-        output = scaled_dot_product_attention(grouped, keys, values, self.mask, scale=scale)
-        return output.reshape(rows, 1, heads, width)
+        grouped = query.reshape(len(keys), -1, width)
+        if query.is_cuda or query.dtype != torch.float32:
+            inputs = (each[:, None] for each in (grouped, keys, values, self.mask_U1L))
+            output = scaled_dot_product_attention(*inputs, scale=scale)
+        else:
+            # For so few queries, the CPU's fused kernel takes twice as long.
+            scores = torch.baddbmm(self.mask_U1L, grouped, keys.mT, alpha=scale or width**-0.5)
+            output = scores.softmax(-1).bmm(values)
+        return output.reshape(slots, 1, heads, width)

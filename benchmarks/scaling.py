@@ -1,0 +1,40 @@
+"""Ten times the rollouts, and ten times the steps: `python benchmarks/scaling.py`."""
+
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from itertools import islice
+from multiprocessing import get_context
+from statistics import median
+
+import numpy as np
+import torch
+import workloads
+from contenders import assemble
+from speed import peak_gib
+
+from pair.config.schema import Compute
+from pair.training.loop import train
+
+
+def measure(prompts: int, steps: int) -> tuple[list[float], list[float]]:
+    """Each PAIR step's seconds, and the peak memory after it."""
+    torch.set_num_threads(1)
+    # Small enough that the smaller batch fills it too.
+    compute = Compute(cache_tokens=20_000)
+    rows = train(*assemble(replace(workloads.builtin(), prompts=prompts), "pair", compute))
+    totals, peaks = zip(*((row["seconds"], peak_gib()) for row in islice(rows, steps)), strict=True)
+    return np.diff([0, *totals]).tolist(), list(peaks)
+
+
+def main() -> None:
+    # A fresh process for each, so that each peak is its own.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        (few, few_peaks), (many, many_peaks) = pool.map(measure, (8, 80), (100, 5))
+    short, long = median(few[1:5]), median(many[1:])
+    print(f"8 × 16: {short:.2f} s a step; 80 × 16: {long:.2f} s; {long / short:.1f} times")
+    print(f"peak after 5 steps: {few_peaks[4]:.2f} GiB and {many_peaks[4]:.2f} GiB")
+    print(f"peak after 10 steps: {few_peaks[9]:.3f} GiB; after 100: {few_peaks[99]:.3f} GiB")
+
+
+if __name__ == "__main__":
+    main()
