@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,8 +11,8 @@ from workloads import Workload
 
 from pair.sampling.keys import stream
 
-Report = Callable[[int, float], bool]
-"""Takes a step's generated tokens and seconds of sampling, and says whether to take another."""
+Report = Callable[..., bool]
+"""Takes a step's figures by name, and says whether to take another."""
 
 
 def now() -> float:
@@ -39,23 +40,37 @@ def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings
     from pair.training.assembly import Rig
 
     training = Training(learning_rate=work.learning_rate)
-    rig = Rig(work.folder, Generation(work.max_tokens), compute or Compute(), training)
+    compute = compute or Compute(micro_batch_tokens=work.micro_batch_tokens)
+    rig = Rig(work.folder, Generation(work.max_tokens), compute, training)
     prompts = [Prompt(each, tuple(rig.tokenizer.encode(each.prompt))) for each in work.problems]
     kind, shape = method_class(name), {"prompts": work.prompts, "group_size": work.group_size}
     method = kind(kind.Settings(**shape | settings), Context(0, work.max_tokens, prompts))
     return method, rig.sampler(prompts, work.grader, 10**12, seed=0), rig.engine, rig.learner()
 
 
+def assemble_pair(work: Workload, compute: Any = None) -> tuple:
+    """PAIR with fitted heads, and with no fallback, so that every step solves its design."""
+    from pair.methods.pair.pretraining import pretrain_heads
+
+    parts = assemble(work, "pair", compute, warmup_steps=0, fallback=False)
+    scout = assemble(replace(work, problems=work.problems[::-1]), compute=compute)[1]
+    scout.budget_tokens = 20_000
+    parts[0].heads = pretrain_heads(scout, parts[0].prefix_tokens, seed=0)
+    return parts
+
+
 def train_ours(work: Workload, report: Report) -> None:
     from pair.training.loop import train
 
     method, *others = assemble(work)
-    sampling, spent = [], 0
+    sampling, columns = [], ("generated_tokens", "trained_tokens", "flops")
+    before = dict.fromkeys(columns, 0)
     method.step = timed(method.step, sampling)
     for row in train(method, *others):
-        if not report(row["generated_tokens"] - spent, sampling[-1]):
+        tokens, trained, flops = (row[column] - before[column] for column in columns)
+        if not report(tokens=tokens, trained=trained, sampling=sampling[-1], flops=flops):
             return
-        spent = row["generated_tokens"]
+        before = row
 
 
 def train_trl(work: Workload, report: Report, micro_batch: int, static_cache: bool) -> None:
@@ -75,7 +90,8 @@ def train_trl(work: Workload, report: Report, micro_batch: int, static_cache: bo
 
     class Reporter(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            control.should_training_stop = not report(tokens[-1], sampling[-1])
+            more = report(tokens=tokens[-1], trained=tokens[-1], sampling=sampling[-1])
+            control.should_training_stop = not more
 
     on_gpu = torch.cuda.is_available()
     with TemporaryDirectory() as scratch:

@@ -3,33 +3,29 @@
 import argparse
 from dataclasses import replace
 from statistics import median
-from timeit import repeat
+from timeit import repeat, timeit
 
 import numpy as np
 import torch
 import workloads
-from contenders import assemble, timed
+from contenders import assemble, assemble_pair, timed
 
 from pair.estimator.convex import solve_with_cvxpy
 from pair.estimator.design import Design, solve
 from pair.methods.pair import method as pair_module
-from pair.methods.pair.pretraining import pretrain_heads
 from pair.training.loop import train
 
 
-def against_rloo(work: workloads.Workload, steps: int, head_tokens: int) -> None:
+def against_rloo(work: workloads.Workload, steps: int) -> None:
     """Equal steps, taken in turn. The heads are fitted first, and that is not timed."""
-    pair, rloo = assemble(work, "pair", fallback=False), assemble(work, "rloo")
-    method, scout = pair[0], assemble(work)[1]
-    scout.budget_tokens = head_tokens
-    method.heads = pretrain_heads(scout, method.prefix_tokens, seed=0)
-    method.settings.warmup_steps = 0
-
+    pair, rloo = assemble_pair(work), assemble(work, "rloo")
+    method = pair[0]
     own: list[float] = []
-    for name in ("probabilities", "train_heads"):
+    for name in ("probabilities", "credits", "train_heads"):
         setattr(method, name, timed(getattr(method, name), own))
     method.monitor.watch = timed(method.monitor.watch, own)
-    originals = {name: getattr(pair_module, name) for name in ("forecast", "inspect_scores")}
+    functions = ("forecast", "observe", "note_design", "inspect_scores")
+    originals = {name: getattr(pair_module, name) for name in functions}
     vars(pair_module).update({name: timed(each, own) for name, each in originals.items()})
 
     runs = zip(train(*pair), train(*rloo), strict=False)
@@ -54,8 +50,10 @@ def solvers() -> None:
     cost_PR = draws.lognormal(6.5, 0.6, (512, 16))
     design = Design(draws.beta(0.5, 0.5, cost_PR.shape), cost_PR, cost_PR.sum(axis=1) / 2)
     fast = median(repeat(lambda: solve(design), number=1, repeat=9))
-    slow = min(repeat(lambda: solve_with_cvxpy(design), number=1, repeat=2))
+    distance = np.abs(solve_with_cvxpy(design) - solve(design)).max()
+    slow = timeit(lambda: solve_with_cvxpy(design), number=1)
     print(f"512 × 16: fast solver {1e3 * fast:.1f} ms, cvxpy {slow:.1f} s: {slow / fast:.0f} times")
+    print(f"their probabilities differ by at most {distance:.1e}")
 
 
 def main() -> None:
@@ -65,7 +63,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     for prompts in options.prompts:
-        against_rloo(replace(workloads.builtin(), prompts=prompts), options.steps, 20_000)
+        against_rloo(replace(workloads.builtin(), prompts=prompts), options.steps)
     solvers()
 
 

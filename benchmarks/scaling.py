@@ -4,12 +4,12 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from multiprocessing import get_context
-from statistics import median
+from statistics import fmean
 
 import numpy as np
 import torch
 import workloads
-from contenders import assemble
+from contenders import assemble_pair
 from speed import peak_gib
 
 from pair.config.schema import Compute
@@ -19,9 +19,8 @@ from pair.training.loop import train
 def measure(prompts: int, steps: int) -> tuple[list[float], list[float]]:
     """Each PAIR step's seconds, and the peak memory after it."""
     torch.set_num_threads(1)
-    # Small enough that the smaller batch fills it too.
-    compute = Compute(cache_tokens=20_000)
-    rows = train(*assemble(replace(workloads.builtin(), prompts=prompts), "pair", compute))
+    compute = Compute(cache_tokens=16_384)
+    rows = train(*assemble_pair(replace(workloads.builtin(), prompts=prompts), compute))
     totals, peaks = zip(*((row["seconds"], peak_gib()) for row in islice(rows, steps)), strict=True)
     return np.diff([0, *totals]).tolist(), list(peaks)
 
@@ -29,11 +28,11 @@ def measure(prompts: int, steps: int) -> tuple[list[float], list[float]]:
 def main() -> None:
     # A fresh process for each, so that each peak is its own.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        (few, few_peaks), (many, many_peaks) = pool.map(measure, (8, 80), (100, 5))
-    short, long = median(few[1:5]), median(many[1:])
+        (few, few_peaks), (many, many_peaks) = pool.map(measure, (8, 80), (100, 10))
+    short, long = fmean(few[1:10]), fmean(many[1:])
     print(f"8 × 16: {short:.2f} s a step; 80 × 16: {long:.2f} s; {long / short:.1f} times")
-    print(f"peak after 5 steps: {few_peaks[4]:.2f} GiB and {many_peaks[4]:.2f} GiB")
-    print(f"peak after 10 steps: {few_peaks[9]:.3f} GiB; after 100: {few_peaks[99]:.3f} GiB")
+    print(f"peak after 10 steps: {few_peaks[9]:.2f} GiB and {many_peaks[9]:.2f} GiB")
+    print(f"8 × 16 after 100 steps: {few_peaks[99]:.2f} GiB")
 
 
 if __name__ == "__main__":

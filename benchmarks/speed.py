@@ -26,7 +26,8 @@ from random_qwen3 import save_random_qwen3
 # By workload: measured steps, and TRL's rows per backward pass with its choice of a static cache.
 PLANS = {
     "builtin": (8, [(16, False), (16, True), (32, True)]),
-    "smollm2": (3, [(4, True), (8, False)]),
+    "smollm2": (4, [(4, True), (8, False)]),
+    # One card holds no more than two trainers of this size.
     "qwen3": (3, [(16, False)]),
 }
 
@@ -41,14 +42,12 @@ def peak_gib() -> float:
 def serve(train: Callable[..., None], work: workloads.Workload, parent: Connection) -> None:
     sys.stdout, began = sys.stderr, 0.0
 
-    def report(tokens: int, sampling: float) -> bool:
+    def report(**figures: float) -> bool:
         nonlocal began
         seconds = now() - began
         # The other trainer needs the card now.
         torch.cuda.empty_cache()
-        parent.send(
-            {"tokens": tokens, "seconds": seconds, "sampling": sampling, "peak": peak_gib()}
-        )
+        parent.send(figures | {"seconds": seconds, "peak": peak_gib()})
         more = parent.recv()
         began = now()
         return more
@@ -81,8 +80,16 @@ def race(work: workloads.Workload, steps: int, settings: list[tuple[int, bool]])
 
 def summarise(steps: list[dict[str, float]]) -> dict[str, float]:
     rates = [step["tokens"] / step["seconds"] for step in steps]
+
+    def total(column: str) -> float:
+        return sum(step.get(column, 0) for step in steps)
+
     return {
-        "tokens_per_second": median(rates),
+        # Over all the steps, since one whose groups all agree has no backward pass.
+        "tokens_per_second": total("tokens") / total("seconds"),
+        "median": median(rates),
+        "backward_share": total("trained") / total("tokens"),
+        "tflops": total("flops") / total("seconds") / 1e12,
         "slowest": min(rates),
         "fastest": max(rates),
         "tokens": median(step["tokens"] for step in steps),
@@ -97,11 +104,13 @@ def show(title: str, results: dict[str, Any], speedup: float) -> None:
     for name, each in results.items():
         print(
             f"  {name:<28}{each['tokens_per_second']:>8.1f} tokens/s "
-            f"({each['slowest']:.1f} to {each['fastest']:.1f}); a step has {each['tokens']:.0f} "
-            f"tokens, {each['sampling_seconds']:.2f} s of sampling and "
+            f"(median {each['median']:.1f}, {each['slowest']:.1f} to {each['fastest']:.1f}), "
+            f"{each['backward_share']:.0%} of them differentiated\n{'':<30}a step has "
+            f"{each['tokens']:.0f} tokens, {each['sampling_seconds']:.2f} s of sampling and "
             f"{each['update_seconds']:.2f} s of update; peak {each['peak_gib']:.2f} GiB",
             flush=True,
         )
+    print(f"  our ledger's estimate is {results['pair']['tflops']:.3g} TFLOP/s")
 
 
 def main() -> None:

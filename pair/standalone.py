@@ -40,6 +40,12 @@ class Collector:
         checked = build_section(kind.Settings, settings)
         if (embedder := kind.embedder(checked)) and not all(each.features for each in problems):
             prompts = with_features(prompts, embed(embedder, [each.prompt for each in problems]))
+        if hasattr(model, "get_base_model"):
+            # peft's wrapper hides the layers. LoRA lives in them, and prompt tuning does not.
+            require(
+                not model.active_peft_config.is_prompt_learning, "prompt tuning is not supported"
+            )
+            model = model.get_base_model()
         self._model = model
         self._method = kind(checked, Context(seed, max_tokens, prompts))
         named = model.generation_config.eos_token_id

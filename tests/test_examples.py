@@ -3,9 +3,14 @@
 import runpy
 from pathlib import Path
 
-from support import builtin_rig, flat_gradient, make_method
+import numpy as np
+from peft import LoraConfig, get_peft_model
+from support import BUILTIN, builtin_rig, flat_gradient, make_method, reference_logprobs
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pair.config.schema import Training
+from pair.standalone import Collector
+from pair.tasks.chains.problems import generate
 from pair.training.learner import Learner
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -20,6 +25,16 @@ def test_a_plain_loop_gives_our_loops_gradient():
     Learner(rig.policy, Training()).backward(minibatch)
     ours = flat_gradient(rig.policy)
     assert (theirs - ours).norm() < 1e-4 * ours.norm()
+
+
+def test_the_collector_samples_from_a_model_wrapped_by_peft():
+    config = LoraConfig(r=2, target_modules=["v_proj"], init_lora_weights=False)
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(BUILTIN), config).eval()
+    inputs = model, AutoTokenizer.from_pretrained(BUILTIN), generate("train", 1)
+    collector = Collector("rloo", *inputs, max_tokens=9, budget_tokens=1, prompts=1, group_size=2)
+    sample = collector.step()[0].samples[0]
+    expected = reference_logprobs(model, *sample.exchange).detach()
+    np.testing.assert_allclose(sample.logprob_T, expected, atol=1e-4)
 
 
 def test_the_manual_shows_the_method_that_the_tests_run():

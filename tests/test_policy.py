@@ -59,6 +59,12 @@ def test_the_fast_norm_has_the_value_and_gradients_of_transformers_own():
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
+def test_a_long_shared_prompt_does_not_escape_the_token_budget():
+    exchanges = [Exchange((1,) * 90, [index] * 2) for index in range(5)]
+    parts = Policy(tiny_model(), micro_batch_tokens=100).micro_batches(exchanges)
+    assert [len(exchanges[part]) for part in parts] == [2, 2, 1]
+
+
 def test_chunked_logits_and_many_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(policy_module, "LOGITS_PER_CHUNK", 40)
     monkeypatch.setattr(packing, "BLOCK_OVERHEAD", 0)

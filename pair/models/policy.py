@@ -52,18 +52,20 @@ class Policy(torch.nn.Module):
 
     def micro_batches(self, exchanges: Sequence[Exchange]) -> Iterator[slice]:
         """Runs of exchanges that fit the token budget; one that is too long goes alone."""
-        start = tokens = longest = 0
+        start = tokens = longest = gathered = 0
         for index, (prompt, response) in enumerate(exchanges):
             length = len(prompt) + len(response)
             if self.packs:
+                # Attention still holds a shared prompt's keys and values for each response.
+                gathered += length
                 shares_prompt = index > start and prompt == exchanges[index - 1].prompt
                 tokens += len(response) if shares_prompt else length
             else:
                 longest = max(longest, length)
                 tokens = longest * (index - start + 1)
-            if tokens > self.micro_batch_tokens and index > start:
+            if max(tokens, gathered / 2) > self.micro_batch_tokens and index > start:
                 yield slice(start, index)
-                start, tokens, longest = index, length, length
+                start, tokens, longest, gathered = index, length, length, length
         if exchanges:
             yield slice(start, len(exchanges))
 
