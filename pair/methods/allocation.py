@@ -2,10 +2,31 @@
 
 import heapq
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from pair.errors import require
+from pair.methods.losses import GroupSettings
+
+
+@dataclass
+class ShareSettings(GroupSettings):
+    """For methods that hand out fewer rollouts than full groups would take."""
+
+    fraction: float = 0.5
+    """The mean number of rollouts per prompt, as a share of `group_size`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.fraction <= 1 and self.mean_rollouts >= 2,
+            f"fraction must be from 2 / group_size to 1, not {self.fraction}",
+        )
+
+    @property
+    def mean_rollouts(self) -> float:
+        return self.fraction * self.group_size
 
 
 def greedy(

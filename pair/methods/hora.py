@@ -20,9 +20,8 @@ from math import ceil, exp, lgamma
 import numpy as np
 
 from pair.errors import require
-from pair.methods.allocation import greedy
+from pair.methods.allocation import ShareSettings, greedy
 from pair.methods.base import Method, Minibatch
-from pair.methods.losses import GroupSettings
 from pair.sampling.sampler import Sampler
 
 
@@ -47,27 +46,17 @@ def allocate(
 
 
 @dataclass
-class HoraSettings(GroupSettings):
-    fraction: float = 0.5
-    """The mean number of rollouts per prompt, as a share of `group_size`."""
+class HoraSettings(ShareSettings):
     probes: int | None = None
     """Rollouts that every prompt gets first. By default a quarter of the mean, and at least 2."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.fraction <= 1 and self.mean_rollouts >= 2,
-            f"fraction must be from 2 / group_size to 1, not {self.fraction}",
-        )
-        require(
             1 <= self.probe_size <= self.mean_rollouts,
             f"probes must be from 1 to fraction × group_size ({self.mean_rollouts:g}), "
             f"not {self.probes}",
         )
-
-    @property
-    def mean_rollouts(self) -> float:
-        return self.fraction * self.group_size
 
     @property
     def probe_size(self) -> int:

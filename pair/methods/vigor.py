@@ -24,8 +24,9 @@ from math import ceil
 import numpy as np
 
 from pair.errors import require
+from pair.methods.allocation import ShareSettings
 from pair.methods.base import Method, Minibatch
-from pair.methods.losses import Aggregation, GroupSettings
+from pair.methods.losses import Aggregation
 from pair.sampling.sampler import Sampler
 
 Draw = Callable[[np.ndarray, int], Sequence[np.ndarray]]
@@ -47,28 +48,18 @@ def allocate(draw: Draw, first: int, rounds: int, order_P: np.ndarray) -> np.nda
 
 
 @dataclass
-class VigorSettings(GroupSettings):
+class VigorSettings(ShareSettings):
     aggregation: Aggregation = "token_mean"
-    fraction: float = 0.5
-    """The mean number of rollouts per prompt, as a share of `group_size`."""
     rounds: int | None = None
     """By default 4, or fewer if the first round would have under two rollouts per prompt."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.fraction <= 1 and self.mean_rollouts >= 2,
-            f"fraction must be from 2 / group_size to 1, not {self.fraction}",
-        )
-        require(
             1 <= self.round_count <= self.mean_rollouts / 2,
             f"rounds must be from 1 to {int(self.mean_rollouts / 2)}, to leave the first round two "
             f"rollouts per prompt, not {self.rounds}",
         )
-
-    @property
-    def mean_rollouts(self) -> float:
-        return self.fraction * self.group_size
 
     @property
     def round_count(self) -> int:

@@ -33,9 +33,9 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import expit, logit
 
 from pair.errors import require
-from pair.methods.allocation import greedy
+from pair.methods.allocation import ShareSettings, greedy
 from pair.methods.base import Context, Method, Minibatch
-from pair.methods.losses import AdvantageRule, Aggregation, GroupSettings
+from pair.methods.losses import AdvantageRule, Aggregation
 from pair.sampling.keys import stream
 from pair.sampling.sampler import Sampler
 
@@ -89,12 +89,10 @@ def median_distance(feature_NF: np.ndarray, random: np.random.Generator) -> floa
 
 
 @dataclass
-class VipSettings(GroupSettings):
+class VipSettings(ShareSettings):
     advantage: AdvantageRule = "rloo"
     aggregation: Aggregation = "token_mean"
     clip_high: float | None = 0.28
-    fraction: float = 0.5
-    """The mean number of rollouts per prompt, as a share of `group_size`."""
     min_rollouts: int | None = None
     """By default half the mean, and at least 3 where the mean is above that."""
     max_rollouts: int | None = None
@@ -107,10 +105,6 @@ class VipSettings(GroupSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         mean = self.mean_rollouts
-        require(
-            self.fraction <= 1 and mean >= 2,
-            f"fraction must be from 2 / group_size to 1, not {self.fraction}",
-        )
         least, most = self.bounds
         named = f"fraction × group_size ({mean:g})"
         require(2 <= least <= mean, f"min_rollouts must be from 2 to {named}, not {least}")
@@ -118,10 +112,6 @@ class VipSettings(GroupSettings):
         require(
             self.warmup_steps >= 0, f"warmup_steps must not be negative, not {self.warmup_steps}"
         )
-
-    @property
-    def mean_rollouts(self) -> float:
-        return self.fraction * self.group_size
 
     @property
     def bounds(self) -> tuple[int, int]:

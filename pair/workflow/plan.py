@@ -1,27 +1,16 @@
-"""Turns a study into jobs, each in a folder named by its identity. Planning writes nothing.
+"""Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
-An identity hashes the job's kind, the settings that it reads, its inputs' identities, the content
-of the user's files and the source that decides its result.
-"""
-
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from pair import usercode
-from pair.config.arms import Arm, pick_arms, resolve_arms
-from pair.config.load import UNTRAINED, benchmark_grading
-from pair.config.schema import ProblemSet, Study
-from pair.methods.registry import method_class
-from pair.tasks.loading.named import is_chains, local_path
-from pair.workflow.digests import FileDigests, digest
+from pair.config.arms import pick_arms, resolve_arms
+from pair.config.load import UNTRAINED
+from pair.config.schema import Study
+from pair.workflow.digests import FileDigests
+from pair.workflow.identities import JobMaker
 from pair.workflow.job import Job
-from pair.workflow.model_files import local_folder, model_files
-from pair.workflow.resources import job_resources
 from pair.workflow.source import Source
 
-_METHOD_PACKAGES = ("pair.methods", "pair.estimator")
-_TASK_PACKAGES = ("pair.tasks",)
 _FETCHED = ("model", "data", "overlap", "embed")
 
 
@@ -63,13 +52,13 @@ class Plan:
 
 
 def plan_study(study: Study, results: Path = Path("results"), source: Source | None = None) -> Plan:
-    planner = _Planner(study, results / study.study, source or Source())
+    maker = JobMaker(study, results / study.study, source or Source())
     every_arm = resolve_arms(study)
     arms = pick_arms(every_arm, study.only, "only") or every_arm
     links: dict[str, Path] = {}
     if study.only:
         # Of the other arms, finished runs keep their links, and whole arms stay in the report.
-        trial = _Planner(study, planner.root, planner.source)
+        trial = JobMaker(study, maker.root, maker.source)
         for arm in every_arm:
             done = [each for seed in study.seeds if (each := trial.finished_links(arm, seed))]
             links |= {path: folder for each in done for path, folder in each.items()}
@@ -80,255 +69,36 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
 
     for seed in study.seeds:
         for name, each_arm in {UNTRAINED: None, **{arm.name: arm for arm in arms}}.items():
-            links |= planner.run(each_arm, seed)
+            links |= maker.run(each_arm, seed)
             reported[f"grade:{name}:{seed}"] = links[f"evaluations/{name}/seed-{seed}"]
             if each_arm:
                 reported[f"train:{name}:{seed}"] = links[f"runs/{name}/seed-{seed}"]
     if study.audit.enabled:
-        links["audit"] = reported["audit"] = planner.audit(study.seeds[0])
-    links["report"] = planner.report(arms, reported)
+        links["audit"] = reported["audit"] = maker.audit(study.seeds[0])
+    links["report"] = maker.report(arms, reported)
 
-    placed = {planner.root / path: folder for path, folder in links.items()}
+    placed = {maker.root / path: folder for path, folder in links.items()}
     repeated = pick_arms(arms, study.rerun, "rerun")
-    forced = {planner.train(arm, seed) for arm in repeated for seed in study.seeds}
-    finished = {folder for folder, job in planner.jobs.items() if job.manifest.exists()}
+    forced = {maker.train(arm, seed) for arm in repeated for seed in study.seeds}
+    finished = {folder for folder, job in maker.jobs.items() if job.manifest.exists()}
     # A finished job whose input is made again would describe a result that is no longer there.
     remade = {
         folder
-        for folder, job in planner.jobs.items()
+        for folder, job in maker.jobs.items()
         if job.kind not in _FETCHED and folder not in finished
     }
-    for folder, job in planner.jobs.items():
+    for folder, job in maker.jobs.items():
         stale = any(each in forced or each in remade for each in job.inputs.values())
         if stale and folder not in remade:
             forced.add(folder)
-    preflight = planner.preflight(remade | forced)
+    preflight = maker.preflight(remade | forced)
     return Plan(
-        planner.root,
-        planner.jobs,
+        maker.root,
+        maker.jobs,
         placed,
         forced,
-        planner.source,
-        planner.digests,
+        maker.source,
+        maker.digests,
         finished,
         preflight,
     )
-
-
-class _Planner:
-    """Each method adds a job, unless an equal one is there, and returns its folder."""
-
-    def __init__(self, study: Study, root: Path, source: Source) -> None:
-        self.study = study
-        self.root = root
-        self.source = source
-        self.digests = FileDigests(root / "versions" / "digests.json")
-        self.jobs: dict[Path, Job] = {}
-        self._generation = asdict(study.generation)
-        self._grading = asdict(study.grading)
-        self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
-
-        self._model = self.model()
-        self._benchmarks = {
-            f"benchmark:{name}": self.data(problems)
-            for name, problems in study.data.benchmarks.items()
-        }
-        overlap = self.overlap()
-        training = self.data(study.data.train, overlap if study.data.drop_overlap else None)
-        self._training_inputs = {"model": self._model, "data": training}
-
-    def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
-        """The links of one run and its evaluation. No arm stands for the untrained model."""
-        trained = self.train(arm, seed) if arm else None
-        responses = self.generate(trained, seed)
-        folders = {"runs": trained, "responses": responses, "evaluations": self.grade(responses)}
-        name = arm.name if arm else UNTRAINED
-        return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
-
-    def finished_links(self, arm: Arm, seed: int) -> dict[str, Path]:
-        links = self.run(arm, seed)
-        return links if all(self.jobs[each].manifest.exists() for each in links.values()) else {}
-
-    def model(self) -> Path:
-        settings = {"model": asdict(self.study.model)}
-        folder = local_folder(self.study.model)
-        if folder is None:
-            return self._add("model", settings, {})
-        content = {path.name: self.digests.of(path) for path in model_files(folder)}
-        return self._add("model", settings, {}, model=content)
-
-    def data(self, problems: ProblemSet, overlap: Path | None = None) -> Path:
-        data = self.study.data
-        settings = {
-            "set": asdict(problems),
-            "max_prompt_tokens": data.max_prompt_tokens,
-            "prompts": {
-                "chat_template": data.chat_template,
-                "thinking": data.thinking,
-                "instruction": data.instruction,
-            },
-            "max_tokens": self.study.generation.max_tokens,
-        }
-        return self._add(
-            "data",
-            settings,
-            {"model": self._model} | ({"overlap": overlap} if overlap else {}),
-            set=self._content(problems),
-            code=self.source.of_modules("pair.steps.data", within=_TASK_PACKAGES),
-        )
-
-    def overlap(self) -> Path | None:
-        """Splits of chains are disjoint by construction, so they need no check."""
-        data = self.study.data
-        inputs = {
-            f"benchmark:{name}": self._benchmarks[f"benchmark:{name}"]
-            for name, problems in data.benchmarks.items()
-            if not is_chains(problems)
-        }
-        if is_chains(data.train) or not inputs:
-            return None
-        code = self.source.of_modules("pair.steps.overlap", within=_TASK_PACKAGES)
-        settings = {"set": asdict(data.train)}
-        return self._add("overlap", settings, inputs, set=self._content(data.train), code=code)
-
-    def _content(self, problems: ProblemSet) -> dict[str, Any]:
-        """A set's settings, with what its files hold in place of where they are."""
-        path = local_path(problems)
-        if path is None:
-            return asdict(problems)
-        inside = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
-        visible = [each for each in inside if not any(part[0] == "." for part in each.parts)]
-        files = {str(each): path / each for each in visible} if path.is_dir() else {path.name: path}
-        content = {name: self.digests.of(file) for name, file in files.items()}
-        return asdict(problems) | {"path" if problems.path else "source": content}
-
-    def embed(self, embedder: str) -> Path:
-        code = self.source.of_modules("pair.models.embedding", within=())
-        inputs = {"data": self._training_inputs["data"]}
-        return self._add("embed", {"embedder": embedder}, inputs, code=code)
-
-    def heads(self, prefix_tokens: int, budget_tokens: int, seed: int) -> Path:
-        settings = {
-            "seed": seed,
-            "prefix_tokens": prefix_tokens,
-            "budget_tokens": budget_tokens,
-            "generation": self._generation,
-            "grading": self._grading,
-        }
-        code = self.source.of_modules("pair.steps.heads", within=_METHOD_PACKAGES)
-        return self._add("heads", settings, self._training_inputs, code=code, reward=self._reward)
-
-    def train(self, arm: Arm, seed: int) -> Path:
-        study = self.study
-        inputs = dict(self._training_inputs)
-        head_tokens = int(study.heads.budget_share * study.training.budget_tokens)
-        if arm.head_prefix is not None and head_tokens:
-            inputs["heads"] = self.heads(arm.head_prefix, head_tokens, seed)
-        if arm.embedder and not is_chains(study.data.train):
-            inputs["embed"] = self.embed(arm.embedder)
-        training = replace(
-            study.training,
-            prompts=arm.settings.prompts,
-            group_size=arm.settings.group_size,
-            learning_rate=arm.learning_rate,
-        )
-        settings = {
-            "seed": seed,
-            "method": arm.method,
-            "method_settings": asdict(arm.settings),
-            "training": asdict(training),
-            "generation": self._generation,
-            "grading": self._grading,
-            "fractions": sorted({*study.evaluation.fractions, 1.0}),
-            "matched_steps": study.evaluation.matched_steps,
-        }
-        code = self.source.of_modules(
-            method_class(arm.method).__module__,
-            within=_METHOD_PACKAGES,
-            texts=usercode.sources(arm.method).values(),
-        )
-        return self._add("train", settings, inputs, code=code, reward=self._reward)
-
-    def generate(self, run: Path | None, seed: int) -> Path:
-        evaluation = _without(asdict(self.study.evaluation), "grading")
-        settings = {"seed": seed, "evaluation": evaluation, "generation": self._generation}
-        inputs = {"model": self._model, **self._benchmarks} | ({"train": run} if run else {})
-        # Training chooses the checkpoints; this job takes whichever it finds.
-        read = _without(evaluation, "fractions", "matched_steps")
-        return self._add("generate", settings, inputs, evaluation=read)
-
-    def grade(self, responses: Path) -> Path:
-        inputs = {"generate": responses, **self._benchmarks}
-        settings = {"grading": asdict(benchmark_grading(self.study))}
-        return self._add("grade", settings, inputs, reward=self._reward)
-
-    def audit(self, seed: int) -> Path:
-        audit = asdict(self.study.audit)
-        within = ("pair.audit", *_METHOD_PACKAGES)
-        settings = {
-            "seed": seed,
-            "audit": _without(audit, "fraction", "floor", "draws", "enabled"),
-            "generation": self._generation,
-            "grading": self._grading,
-        }
-        code = self.source.of_modules("pair.steps.freeze", within=within)
-        frozen = self._add(
-            "freeze", settings, self._training_inputs, code=code, reward=self._reward
-        )
-        code = self.source.of_modules("pair.steps.audit", within=within)
-        return self._add("audit", {"seed": seed, "audit": audit}, {"freeze": frozen}, code=code)
-
-    def report(self, arms: list[Arm], inputs: dict[str, Path]) -> Path:
-        described = {
-            arm.name: {
-                "method": arm.method,
-                "settings": asdict(arm.settings),
-                "approximate": method_class(arm.method).is_approximate(arm.settings),
-            }
-            for arm in arms
-        }
-        resolved = {
-            arm.name: {"method": arm.method, "learning_rate": arm.learning_rate}
-            | asdict(arm.settings)
-            for arm in arms
-        }
-        unread = ("ablations", "cluster", "compute", "only", "rerun")
-        study = _without(asdict(replace(self.study, arms=resolved)), *unread)
-        code = [
-            self.source.of_folder("pair/report"),
-            self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
-        ]
-        order = [*described, *self._benchmarks]
-        return self._add(
-            "report", {"study": study, "arms": described}, inputs, code=code, order=order
-        )
-
-    def preflight(self, due: set[Path]) -> Job:
-        """Named by the work that is due, so that other work gets a check of its own."""
-        study = self.study
-        settings = {
-            "engine": study.generation.engine,
-            "compute": asdict(study.compute),
-            "user_code": {},
-        }
-        resources = job_resources("preflight", study)
-        name = digest([settings, resources, sorted(folder.name for folder in due)])
-        folder = self.root / "versions" / "preflight" / name
-        inputs = self._training_inputs | self._benchmarks
-        return Job("preflight", folder, settings, inputs, resources)
-
-    def _add(
-        self, kind: str, settings: dict[str, Any], inputs: dict[str, Path], **hashed: object
-    ) -> Path:
-        """`hashed` joins the settings in the identity, and stands in for any of the same name."""
-        settings = settings | {"user_code": usercode.sources(settings)}
-        identities = {name: folder.name for name, folder in inputs.items()}
-        folder = self.root / "versions" / kind / digest([kind, settings | hashed, identities])
-        complete = settings | {"compute": asdict(self.study.compute)}
-        resources = job_resources(kind, self.study)
-        self.jobs.setdefault(folder, Job(kind, folder, complete, inputs, resources))
-        return folder
-
-
-def _without(section: dict[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in section.items() if key not in keys}
