@@ -76,7 +76,9 @@ class Packing:
         )
         outputs = [
             scaled_dot_product_attention(
-                *inputs,
+                query_rows,
+                key_rows,
+                value_rows,
                 attn_mask=block.mask_B1QL,
                 is_causal=block.mask_B1QL is None,
                 scale=scale,
@@ -84,7 +86,9 @@ class Packing:
             )
             .transpose(1, 2)
             .flatten(0, 1)
-            for block, *inputs in zip(self.blocks, queries, keys, values, strict=True)
+            for block, query_rows, key_rows, value_rows in zip(
+                self.blocks, queries, keys, values, strict=True
+            )
         ]
         return torch.cat(outputs).index_select(0, self.output_N)[None]
 

@@ -25,7 +25,8 @@ def shared_out(
 ) -> list[Any]:
     owner_of = [each % ranks.size for each in (range(len(items)) if owners is None else owners)]
     mine = [item for item, owner in zip(items, owner_of, strict=True) if owner == ranks.rank]
-    results = [iter(share) for share in ranks.gather(work(mine) if mine else [])]
+    done: Sequence[Any] = work(mine) if mine else []
+    results = [iter(share) for share in ranks.gather(done)]
     return [next(results[owner]) for owner in owner_of]
 
 

@@ -194,8 +194,13 @@ class Step:
         # Heads that share a key head pose as several queries, so the cache is read once.
         grouped = query.reshape(len(keys), -1, width)
         if query.is_cuda or query.dtype != torch.float32:
-            inputs = (each[:, None] for each in (grouped, keys, values, self.mask_U1L))
-            output = scaled_dot_product_attention(*inputs, scale=scale)
+            output = scaled_dot_product_attention(
+                grouped[:, None],
+                keys[:, None],
+                values[:, None],
+                self.mask_U1L[:, None],
+                scale=scale,
+            )
         else:
             # For so few queries, the CPU's fused kernel takes twice as long.
             scores = torch.baddbmm(self.mask_U1L, grouped, keys.mT, alpha=scale or width**-0.5)
