@@ -76,7 +76,7 @@ def smollm2(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> Workload:
             chat = [{"role": "user", "content": text}]
             text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
         problems.append(Problem(str(index), text, str(had + added)))
-    return Workload(folder, problems, LastNumberGrader(), 2, 8, 64, 1e-6, micro_batch_tokens=320)
+    return Workload(folder, problems, LastNumberGrader(), 2, 8, 64, 1e-6, micro_batch_tokens=576)
 
 
 def random_qwen3(folder: Path) -> Workload:

@@ -7,6 +7,7 @@ from pair.engines.contract import Engine
 from pair.errors import require
 from pair.methods.base import Method
 from pair.sampling.sampler import Sampler
+from pair.training.heap import trim_heap
 from pair.training.learner import Learner
 from pair.training.records import Row, step_row
 
@@ -32,6 +33,7 @@ def train(method: Method, sampler: Sampler, engine: Engine, learner: Learner) ->
         # Record.
         for update in updates:
             sampler.record_training(update.trained, with_reference=learner.reference is not None)
+        trim_heap(sampler.step)
         ledger.seconds += time.perf_counter() - began
         yield step_row(sampler, minibatches, updates)
 
