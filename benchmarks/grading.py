@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
-from pair.tasks.maths.grader import MAX_WORKERS, MathGrader
+from pair.tasks.maths.grader import MAX_PARSERS, MathGrader
 from pair.tasks.problem import Problem
 
 Rows = list[tuple[str, str]]
 # One for each worker, so that all have started.
-WARM_UP = [(rf"\sqrt{{{n}}} z", rf"\boxed{{z \sqrt{{{n}}}}}") for n in range(2, 2 + MAX_WORKERS)]
+WARM_UP = [(rf"\sqrt{{{n}}} z", rf"\boxed{{z \sqrt{{{n}}}}}") for n in range(2, 2 + MAX_PARSERS)]
 
 
 def serial(rows: Rows) -> int:

@@ -33,7 +33,8 @@ class Arm:
     method: str
     settings: Any
     """An instance of the method's `Settings`."""
-    learning_rate: float
+    learning_rate: float | None
+    """None if the study's search is to choose it."""
     head_prefix: int | None
     """The prefix length of the pretrained heads that it needs, if any."""
     embedder: str | None
@@ -100,8 +101,10 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study) -> Arm:
         for setting, default in asdict(MethodSettings()).items()
         if getattr(method_type.Settings, setting) == default
     }
-    given = inherited | {"learning_rate": study.training.learning_rate} | given
-    rate = build_section(Training, {"learning_rate": given["learning_rate"]}, key).learning_rate
+    given = inherited | given
+    rate = None if study.search.learning_rates else study.training.learning_rate
+    if "learning_rate" in given:
+        rate = build_section(Training, {"learning_rate": given["learning_rate"]}, key).learning_rate
     own = {setting: given[setting] for setting in names if setting in given}
     settings = build_section(method_type.Settings, own, key)
     try:

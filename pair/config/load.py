@@ -26,7 +26,7 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     lists = {key: raw[key].split(",") for key in keys if isinstance(raw.get(key), str)}
     study = build_section(Study, {**raw, **lists})
     _check_names("study", [study.study])
-    _check_seeds(study.seeds)
+    _check_seeds("seeds", study.seeds)
 
     require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
     _check_names("arms", study.arms, reserved=(UNTRAINED,))
@@ -54,6 +54,8 @@ def load_study(raw: Mapping[str, Any]) -> Study:
             _rows_of(problems) != _rows_of(study.data.train),
             f"data.benchmarks.{name} is the training set; a benchmark must be held out",
         )
+    if study.search.learning_rates:
+        _check_search(study, evaluated.reward is not None)
     return study
 
 
@@ -87,10 +89,28 @@ def _check_contrast(contrast: list[str], arms: list[str]) -> None:
         require(name in arms, f"contrast: there is no arm {name!r}; the arms are {', '.join(arms)}")
 
 
-def _check_seeds(seeds: list[int]) -> None:
-    require(bool(seeds), "seeds is empty; give at least one")
-    require(min(seeds) >= 0, f"seeds must not be negative: {seeds}")
-    require(len(set(seeds)) == len(seeds), f"seeds must all differ: {seeds}")
+def _check_seeds(key: str, seeds: list[int]) -> None:
+    require(bool(seeds), f"{key} is empty; give at least one")
+    require(min(seeds) >= 0, f"{key} must not be negative: {seeds}")
+    require(len(set(seeds)) == len(seeds), f"{key} must all differ: {seeds}")
+
+
+def _check_search(study: Study, own_reward: bool) -> None:
+    """A rate chosen on the reported seeds or problems would flatter its own result."""
+    search, data = study.search, study.data
+    _check_seeds("search.seeds", search.seeds)
+    require(
+        not set(search.seeds) & set(study.seeds), "search.seeds must differ from the study's seeds"
+    )
+    require(
+        is_chains(data.train) or not is_chains(search.problems),
+        "search.problems must name validation problems, such as `{source: validation.jsonl}`",
+    )
+    _check_problems("search.problems", search.problems, own_reward)
+    require(
+        _rows_of(search.problems) not in map(_rows_of, (data.train, *data.benchmarks.values())),
+        "search.problems must be neither the training set nor a benchmark",
+    )
 
 
 def _check_model(model: Model) -> None:

@@ -134,6 +134,22 @@ class HeadPretraining:
 
 
 @dataclass
+class Search:
+    """The same trials for every arm that sets no learning rate of its own."""
+
+    learning_rates: list[float] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=lambda: [1000])
+    problems: ProblemSet = field(default_factory=lambda: ProblemSet("chains/validation"))
+
+    def __post_init__(self) -> None:
+        rates = self.learning_rates = sorted(set(self.learning_rates))
+        require(
+            len(rates) != 1 and all(0 < rate < float("inf") for rate in rates),
+            f"learning_rates must hold two or more different rates above zero, not {rates}",
+        )
+
+
+@dataclass
 class Evaluation:
     fractions: list[float] = field(default_factory=lambda: [0.25, 0.5, 0.75, 1.0])
     matched_steps: int | None = None
@@ -237,6 +253,7 @@ class Study:
     generation: Generation = field(default_factory=Generation)
     training: Training = field(default_factory=Training)
     heads: HeadPretraining = field(default_factory=HeadPretraining)
+    search: Search = field(default_factory=Search)
     evaluation: Evaluation = field(default_factory=Evaluation)
     audit: Audit = field(default_factory=Audit)
     compute: Compute = field(default_factory=Compute)

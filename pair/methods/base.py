@@ -59,6 +59,8 @@ class Context:
 
 class Method(ABC):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
+    remembers_prompts: ClassVar[bool] = False
+    """Whether it keeps a history for each prompt. An audit then warms it up on its own prompts."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings

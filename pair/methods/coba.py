@@ -137,6 +137,7 @@ def allocate(rate_P: np.ndarray, failure_rate: float, settings: CobaSettings) ->
 
 class Coba(Method):
     Settings = CobaSettings
+    remembers_prompts = True
     settings: CobaSettings
 
     def __init__(self, settings: CobaSettings, context: Context) -> None:

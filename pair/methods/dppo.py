@@ -77,6 +77,7 @@ class DppoSettings(GroupSettings):
 
 class Dppo(Method):
     Settings = DppoSettings
+    remembers_prompts = True
     settings: DppoSettings
 
     def __init__(self, settings: DppoSettings, context: Context) -> None:

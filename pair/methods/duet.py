@@ -116,10 +116,8 @@ class Watcher:
             self.streak = self.streak + 1 if top - second > self.gap else 0
             self.chances -= self.streak >= 5
             return None if self.chances else Ending.STOPPED
-        due = length >= self.deadline
-        if due or (length - self.first_look) % 8 == 0:
-            self.answered = self.has_answer(tokens[-256:])
-        if due and not self.answered:
+        self.answered = self.finds_answer(tokens, length)
+        if length >= self.deadline and not self.answered:
             self.spared = self.lucky
             return None if self.spared else Ending.ABORTED
         return None
@@ -129,8 +127,13 @@ class Watcher:
         watched = len(rollout.tokens) - (rollout.ending == Ending.EOS)
         if not self.lucky or watched < self.deadline:
             return False
-        looks = [*range(self.first_look, self.deadline, 8), self.deadline]
-        return not any(self.has_answer(rollout.tokens[max(0, end - 256) : end]) for end in looks)
+        ends = range(self.first_look, self.deadline + 1)
+        return not any(self.finds_answer(rollout.tokens, end) for end in ends)
+
+    def finds_answer(self, tokens: Sequence[int], end: int) -> bool:
+        """It looks at every eighth token and at the deadline, each time at the last 256."""
+        looks = end >= self.deadline or (end - self.first_look) % 8 == 0
+        return looks and self.has_answer(tokens[max(0, end - 256) : end])
 
 
 @dataclass
@@ -159,6 +162,7 @@ class DuetSettings(GroupSettings):
 
 class Duet(Method):
     Settings = DuetSettings
+    remembers_prompts = True
     settings: DuetSettings
 
     def __init__(self, settings: DuetSettings, context: Context) -> None:

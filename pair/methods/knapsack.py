@@ -106,6 +106,7 @@ def remember(history: list[bool], visit: list[bool]) -> list[bool]:
 
 class Knapsack(Method):
     Settings = KnapsackSettings
+    remembers_prompts = True
     settings: KnapsackSettings
 
     def __init__(self, settings: KnapsackSettings, context: Context) -> None:

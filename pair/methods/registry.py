@@ -24,6 +24,7 @@ METHODS = {
     "knapsack": "knapsack.Knapsack",
     "headroom_drift": "headroom_drift.HeadroomDrift",
     "rap_walk": "rap_walk.RapWalk",
+    "pair_plus": "pair_plus.method.PairPlus",
 }
 
 

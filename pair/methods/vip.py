@@ -125,6 +125,7 @@ class VipSettings(ShareSettings):
 
 class Vip(Method):
     Settings = VipSettings
+    remembers_prompts = True
     settings: VipSettings
 
     def __init__(self, settings: VipSettings, context: Context) -> None:

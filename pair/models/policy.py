@@ -26,20 +26,28 @@ class Policy(torch.nn.Module):
         *,
         dtype: torch.dtype = torch.float32,
         micro_batch_tokens: int = 4096,
-        plain: bool = False,
     ) -> None:
-        """`dtype` is the precision of the arithmetic; `plain` forces padded batches."""
+        """`dtype` is the precision of the arithmetic."""
         super().__init__()
         self.model = model
         self.temperature = temperature
         self.dtype = dtype
         self.micro_batch_tokens = micro_batch_tokens
-        self.packs = not plain and enable_layouts(model)
+        self.packs = enable_layouts(model)
 
     def forward(self, exchanges: Sequence[Exchange]) -> Tensor:
         """One value for each response token, with the responses end to end."""
         with computing_in(self.dtype, self.model.device):
             return self.packed(exchanges) if self.packs else self.padded(exchanges)
+
+    def states(self, exchanges: Sequence[Exchange]) -> Tensor:
+        """The last hidden state from which each response token is drawn."""
+        with computing_in(self.dtype, self.model.device):
+            if self.packs:
+                hidden_NH, node_T = self._read_packed(exchanges)
+                return hidden_NH[torch.as_tensor(node_T, device=hidden_NH.device)]
+            outputs, scored_RT = self._read_padded(self.model.base_model, exchanges)
+            return outputs.last_hidden_state[scored_RT]
 
     def weights(self) -> dict[str, Tensor]:
         """What an engine takes. The master weights stand as they are if that needs no copy."""
@@ -70,28 +78,13 @@ class Policy(torch.nn.Module):
             yield slice(start, len(exchanges))
 
     def padded(self, exchanges: Sequence[Exchange]) -> Tensor:
-        rows = [torch.tensor([*prompt, *response]) for prompt, response in exchanges]
-        # Padding follows every real token, so a causal model needs no mask.
-        token_RT = pad_sequence(rows, batch_first=True).to(self.model.device)
-        read_RT = token_RT[:, :-1]
-        logit_RTV = self.model(
-            input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False
-        ).logits
-        scored_RT = torch.zeros(read_RT.shape, dtype=torch.bool)
-        for row, (prompt, response) in enumerate(exchanges):
-            scored_RT[row, len(prompt) - 1 : len(prompt) - 1 + len(response)] = True
-        return self.pick(logit_RTV[scored_RT], token_RT[:, 1:][scored_RT])
+        outputs, scored_RT = self._read_padded(self.model, exchanges)
+        tokens = [token for _, response in exchanges for token in response]
+        return self.pick(outputs.logits[scored_RT], torch.tensor(tokens, device=self.model.device))
 
     def packed(self, exchanges: Sequence[Exchange]) -> Tensor:
         device = self.model.device
-        packing = Packing([(*prompt, *response[:-1]) for prompt, response in exchanges], device)
-        hidden_NH = packing.hidden_states(self.model)
-        node_T = np.concatenate(
-            [
-                nodes[len(prompt) - 1 :]
-                for nodes, (prompt, _) in zip(packing.nodes, exchanges, strict=True)
-            ]
-        )
+        hidden_NH, node_T = self._read_packed(exchanges)
         token_T = np.concatenate([response for _, response in exchanges])
         # Responses that agree so far ask for the same value, so each is worked out once.
         vocabulary = self.model.config.vocab_size
@@ -113,6 +106,27 @@ class Policy(torch.nn.Module):
 
     def pick(self, logit_TV: Tensor, token_T: Tensor) -> Tensor:
         return log_probabilities(logit_TV, self.temperature).gather(1, token_T[:, None])[:, 0]
+
+    def _read_padded(self, module: Any, exchanges: Sequence[Exchange]) -> tuple[Any, Tensor]:
+        """The module's outputs, and the places in them that predict a response token."""
+        rows = [torch.tensor([*prompt, *response[:-1]]) for prompt, response in exchanges]
+        # Padding follows every real token, so a causal model needs no mask.
+        read_RT = pad_sequence(rows, batch_first=True).to(self.model.device)
+        scored_RT = torch.zeros(read_RT.shape, dtype=torch.bool)
+        for row, (prompt, response) in enumerate(exchanges):
+            scored_RT[row, len(prompt) - 1 : len(prompt) - 1 + len(response)] = True
+        outputs = module(
+            input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False
+        )
+        return outputs, scored_RT
+
+    def _read_packed(self, exchanges: Sequence[Exchange]) -> tuple[Tensor, np.ndarray]:
+        """Each node's hidden state, and the node that predicts each response token."""
+        sequences = [(*prompt, *response[:-1]) for prompt, response in exchanges]
+        packing = Packing(sequences, self.model.device)
+        pairs = zip(packing.nodes, exchanges, strict=True)
+        node_T = np.concatenate([nodes[len(prompt) - 1 :] for nodes, (prompt, _) in pairs])
+        return packing.hidden_states(self.model), node_T
 
 
 def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:

@@ -1,18 +1,20 @@
 """What a sampler can ask of the policy about responses that exist already."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, rms_norm
 
 from pair.engines.contract import Exchange
 from pair.models.policy import Policy
 
 # A prime, so that no weight matrix has all of one column fall in one bucket.
 SKETCH_WIDTH = 16_381
+# Whole states of a large model's batch would fill the memory, and be too many to fit anything on.
+STATE_WIDTH = 256
 
 
 class PolicyScorer:
@@ -22,30 +24,44 @@ class PolicyScorer:
         self.weight_count = sum(weight.numel() for weight in policy.parameters())
         self.signs: dict[int, Tensor] = {}
 
-    @torch.no_grad()
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
+        return self.by_response(self.policy, exchanges)
+
+    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
+        return self.by_response(lambda part: shortened(self.policy.states(part)), exchanges)
+
+    @torch.no_grad()
+    def by_response(
+        self, read: Callable[[Sequence[Exchange]], Tensor], exchanges: Sequence[Exchange]
+    ) -> list[np.ndarray]:
         values: list[np.ndarray] = []
         for part in self.policy.micro_batches(exchanges):
             lengths = [len(response) for _, response in exchanges[part]]
-            values += [row.numpy() for row in self.policy(exchanges[part]).cpu().split(lengths)]
+            values += [row.numpy() for row in read(exchanges[part]).cpu().split(lengths)]
         return values
 
     @torch.enable_grad()
-    def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray:
+    def sketches(
+        self, exchanges: Sequence[Exchange], token_weights: Sequence[np.ndarray] | None = None
+    ) -> np.ndarray:
         """A count sketch of each response's score, the gradient of its log-probability.
 
         Sketches keep inner products, with an error of about 1/√width of the two norms. A weight's
         gradient is folded in and freed as the backward pass reaches it, so none exists whole.
+        With `token_weights`, each token's log-probability counts by its weight.
         """
         weights = [weight for weight in self.policy.parameters() if weight.requires_grad]
         self.policy.zero_grad()
         sketch_RK = torch.zeros(len(exchanges), self.sketch_width, device=weights[0].device)
-        for sketch_K, exchange in zip(sketch_RK, exchanges, strict=True):
+        for row, (sketch_K, exchange) in enumerate(zip(sketch_RK, exchanges, strict=True)):
             hooks = [
                 weight.register_post_accumulate_grad_hook(partial(self.fold, sketch_K, index))
                 for index, weight in enumerate(weights)
             ]
-            self.policy([exchange]).sum().backward()
+            logprob_T = self.policy([exchange])
+            if token_weights is not None:
+                logprob_T = logprob_T * logprob_T.new_tensor(token_weights[row])
+            logprob_T.sum().backward()
             for hook in hooks:
                 hook.remove()
         return sketch_RK.cpu().numpy()
@@ -64,3 +80,13 @@ class PolicyScorer:
         folded_K += pad(signed[whole:], (0, width + whole - len(signed)))
         # Shifted, or all the small weights would share the first buckets.
         sketch_K += folded_K.roll(index * 1009)
+
+
+def shortened(state_TH: Tensor) -> Tensor:
+    """Normalised, and if too wide, projected on directions that are random but always the same."""
+    width = state_TH.shape[1]
+    state_TH = rms_norm(state_TH.float(), [width])
+    if width <= STATE_WIDTH:
+        return state_TH
+    directions = torch.randn(width, STATE_WIDTH, generator=torch.Generator().manual_seed(0))
+    return state_TH @ directions.to(state_TH.device) / width**0.5

@@ -81,5 +81,8 @@ class CollectiveScorer:
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
         return shared_out(self.ranks, self.own.logprobs, exchanges)
 
+    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
+        return shared_out(self.ranks, self.own.states, exchanges)
+
     def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray:
         return np.array(shared_out(self.ranks, self.own.sketches, exchanges))

@@ -24,6 +24,8 @@ class Scorer(Protocol):
 
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]: ...
 
+    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]: ...
+
     def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray: ...
 
 
@@ -161,6 +163,12 @@ class Sampler:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         self._charge(2, exchanges)
         return self._scorer.logprobs(exchanges)
+
+    def token_states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
+        """The policy's last hidden state before each response token, in at most 256 numbers."""
+        self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
+        self._charge(2, exchanges)
+        return self._scorer.states(exchanges)
 
     def sketch(self, exchanges: Sequence[Exchange]) -> np.ndarray:
         """A short vector for each response's score, with nearly the same inner products."""

@@ -15,7 +15,7 @@ from pair.methods.registry import method_class
 from pair.models.embedding import with_features
 from pair.sampling.ledger import Ledger
 from pair.steps.rig import load_rig
-from pair.storage.documents import write_document
+from pair.storage.documents import read_document, write_document
 from pair.storage.tables import write_table
 from pair.storage.trees import read_tree
 from pair.tasks.grading import make_grader
@@ -32,6 +32,9 @@ log = logging.getLogger(__name__)
 
 def run(job: Job) -> None:
     seed, prompts = job.settings["seed"], load_prompts(job.inputs["data"])
+    if "tune" in job.inputs:
+        chosen = read_document(job.inputs["tune"] / "search.json")["learning_rate"]
+        job.settings["training"]["learning_rate"] = chosen
     if "embed" in job.inputs:
         prompts = with_features(prompts, read_tree(job.inputs["embed"] / "features.safetensors"))
     pretrained: dict[str, Any] = {"heads": None, "ledger": asdict(Ledger())}

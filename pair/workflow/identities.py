@@ -5,13 +5,14 @@ of the user's files and the source that decides its result.
 """
 
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from pair import usercode
 from pair.config.arms import Arm
 from pair.config.load import UNTRAINED, benchmark_grading
-from pair.config.schema import ProblemSet, Study
+from pair.config.schema import Evaluation, ProblemSet, Study
 from pair.methods.registry import method_class
 from pair.tasks.loading.named import is_chains, local_path
 from pair.workflow.digests import FileDigests, digest
@@ -49,8 +50,8 @@ class JobMaker:
     def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
         """The links of one run and its evaluation. No arm stands for the untrained model."""
         trained = self.train(arm, seed) if arm else None
-        responses = self.generate(trained, seed)
-        folders = {"runs": trained, "responses": responses, "evaluations": self.grade(responses)}
+        responses, grades = self.evaluate(trained, seed, self._benchmarks)
+        folders = {"runs": trained, "responses": responses, "evaluations": grades}
         name = arm.name if arm else UNTRAINED
         return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
 
@@ -127,29 +128,39 @@ class JobMaker:
         code = self.source.of_modules("pair.steps.heads", within=_METHOD_PACKAGES)
         return self._add("heads", settings, self._training_inputs, code=code, reward=self._reward)
 
-    def train(self, arm: Arm, seed: int) -> Path:
-        study = self.study
+    def tune(self, arm: Arm) -> Path:
+        search, inputs = self.study.search, {}
+        validation = {"benchmark:validation": self.data(search.problems)}
+        for rate, seed in product(search.learning_rates, search.seeds):
+            trial = self.train(replace(arm, learning_rate=rate), seed, Evaluation(fractions=[1.0]))
+            _, inputs[f"grade:{rate}:{seed}"] = self.evaluate(trial, seed, validation)
+        return self._add("tune", _without(asdict(search), "problems"), inputs)
+
+    def train(self, arm: Arm, seed: int, evaluation: Evaluation | None = None) -> Path:
+        """`evaluation` says which checkpoints to keep, if not the study's."""
+        study, evaluation = self.study, evaluation or self.study.evaluation
         inputs = dict(self._training_inputs)
+        if arm.learning_rate is None:
+            inputs["tune"] = self.tune(arm)
         head_tokens = int(study.heads.budget_share * study.training.budget_tokens)
         if arm.head_prefix is not None and head_tokens:
             inputs["heads"] = self.heads(arm.head_prefix, head_tokens, seed)
         if arm.embedder and not is_chains(study.data.train):
             inputs["embed"] = self.embed(arm.embedder)
-        training = replace(
-            study.training,
-            prompts=arm.settings.prompts,
-            group_size=arm.settings.group_size,
-            learning_rate=arm.learning_rate,
-        )
+        training = asdict(study.training) | {
+            "prompts": arm.settings.prompts,
+            "group_size": arm.settings.group_size,
+            "learning_rate": arm.learning_rate,
+        }
         settings = {
             "seed": seed,
             "method": arm.method,
             "method_settings": asdict(arm.settings),
-            "training": asdict(training),
+            "training": training,
             "generation": self._generation,
             "grading": self._grading,
-            "fractions": sorted({*study.evaluation.fractions, 1.0}),
-            "matched_steps": study.evaluation.matched_steps,
+            "fractions": sorted({*evaluation.fractions, 1.0}),
+            "matched_steps": evaluation.matched_steps,
         }
         code = self.source.of_modules(
             method_class(arm.method).__module__,
@@ -158,18 +169,19 @@ class JobMaker:
         )
         return self._add("train", settings, inputs, code=code, reward=self._reward)
 
-    def generate(self, run: Path | None, seed: int) -> Path:
+    def evaluate(
+        self, run: Path | None, seed: int, benchmarks: dict[str, Path]
+    ) -> tuple[Path, Path]:
+        """The jobs that generate responses, and that grade them."""
         evaluation = _without(asdict(self.study.evaluation), "grading")
         settings = {"seed": seed, "evaluation": evaluation, "generation": self._generation}
-        inputs = {"model": self._model, **self._benchmarks} | ({"train": run} if run else {})
+        inputs = {"model": self._model, **benchmarks} | ({"train": run} if run else {})
         # Training chooses the checkpoints; this job takes whichever it finds.
         read = _without(evaluation, "fractions", "matched_steps")
-        return self._add("generate", settings, inputs, evaluation=read)
-
-    def grade(self, responses: Path) -> Path:
-        inputs = {"generate": responses, **self._benchmarks}
+        responses = self._add("generate", settings, inputs, evaluation=read)
+        inputs = {"generate": responses, **benchmarks}
         settings = {"grading": asdict(benchmark_grading(self.study))}
-        return self._add("grade", settings, inputs, reward=self._reward)
+        return responses, self._add("grade", settings, inputs, reward=self._reward)
 
     def audit(self, seed: int) -> Path:
         audit = asdict(self.study.audit)

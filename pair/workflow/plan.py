@@ -73,6 +73,7 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
             reported[f"grade:{name}:{seed}"] = links[f"evaluations/{name}/seed-{seed}"]
             if each_arm:
                 reported[f"train:{name}:{seed}"] = links[f"runs/{name}/seed-{seed}"]
+    reported |= {f"tune:{arm.name}": maker.tune(arm) for arm in arms if arm.learning_rate is None}
     if study.audit.enabled:
         links["audit"] = reported["audit"] = maker.audit(study.seeds[0])
     links["report"] = maker.report(arms, reported)

@@ -26,6 +26,8 @@ ARMS = [
     ("pair", {"design": "pointwise", "warmup_steps": 1}),
     ("pair", {"cost_head": False, "warmup_steps": 1}),
     ("pair", {"shuffle": True, "warmup_steps": 1}),
+    ("pair_plus", {"baseline": "constant"}),
+    ("pair_plus", {"rollouts_per_prompt": 4}),
     (EXAMPLE, {}),
 ]
 

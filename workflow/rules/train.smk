@@ -34,3 +34,21 @@ rule train:
         command=job_command,
     shell:
         "{params.command}"
+
+
+rule tune:
+    """Choose an arm's learning rate from its trial runs."""
+    input:
+        job_inputs("tune"),
+    output:
+        manifest("tune"),
+    log:
+        job_log("tune"),
+    localrule: True
+    conda:
+        "../../environment.yml"
+    threads: 1
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"

@@ -13,7 +13,7 @@ from pair.tasks.workers import Outcome, WorkerPool, usable_cores
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 5.0
-MAX_WORKERS = 4
+MAX_PARSERS = 4
 FORMAT_CREDIT = 0.1
 MAX_ANSWER_CHARACTERS = 2000
 """The patterns that run outside the workers have no timeout, so their input is bounded."""
@@ -39,7 +39,7 @@ class MathGrader:
             "pair.tasks.maths.equivalence",
             "is_equivalent",
             timeout=timeout,
-            size=min(MAX_WORKERS, usable_cores()),
+            size=min(MAX_PARSERS, usable_cores()),
         )
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:

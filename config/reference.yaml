@@ -1,0 +1,41 @@
+# Every method, control and ablation on the built-in task. About two hours on two CPU cores.
+study: reference
+seeds: [0, 1, 2, 3, 4]
+contrast: [pair, grpo]
+ablations: true
+
+arms:
+  pair: {}
+  pair_plus: {}
+  grpo: {}
+  rloo: {}
+  dr_grpo: {}
+  dapo: {}
+  dppo: {}
+  vip: {}
+  hora: {}
+  vigor: {}
+  duet: {}
+  coba: {}
+  knapsack: {}
+  headroom_drift: {}
+  rap_walk: {}
+  # Controls: the same rollouts per step, spread over more prompts.
+  small_groups: {method: rloo, prompts: 16, group_size: 4}
+  single_rollout: {method: pair_plus, baseline: constant}
+
+data:
+  # Small enough for several epochs, since some methods act only on prompts that they have seen.
+  train: {source: chains/train, limit: 64}
+
+training:
+  budget_tokens: 100000
+
+search:
+  learning_rates: [1.0e-4, 2.0e-4, 4.0e-4, 8.0e-4]
+  problems: {source: chains/validation, limit: 512}
+
+evaluation:
+  fractions: [0.125, 0.25, 0.5, 0.75, 1.0]
+  matched_steps: 20
+  samples: 1

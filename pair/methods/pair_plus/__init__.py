@@ -1,0 +1,1 @@
+"""PAIR+: the method, and the regression that gives its baselines."""

@@ -1,0 +1,46 @@
+"""A weighted ridge regression of reward on features, which forgets old rollouts.
+
+Axes: N examples, F features. The moments also have a first row for 1 and a last for the reward.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+# In rollouts: how far back the fit looks, and how many it takes for features to outweigh the mean.
+MEMORY = 512
+RIDGE = 200
+
+Examples = tuple[np.ndarray, np.ndarray, float]
+"""One rollout's features, their weights, and its reward."""
+
+
+@dataclass
+class Regression:
+    moments: np.ndarray | None = None
+    rollouts: float = 0.0
+
+    def coefficients(self, features: int) -> tuple[float, np.ndarray]:
+        """The intercept and the slopes. With nothing to go on, they are zero."""
+        if self.moments is None or self.moments[0, 0] <= 0:
+            return 0.0, np.zeros(features)
+        mean = self.moments[0, 1:] / self.moments[0, 0]
+        covariance = self.moments[1:, 1:] / self.moments[0, 0] - np.outer(mean, mean)
+        spread_FF = covariance[:-1, :-1]
+        # The penalty follows each feature's variance, so that its unit does not matter.
+        penalty_FF = np.diag(RIDGE / self.rollouts * spread_FF.diagonal() + 1e-9)
+        slope_F = np.linalg.solve(spread_FF + penalty_FF, covariance[:-1, -1])
+        return mean[-1] - slope_F @ mean[:-1], slope_F
+
+    def add(self, batch: Iterable[Examples]) -> None:
+        moments, count = np.zeros(()), 0
+        for feature_NF, weight_N, reward in batch:
+            one_N = np.ones(len(weight_N))
+            rows = np.column_stack([one_N, feature_NF, reward * one_N])
+            moments, count = moments + (rows.T * weight_N) @ rows, count + 1
+        # A policy that has diverged for a step must not spoil all later baselines.
+        if np.isfinite(moments).all():
+            kept = np.exp(-count / MEMORY)
+            self.moments = moments + kept * (0.0 if self.moments is None else self.moments)
+            self.rollouts = count + kept * self.rollouts
