@@ -20,7 +20,7 @@ import torch
 from random_qwen3 import SHAPES, VOCABULARY, save_random_qwen3
 from workloads import CoinGrader
 
-from pair.audit.freezing import freeze
+from pair.audit.prefixes import predict_and_finish
 from pair.config.schema import Compute, Generation, Training
 from pair.engines.contract import Exchange
 from pair.methods import Context, Minibatch, Sample
@@ -76,7 +76,7 @@ def benchmark(folder: Path, options: argparse.Namespace) -> None:
     with measured(f"sketch of one score of {options.long} tokens"):
         sampler.sketch([samples[0].exchange])
     with measured(f"audit shard, 2 × {GROUP_SIZE} × {options.tokens}"):
-        freeze(sampler, method.heads, 2, GROUP_SIZE, options.tokens // 16)
+        predict_and_finish(sampler, method.heads, 2, GROUP_SIZE, options.tokens // 16)
 
 
 def main() -> None:

@@ -23,3 +23,6 @@ training:
 
 evaluation:
   matched_steps: 24
+
+audit:
+  problems: {source: chains/validation}

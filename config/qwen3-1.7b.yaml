@@ -68,5 +68,5 @@ compute:
 
 cluster:
   # Short enough to be scheduled soon. A job that needs longer saves its work and is retried.
-  hours: {train: 8, heads: 6, generate: 8, freeze: 8}
-  memory_gb: {train: 160, heads: 48, generate: 48, freeze: 48}
+  hours: {train: 8, heads: 6, generate: 8, freeze: 8, replay: 8}
+  memory_gb: {train: 160, heads: 48, generate: 48, freeze: 48, replay: 48}

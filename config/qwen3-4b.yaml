@@ -68,5 +68,5 @@ compute:
 
 cluster:
   # Short enough to be scheduled soon. A job that needs longer saves its work and is retried.
-  hours: {train: 12, heads: 12, generate: 12, freeze: 12}
-  memory_gb: {train: 256, heads: 80, generate: 64, freeze: 80}
+  hours: {train: 12, heads: 12, generate: 12, freeze: 12, replay: 12}
+  memory_gb: {train: 256, heads: 80, generate: 64, freeze: 80, replay: 80}

@@ -60,5 +60,5 @@ compute:
   engine_memory: 0.45
 
 cluster:
-  hours: {train: 1, heads: 1, generate: 1, freeze: 1}
-  memory_gb: {train: 64, heads: 48, generate: 48, freeze: 48}
+  hours: {train: 1, heads: 1, generate: 1, freeze: 1, replay: 1}
+  memory_gb: {train: 64, heads: 48, generate: 48, freeze: 48, replay: 48}

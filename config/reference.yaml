@@ -27,6 +27,9 @@ arms:
 data:
   # Small enough for several epochs, since some methods act only on prompts that they have seen.
   train: {source: chains/train, limit: 64}
+  benchmarks:
+    test: {source: chains/test, limit: 256}
+    test_long: {source: chains/test_long, limit: 128}
 
 training:
   budget_tokens: 100000
@@ -39,3 +42,9 @@ evaluation:
   fractions: [0.125, 0.25, 0.5, 0.75, 1.0]
   matched_steps: 20
   samples: 1
+
+audit:
+  problems: {source: chains/validation, limit: 1280}
+  prompts: 256
+  run: grpo
+  checkpoints: [0.5, 1.0]

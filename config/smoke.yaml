@@ -28,4 +28,5 @@ audit:
   prompts: 4
   head_tokens: 1000
   group_size: 8
+  sweep: false
   draws: 200

@@ -90,3 +90,16 @@ def test_sketches_keep_the_gram_matrix_of_the_scores():
     scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
     assert np.abs((sketch_RK @ sketch_RK.T - exact) / scale).max() < 4 / np.sqrt(4099)
     assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2", "mamba"])
+def test_a_tokens_state_is_the_one_that_it_was_drawn_from(architecture):
+    model = tiny_model(architecture)
+    states = PolicyScorer(Policy(model, micro_batch_tokens=12)).states(EXCHANGES)
+    twin = untouched_copy(model).base_model
+    for state_TH, (prompt, response) in zip(states, EXCHANGES, strict=True):
+        assert len(state_TH) == len(response)
+        for length, state_H in enumerate(state_TH):
+            last_H = twin(torch.tensor([[*prompt, *response[:length]]])).last_hidden_state[0, -1]
+            expected_H = (last_H / last_H.square().mean().sqrt()).detach()
+            np.testing.assert_allclose(state_H, expected_H, atol=1e-4)

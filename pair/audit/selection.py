@@ -1,4 +1,4 @@
-"""Replay the choice of rollouts on a frozen population, and measure each estimator's error.
+"""The paper's audit: the error that the choice of rollouts adds to one frozen group's gradient.
 
 Every estimator is a mix of its group's scores, so errors are measured through their Gram matrix.
 The paper names the estimators without formulas; pair.estimator holds our readings.
@@ -38,6 +38,9 @@ class Population:
     predicted_correct_PR: NDArray
     predicted_cost_PR: NDArray
     gram_PRR: NDArray
+
+    def __getitem__(self, prompts: slice) -> "Population":
+        return Population(*(values[prompts] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pair.cli.audit import audit
 from pair.cli.data import data
 from pair.cli.grade import grade
 from pair.cli.methods import methods
@@ -18,7 +19,7 @@ def pair() -> None:
     """Tools around a study. Snakemake runs the study itself."""
 
 
-for command in (methods, data, grade, plan):
+for command in (methods, data, grade, plan, audit):
     app.command()(command)
 
 

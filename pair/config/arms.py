@@ -41,10 +41,14 @@ class Arm:
 
 
 def resolve_arms(study: Study) -> list[Arm]:
+    return resolve_entries(study.arms | _ablations(study), study, "arms")
+
+
+def resolve_entries(entries: dict[str, Any], study: Study, heading: str) -> list[Arm]:
     return [
-        _resolve(name, entry, given, study)
-        for entry, raw in (study.arms | _ablations(study)).items()
-        for name, given in _grid_points(entry, as_mapping(raw, f"arms.{entry}"))
+        _resolve(name, entry, given, study, f"{heading}.{entry}")
+        for entry, raw in entries.items()
+        for name, given in _grid_points(entry, raw, f"{heading}.{entry}")
     ]
 
 
@@ -68,8 +72,8 @@ def _ablations(study: Study) -> dict[str, Any]:
     return {name: base | change for name, change in ABLATIONS.items() if name not in study.arms}
 
 
-def _grid_points(entry: str, given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    key = f"arms.{entry}.grid"
+def _grid_points(entry: str, raw: object, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    given, key = as_mapping(raw, place), f"{place}.grid"
     grid = as_mapping(given.pop("grid", None), key)
     for setting, values in grid.items():
         require(isinstance(values, list) and bool(values), f"{key}.{setting} must list some values")
@@ -87,8 +91,7 @@ def _label(value: object) -> str:
     return re.sub(r"[^a-z0-9.-]+", "_", text)
 
 
-def _resolve(name: str, entry: str, given: dict[str, Any], study: Study) -> Arm:
-    key = f"arms.{entry}"
+def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: str) -> Arm:
     method = str(given.get("method", entry))
     with located(f"{key}.method"):
         method_type = method_class(method)

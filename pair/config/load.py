@@ -8,6 +8,7 @@ from typing import Any
 
 from pair import usercode
 from pair.config.arms import pick_arms, resolve_arms
+from pair.config.audited import audited_arms
 from pair.config.schema import BUILTIN_MODEL, Data, Grading, Model, ProblemSet, Study
 from pair.config.sections import build_section, located
 from pair.errors import require
@@ -21,6 +22,28 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def load_study(raw: Mapping[str, Any]) -> Study:
+    study = load_without_training(raw)
+    require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
+    arms = resolve_arms(study)
+    _check_contrast(study.contrast, [arm.name for arm in arms])
+    pick_arms(pick_arms(arms, study.only, "only") or arms, study.rerun, "rerun")
+
+    own_reward = benchmark_grading(study).reward is not None
+    study.data.benchmarks = study.data.benchmarks or _default_benchmarks(study.data)
+    _check_names("data.benchmarks", study.data.benchmarks, reserved=("average", "maths_average"))
+    for name, problems in study.data.benchmarks.items():
+        _check_problems(f"data.benchmarks.{name}", problems, own_reward)
+        require(
+            _rows_of(problems) != _rows_of(study.data.train),
+            f"data.benchmarks.{name} is the training set; a benchmark must be held out",
+        )
+    if study.search.learning_rates:
+        _check_search(study, own_reward)
+    return study
+
+
+def load_without_training(raw: Mapping[str, Any]) -> Study:
+    """All that an audit needs: there may be no arms and no benchmarks."""
     # On the command line, `only=grpo,pair` arrives as text.
     keys = ("contrast", "only", "rerun")
     lists = {key: raw[key].split(",") for key in keys if isinstance(raw.get(key), str)}
@@ -28,15 +51,10 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     _check_names("study", [study.study])
     _check_seeds("seeds", study.seeds)
 
-    require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
     _check_names("arms", study.arms, reserved=(UNTRAINED,))
-    arms = resolve_arms(study)
-    _check_names("arms", [arm.name for arm in arms])
-    _check_contrast(study.contrast, [arm.name for arm in arms])
-    pick_arms(pick_arms(arms, study.only, "only") or arms, study.rerun, "rerun")
+    _check_names("arms", [arm.name for arm in resolve_arms(study)])
     if study.audit.enabled:
-        with located("audit", ["prefix_tokens"]):
-            prefix_length(study.audit.prefix_tokens, study.generation)
+        _check_audit(study)
 
     evaluated = benchmark_grading(study)
     for key, grading in (("grading", study.grading), ("evaluation.grading", evaluated)):
@@ -44,18 +62,8 @@ def load_study(raw: Mapping[str, Any]) -> Study:
             with located(f"{key}.reward"):
                 require(callable(usercode.load(grading.reward)), "it is not a function")
 
-    _check_model(study.model)
+    check_model(study.model)
     _check_problems("data.train", study.data.train, study.grading.reward is not None)
-    study.data.benchmarks = study.data.benchmarks or _default_benchmarks(study.data)
-    _check_names("data.benchmarks", study.data.benchmarks, reserved=("average", "maths_average"))
-    for name, problems in study.data.benchmarks.items():
-        _check_problems(f"data.benchmarks.{name}", problems, evaluated.reward is not None)
-        require(
-            _rows_of(problems) != _rows_of(study.data.train),
-            f"data.benchmarks.{name} is the training set; a benchmark must be held out",
-        )
-    if study.search.learning_rates:
-        _check_search(study, evaluated.reward is not None)
     return study
 
 
@@ -95,6 +103,24 @@ def _check_seeds(key: str, seeds: list[int]) -> None:
     require(len(set(seeds)) == len(seeds), f"{key} must all differ: {seeds}")
 
 
+def _check_audit(study: Study) -> None:
+    audit = study.audit
+    with located("audit", ["prefix_tokens"]):
+        prefix_length(audit.prefix_tokens, study.generation)
+    _check_names("audit.arms", audit.arms)
+    audited_arms(study)
+    if audit.problems:
+        _check_problems("audit.problems", audit.problems, study.grading.reward is not None)
+    if audit.run:
+        runs = pick_arms(resolve_arms(study), [audit.run], "audit.run")
+        require(len(runs) == 1, f"audit.run must name one point of the grid {audit.run}")
+    kept = sorted({*study.evaluation.fractions, 1.0})
+    require(
+        set(audit.checkpoints) <= set(kept),
+        f"audit.checkpoints must be among evaluation.fractions, {kept}",
+    )
+
+
 def _check_search(study: Study, own_reward: bool) -> None:
     """A rate chosen on the reported seeds or problems would flatter its own result."""
     search, data = study.search, study.data
@@ -113,7 +139,7 @@ def _check_search(study: Study, own_reward: bool) -> None:
     )
 
 
-def _check_model(model: Model) -> None:
+def check_model(model: Model) -> None:
     folder = Path(model.name).expanduser()
     if model.name == BUILTIN_MODEL or folder.is_dir():
         require(model.revision is None, "model.revision applies only to a model on the hub")

@@ -13,7 +13,12 @@ from pair import usercode
 from pair.errors import UserError, require
 
 BUILTIN_MODEL = "builtin"
-CLUSTER_RULES = ("preflight", "heads", "train", "generate", "grade", "freeze", "audit", "report")
+CLUSTER_RULES = (
+    *("preflight", "heads", "train", "generate", "grade"),
+    *("freeze", "replay", "audit", "report"),
+)
+# The audit compares every pair of prompts.
+MAX_AUDITED_PROMPTS = 2048
 
 
 def require_positive(section: object, *keys: str) -> None:
@@ -168,8 +173,13 @@ class Evaluation:
 @dataclass
 class Audit:
     enabled: bool = True
-    prompts: int = 32
-    head_tokens: int = 100_000
+    problems: ProblemSet | None = None
+    prompts: int = 128
+    head_tokens: int = 50_000
+    arms: dict[str, Any] = field(default_factory=dict)
+    sweep: bool = True
+    run: str | None = None
+    checkpoints: list[float] = field(default_factory=list)
     group_size: int = 16
     prefix_tokens: int | None = None
     fraction: float = 0.5
@@ -178,6 +188,11 @@ class Audit:
 
     def __post_init__(self) -> None:
         require_positive(self, "prompts", "head_tokens", "prefix_tokens", "floor", "draws")
+        require(
+            self.prompts <= MAX_AUDITED_PROMPTS,
+            f"prompts must be at most {MAX_AUDITED_PROMPTS}, not {self.prompts}",
+        )
+        require(bool(self.run) == bool(self.checkpoints), "run and checkpoints need each other")
         require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
         require(
             self.floor <= self.fraction <= 1,

@@ -65,6 +65,8 @@ def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
         elif is_dataclass(hint):
             defaults = {} if factory is MISSING else asdict(factory())
             values[name] = _build(hint, defaults | as_mapping(given[name], inner), inner)
+        elif given[name] is not None and (section := _optional_section(hint)):
+            values[name] = _build(section, as_mapping(given[name], inner), inner)
         elif get_origin(hint) is dict:
             item = get_args(hint)[1]
             values[name] = {
@@ -82,6 +84,11 @@ def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
                 raise UserError(f"{inner} must be {_describe(hint)}, not {given[name]!r}") from None
     with located(key, declared):
         return schema(**values)
+
+
+def _optional_section(hint: Any) -> Any:
+    options = get_args(hint) if type(None) in get_args(hint) else ()
+    return next((option for option in options if is_dataclass(option)), None)
 
 
 def _escape(value: Any) -> Any:

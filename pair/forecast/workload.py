@@ -5,13 +5,21 @@ from dataclasses import dataclass
 from pair.config.schema import ProblemSet, Study
 from pair.forecast.footprint import snapshots_per_run
 from pair.forecast.pace import Pace
+from pair.methods.base import Method
+from pair.methods.registry import method_class
 from pair.storage.documents import read_document
 from pair.tasks.loading.named import hub_set, is_chains, local_path
 from pair.tasks.sources import DEFAULT_CHAIN_COUNT
 from pair.workflow.job import Job
 from pair.workflow.plan import Plan
 
-STAGES = {"train": "training", "heads": "heads", "generate": "evaluation", "freeze": "audit"}
+STAGES = {
+    "train": "training",
+    "heads": "heads",
+    "generate": "evaluation",
+    "freeze": "audit population",
+    "replay": "audit warm-ups",
+}
 """The kinds of job that generate tokens."""
 
 
@@ -53,7 +61,10 @@ def count_problems(data: Job) -> Count:
 
 def workload(study: Study, plan: Plan, pace: Pace) -> list[Work]:
     """Benchmarks of unknown size are left out."""
-    problems = sum(count.problems or 0 for count in count_benchmarks(plan).values())
+
+    def problems_of(job: Job) -> int:
+        folders = [folder for name, folder in job.inputs.items() if name.startswith("benchmark:")]
+        return sum(count_problems(plan.jobs[folder]).problems or 0 for folder in folders)
 
     def tokens_of(job: Job) -> float:
         if job.kind == "heads":
@@ -62,8 +73,13 @@ def workload(study: Study, plan: Plan, pace: Pace) -> list[Work]:
             heads = job.inputs.get("heads")
             return study.training.budget_tokens - (tokens_of(plan.jobs[heads]) if heads else 0)
         if job.kind == "generate":
-            checkpoints = snapshots_per_run(study) if "train" in job.inputs else 1
-            return checkpoints * problems * study.evaluation.samples * pace.response_tokens
+            is_reported = "train" in job.inputs and job.folder in plan.links.values()
+            checkpoints = snapshots_per_run(study) if is_reported else 1
+            return checkpoints * problems_of(job) * study.evaluation.samples * pace.response_tokens
+        if job.kind == "replay":
+            # At most: variants may share a warm-up.
+            warms_up = method_class(job.settings["method"]).state_dict is not Method.state_dict
+            return warms_up * len(job.settings["variants"]) * study.audit.head_tokens
         audit, pool = study.audit, count_problems(plan.jobs[job.inputs["data"]]).problems
         prompts = min(audit.prompts, pool // 2) if pool else audit.prompts
         return audit.head_tokens + prompts * audit.group_size * pace.response_tokens

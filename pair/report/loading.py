@@ -8,10 +8,11 @@ from typing import Any
 
 import polars as pl
 
+from pair.audit.store import AuditResult, read_audit
 from pair.config.load import UNTRAINED
 from pair.evaluation.checkpoints import read_run_record
 from pair.evaluation.metrics import Scores, scores_at
-from pair.storage.documents import check_version, read_document
+from pair.storage.documents import read_document
 from pair.storage.tables import read_table
 from pair.workflow.job import MANIFEST
 
@@ -53,7 +54,7 @@ class Results:
     arms: list[Arm]
     benchmarks: list[str]
     matched_steps: int | None
-    audit: pl.DataFrame | None
+    audit: AuditResult | None
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -105,7 +106,7 @@ def load_results(
         ],
         benchmarks=list(study["data"]["benchmarks"]),
         matched_steps=study["evaluation"]["matched_steps"],
-        audit=load_audit(inputs["audit"] / "audit.csv") if "audit" in inputs else None,
+        audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
     )
 
 
@@ -141,13 +142,3 @@ def grading_warnings(grades: pl.DataFrame) -> list[str]:
         for status, fault in (("timeout", "timed out"), ("error", "failed"))
         if (count := grades.filter(status=status).height)
     ]
-
-
-def load_audit(path: Path) -> pl.DataFrame:
-    # A column with no values at all would otherwise be read as text.
-    numbers = dict.fromkeys(
-        ("efficiency", "relative_bias", "relative_mse", "exact_mse"), pl.Float64
-    )
-    audit = pl.read_csv(path, glob=False, schema_overrides=numbers).fill_nan(None)
-    check_version(audit["format_version"][0], path)
-    return audit

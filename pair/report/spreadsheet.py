@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from pair.report.summary import Entry, MatchedOn
-from pair.storage.documents import FORMAT_VERSION, replacing
+from pair.storage.spreadsheets import write_csv
 
 SCHEMA = pl.Schema(
     {
@@ -27,7 +27,6 @@ SCHEMA = pl.Schema(
         "approximate": pl.Boolean(),
     }
 )
-FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def write_summary(
@@ -53,13 +52,6 @@ def write_pass_at_k(path: Path, tables: Mapping[MatchedOn, Sequence[Entry]]) -> 
         for k, estimate in estimates.items()
     ]
     write_csv(path, pl.DataFrame(rows))
-
-
-def write_csv(path: Path, table: pl.DataFrame) -> None:
-    # A leading apostrophe makes a spreadsheet keep a cell as text.
-    as_text = pl.col(pl.String).str.replace(FORMULA_START, "'${1}")
-    with replacing(path) as scratch:
-        table.with_columns(as_text, format_version=FORMAT_VERSION).write_csv(scratch)
 
 
 def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from pair.sampling.ledger import Ledger
 from pair.sampling.rollouts import Group, Rollout
 from pair.tasks.problem import Grader, Problem, Prompt
 
+Decode = Callable[[Sequence[Sequence[int]]], list[str]]
 Judge = Callable[[Problem, Rollout, Rollout], float]
 
 
@@ -42,7 +43,7 @@ class Sampler:
         engine: Engine,
         scorer: Scorer,
         grader: Grader,
-        decode: Callable[[Sequence[Sequence[int]]], list[str]],
+        decode: Decode,
         max_tokens: int,
         budget_tokens: int,
         seed: int,

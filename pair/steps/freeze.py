@@ -1,60 +1,51 @@
-"""Freezes a population of rollouts from the starting model, for the audit, in resumable shards."""
+"""Freezes a population of one checkpoint's rollouts with their scores, in resumable shards."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
-from pair.audit.freezing import freeze, joined
-from pair.audit.selection import Population
-from pair.config.schema import Audit, Grading
-from pair.errors import require
+from pair.audit.draws import ReplaySampler
+from pair.audit.prefixes import predict_and_finish
+from pair.config.schema import Audit, Generation
 from pair.methods.base import prefix_length
-from pair.methods.pair.heads import Heads
-from pair.methods.pair.pretraining import pretrain_heads
-from pair.sampling.keys import derive_key, stream
-from pair.steps.rig import load_rig
+from pair.methods.pair.method import restore_heads
+from pair.steps.population import load_auditor
 from pair.storage.trees import read_tree, write_tree
-from pair.tasks.grading import make_grader
-from pair.tasks.store import load_prompts
 from pair.workflow.deadline import make_parts
 from pair.workflow.job import Job
 
-PROMPTS_PER_SHARD = 8
+PROMPTS_PER_SHARD = 16
 
 
 def run(job: Job) -> None:
-    audit, seed = job.section("audit", Audit), derive_key(job.settings["seed"], "audit")
-    pool = load_prompts(job.inputs["data"])
-    require(len(pool) >= 2, "the audit needs two training problems: set audit.enabled to false")
-    pool = [pool[index] for index in stream(seed).permutation(len(pool))]
-    # The heads never see an audited prompt, and get at least half of the pool.
-    count = min(audit.prompts, len(pool) // 2)
-    rig = load_rig(job, pool)
-    prefix = prefix_length(audit.prefix_tokens, rig.generation)
-    grader = make_grader(job.section("grading", Grading))
-    bar = tqdm(total=count, desc="freezing", unit="prompt")
+    audit = job.section("audit", Audit)
+    prefix = prefix_length(audit.prefix_tokens, job.section("generation", Generation))
+    with (
+        load_auditor(job) as auditor,
+        tqdm(total=len(auditor.audited), desc="freezing", unit="prompt") as bar,
+    ):
+        frozen, prompts = auditor.frozen, auditor.audited
 
-    def fit_heads(path: Path) -> None:
-        sampler = rig.sampler(pool[count:], grader, audit.head_tokens, seed)
-        heads = pretrain_heads(sampler, prefix, seed)
-        write_tree(path, heads and heads.state_dict())
+        def freeze_shard(start: int, path: Path) -> None:
+            shard = prompts[start : start + PROMPTS_PER_SHARD]
+            write_tree(path, frozen.freeze(shard))
+            bar.update(start + len(shard) - bar.n)
 
-    def freeze_shard(start: int, path: Path) -> None:
-        state = read_tree(path.with_name("heads"))
-        prompts = pool[start : min(start + PROMPTS_PER_SHARD, count)]
-        sampler = rig.sampler(prompts, grader, audit.head_tokens, seed)
-        heads = Heads.from_state(state) if state else None
-        write_tree(path, asdict(freeze(sampler, heads, len(prompts), audit.group_size, prefix)))
-        bar.update(start + len(prompts) - bar.n)
-
-    makers: dict[str, Callable[[Path], None]] = {"heads": fit_heads}
-    for start in range(0, count, PROMPTS_PER_SHARD):
-        makers[f"prompts-{start}+{PROMPTS_PER_SHARD}"] = partial(freeze_shard, start)
-    with closing(grader), bar:
-        _, *shards = make_parts(job.folder / "resume", makers)
-    population = joined([Population(**read_tree(path)) for path in shards])
-    write_tree(job.folder / "population.safetensors", asdict(population))
+        makers: dict[str, Callable[[Path], None]] = {
+            "heads": lambda path: write_tree(path, auditor.fitted_heads(prefix))
+        }
+        for start in range(0, len(prompts), PROMPTS_PER_SHARD):
+            makers[f"prompts-{start}+{PROMPTS_PER_SHARD}"] = partial(freeze_shard, start)
+        heads, *shards = map(read_tree, make_parts(job.folder / "resume", makers))
+        rollouts = [rollout for shard in shards for rollout in shard]
+        frozen.restore(rollouts)
+        sampler = ReplaySampler(frozen, prompts)
+        groups = predict_and_finish(
+            sampler, restore_heads(heads), len(prompts), audit.group_size, prefix
+        )
+    stored = {"rollouts": rollouts, "heads": heads, "prefix_tokens": prefix}
+    write_tree(job.folder / "population.safetensors", stored)
+    write_tree(job.folder / "groups.safetensors", asdict(groups))

@@ -12,7 +12,7 @@ from typing import Any
 from pair import usercode
 from pair.config.arms import Arm
 from pair.config.load import UNTRAINED, benchmark_grading
-from pair.config.schema import Evaluation, ProblemSet, Study
+from pair.config.schema import Evaluation, Model, ProblemSet, Study
 from pair.methods.registry import method_class
 from pair.tasks.loading.named import is_chains, local_path
 from pair.workflow.digests import FileDigests, digest
@@ -21,7 +21,7 @@ from pair.workflow.model_files import local_folder, model_files
 from pair.workflow.resources import job_resources
 from pair.workflow.source import Source
 
-_METHOD_PACKAGES = ("pair.methods", "pair.estimator")
+METHOD_PACKAGES = ("pair.methods", "pair.estimator")
 _TASK_PACKAGES = ("pair.tasks",)
 
 
@@ -34,18 +34,18 @@ class JobMaker:
         self.source = source
         self.digests = FileDigests(root / "versions" / "digests.json")
         self.jobs: dict[Path, Job] = {}
-        self._generation = asdict(study.generation)
-        self._grading = asdict(study.grading)
-        self._reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
+        self.generation = asdict(study.generation)
+        self.grading = asdict(study.grading)
+        self.reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
 
-        self._model = self.model()
+        self._model = self.model(study.model)
         self._benchmarks = {
             f"benchmark:{name}": self.data(problems)
             for name, problems in study.data.benchmarks.items()
         }
         overlap = self.overlap()
         training = self.data(study.data.train, overlap if study.data.drop_overlap else None)
-        self._training_inputs = {"model": self._model, "data": training}
+        self.training_inputs = {"model": self._model, "data": training}
 
     def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
         """The links of one run and its evaluation. No arm stands for the untrained model."""
@@ -59,13 +59,13 @@ class JobMaker:
         links = self.run(arm, seed)
         return links if all(self.jobs[each].manifest.exists() for each in links.values()) else {}
 
-    def model(self) -> Path:
-        settings = {"model": asdict(self.study.model)}
-        folder = local_folder(self.study.model)
+    def model(self, model: Model) -> Path:
+        settings = {"model": asdict(model)}
+        folder = local_folder(model)
         if folder is None:
-            return self._add("model", settings, {})
+            return self.add("model", settings, {})
         content = {path.name: self.digests.of(path) for path in model_files(folder)}
-        return self._add("model", settings, {}, model=content)
+        return self.add("model", settings, {}, model=content)
 
     def data(self, problems: ProblemSet, overlap: Path | None = None) -> Path:
         data = self.study.data
@@ -79,7 +79,7 @@ class JobMaker:
             },
             "max_tokens": self.study.generation.max_tokens,
         }
-        return self._add(
+        return self.add(
             "data",
             settings,
             {"model": self._model} | ({"overlap": overlap} if overlap else {}),
@@ -99,7 +99,7 @@ class JobMaker:
             return None
         code = self.source.of_modules("pair.steps.overlap", within=_TASK_PACKAGES)
         settings = {"set": asdict(data.train)}
-        return self._add("overlap", settings, inputs, set=self._content(data.train), code=code)
+        return self.add("overlap", settings, inputs, set=self._content(data.train), code=code)
 
     def _content(self, problems: ProblemSet) -> dict[str, Any]:
         """A set's settings, with what its files hold in place of where they are."""
@@ -112,21 +112,20 @@ class JobMaker:
         content = {name: self.digests.of(file) for name, file in files.items()}
         return asdict(problems) | {"path" if problems.path else "source": content}
 
-    def embed(self, embedder: str) -> Path:
+    def embed(self, embedder: str, data: Path) -> Path:
         code = self.source.of_modules("pair.models.embedding", within=())
-        inputs = {"data": self._training_inputs["data"]}
-        return self._add("embed", {"embedder": embedder}, inputs, code=code)
+        return self.add("embed", {"embedder": embedder}, {"data": data}, code=code)
 
     def heads(self, prefix_tokens: int, budget_tokens: int, seed: int) -> Path:
         settings = {
             "seed": seed,
             "prefix_tokens": prefix_tokens,
             "budget_tokens": budget_tokens,
-            "generation": self._generation,
-            "grading": self._grading,
+            "generation": self.generation,
+            "grading": self.grading,
         }
-        code = self.source.of_modules("pair.steps.heads", within=_METHOD_PACKAGES)
-        return self._add("heads", settings, self._training_inputs, code=code, reward=self._reward)
+        code = self.source.of_modules("pair.steps.heads", within=METHOD_PACKAGES)
+        return self.add("heads", settings, self.training_inputs, code=code, reward=self.reward)
 
     def tune(self, arm: Arm) -> Path:
         search, inputs = self.study.search, {}
@@ -134,19 +133,19 @@ class JobMaker:
         for rate, seed in product(search.learning_rates, search.seeds):
             trial = self.train(replace(arm, learning_rate=rate), seed, Evaluation(fractions=[1.0]))
             _, inputs[f"grade:{rate}:{seed}"] = self.evaluate(trial, seed, validation)
-        return self._add("tune", _without(asdict(search), "problems"), inputs)
+        return self.add("tune", without(asdict(search), "problems"), inputs)
 
     def train(self, arm: Arm, seed: int, evaluation: Evaluation | None = None) -> Path:
         """`evaluation` says which checkpoints to keep, if not the study's."""
         study, evaluation = self.study, evaluation or self.study.evaluation
-        inputs = dict(self._training_inputs)
+        inputs = dict(self.training_inputs)
         if arm.learning_rate is None:
             inputs["tune"] = self.tune(arm)
         head_tokens = int(study.heads.budget_share * study.training.budget_tokens)
         if arm.head_prefix is not None and head_tokens:
             inputs["heads"] = self.heads(arm.head_prefix, head_tokens, seed)
         if arm.embedder and not is_chains(study.data.train):
-            inputs["embed"] = self.embed(arm.embedder)
+            inputs["embed"] = self.embed(arm.embedder, inputs["data"])
         training = asdict(study.training) | {
             "prompts": arm.settings.prompts,
             "group_size": arm.settings.group_size,
@@ -157,47 +156,32 @@ class JobMaker:
             "method": arm.method,
             "method_settings": asdict(arm.settings),
             "training": training,
-            "generation": self._generation,
-            "grading": self._grading,
+            "generation": self.generation,
+            "grading": self.grading,
             "fractions": sorted({*evaluation.fractions, 1.0}),
             "matched_steps": evaluation.matched_steps,
         }
-        code = self.source.of_modules(
-            method_class(arm.method).__module__,
-            within=_METHOD_PACKAGES,
-            texts=usercode.sources(arm.method).values(),
-        )
-        return self._add("train", settings, inputs, code=code, reward=self._reward)
+        code = self.method_code(arm.method)
+        return self.add("train", settings, inputs, code=code, reward=self.reward)
+
+    def method_code(self, method: str) -> str:
+        texts = usercode.sources(method).values()
+        module = method_class(method).__module__
+        return self.source.of_modules(module, within=METHOD_PACKAGES, texts=texts)
 
     def evaluate(
         self, run: Path | None, seed: int, benchmarks: dict[str, Path]
     ) -> tuple[Path, Path]:
         """The jobs that generate responses, and that grade them."""
-        evaluation = _without(asdict(self.study.evaluation), "grading")
-        settings = {"seed": seed, "evaluation": evaluation, "generation": self._generation}
+        evaluation = without(asdict(self.study.evaluation), "grading")
+        settings = {"seed": seed, "evaluation": evaluation, "generation": self.generation}
         inputs = {"model": self._model, **benchmarks} | ({"train": run} if run else {})
         # Training chooses the checkpoints; this job takes whichever it finds.
-        read = _without(evaluation, "fractions", "matched_steps")
-        responses = self._add("generate", settings, inputs, evaluation=read)
+        read = without(evaluation, "fractions", "matched_steps")
+        responses = self.add("generate", settings, inputs, evaluation=read)
         inputs = {"generate": responses, **benchmarks}
         settings = {"grading": asdict(benchmark_grading(self.study))}
-        return responses, self._add("grade", settings, inputs, reward=self._reward)
-
-    def audit(self, seed: int) -> Path:
-        audit = asdict(self.study.audit)
-        within = ("pair.audit", *_METHOD_PACKAGES)
-        settings = {
-            "seed": seed,
-            "audit": _without(audit, "fraction", "floor", "draws", "enabled"),
-            "generation": self._generation,
-            "grading": self._grading,
-        }
-        code = self.source.of_modules("pair.steps.freeze", within=within)
-        frozen = self._add(
-            "freeze", settings, self._training_inputs, code=code, reward=self._reward
-        )
-        code = self.source.of_modules("pair.steps.audit", within=within)
-        return self._add("audit", {"seed": seed, "audit": audit}, {"freeze": frozen}, code=code)
+        return responses, self.add("grade", settings, inputs, reward=self.reward)
 
     def report(self, arms: list[Arm], inputs: dict[str, Path]) -> Path:
         described = {
@@ -214,13 +198,13 @@ class JobMaker:
             for arm in arms
         }
         unread = ("ablations", "cluster", "compute", "only", "rerun")
-        study = _without(asdict(replace(self.study, arms=resolved)), *unread)
+        study = without(asdict(replace(self.study, arms=resolved)), *unread)
         code = [
             self.source.of_folder("pair/report"),
             self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
         ]
         order = [*described, *self._benchmarks]
-        return self._add(
+        return self.add(
             "report", {"study": study, "arms": described}, inputs, code=code, order=order
         )
 
@@ -235,10 +219,10 @@ class JobMaker:
         resources = job_resources("preflight", study)
         name = digest([settings, resources, sorted(folder.name for folder in due)])
         folder = self.root / "versions" / "preflight" / name
-        inputs = self._training_inputs | self._benchmarks
+        inputs = self.training_inputs | self._benchmarks
         return Job("preflight", folder, settings, inputs, resources)
 
-    def _add(
+    def add(
         self, kind: str, settings: dict[str, Any], inputs: dict[str, Path], **hashed: object
     ) -> Path:
         """`hashed` joins the settings in the identity, and stands in for any of the same name."""
@@ -251,5 +235,5 @@ class JobMaker:
         return folder
 
 
-def _without(section: dict[str, Any], *keys: str) -> dict[str, Any]:
+def without(section: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key not in keys}

@@ -1,11 +1,13 @@
 """Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pair.config.arms import pick_arms, resolve_arms
 from pair.config.load import UNTRAINED
-from pair.config.schema import Study
+from pair.config.schema import Model, Study
+from pair.workflow.audits import Checkpoint, plan_audit, study_checkpoints
 from pair.workflow.digests import FileDigests
 from pair.workflow.identities import JobMaker
 from pair.workflow.job import Job
@@ -75,12 +77,23 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
                 reported[f"train:{name}:{seed}"] = links[f"runs/{name}/seed-{seed}"]
     reported |= {f"tune:{arm.name}": maker.tune(arm) for arm in arms if arm.learning_rate is None}
     if study.audit.enabled:
-        links["audit"] = reported["audit"] = maker.audit(study.seeds[0])
+        links["audit"] = reported["audit"] = plan_audit(maker, study_checkpoints(maker))
     links["report"] = maker.report(arms, reported)
 
-    placed = {maker.root / path: folder for path, folder in links.items()}
     repeated = pick_arms(arms, study.rerun, "rerun")
-    forced = {maker.train(arm, seed) for arm in repeated for seed in study.seeds}
+    return _plan(maker, links, {maker.train(arm, seed) for arm in repeated for seed in study.seeds})
+
+
+def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
+    """An audit of the study's model, and of any other checkpoints of it, with no training."""
+    maker = JobMaker(study, root, Source())
+    checkpoints = {study.model.name: Checkpoint(maker.training_inputs["model"])}
+    checkpoints |= {model.name: Checkpoint(maker.model(model)) for model in later_models}
+    return _plan(maker, {"audit": plan_audit(maker, checkpoints)}, set())
+
+
+def _plan(maker: JobMaker, links: dict[str, Path], forced: set[Path]) -> Plan:
+    placed = {maker.root / path: folder for path, folder in links.items()}
     finished = {folder for folder, job in maker.jobs.items() if job.manifest.exists()}
     # A finished job whose input is made again would describe a result that is no longer there.
     remade = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from pair.config.schema import Compute, Study
 
-GPU_KINDS = ("preflight", "heads", "train", "generate", "freeze")
+GPU_KINDS = ("preflight", "heads", "train", "generate", "freeze", "replay")
 _SHARDED_KINDS = ("preflight", "train")
 _MEMORY_GB = 8
 _HOURS = 1

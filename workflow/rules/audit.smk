@@ -17,8 +17,27 @@ rule freeze:
         "{params.command}"
 
 
+rule replay:
+    """Run one method's own training step on the frozen population, many times."""
+    input:
+        job_inputs("replay"),
+    output:
+        manifest("replay"),
+    log:
+        job_log("replay"),
+    conda:
+        "../../environment.yml"
+    threads: job_threads("replay")
+    resources:
+        **job_resources("replay"),
+    params:
+        command=job_command,
+    shell:
+        "{params.command}"
+
+
 rule audit:
-    """Measure each estimator's bias and variance on the frozen population."""
+    """Measure each arm's bias and efficiency, and say which to use."""
     input:
         job_inputs("audit"),
     output:

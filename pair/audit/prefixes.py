@@ -1,6 +1,4 @@
-"""Freezes whole groups of a fixed policy, with their predictions and real gradients."""
-
-from collections.abc import Sequence
+"""Whole groups for the paper's audit, with what the heads predicted from their prefixes."""
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from pair.sampling.rollouts import Group
 from pair.sampling.sampler import Sampler
 
 
-def freeze(
+def predict_and_finish(
     sampler: Sampler, heads: Heads | None, prompts: int, group_size: int, prefix_tokens: int
 ) -> Population:
     sampler.begin_step()
@@ -39,9 +37,3 @@ def gram(sampler: Sampler, group: Group) -> np.ndarray:
         return np.zeros((len(group.rollouts),) * 2)
     score_RK = sampler.sketch([rollout.exchange for rollout in group.rollouts]).astype(float)
     return score_RK @ score_RK.T
-
-
-def joined(parts: Sequence[Population]) -> Population:
-    return Population(
-        *map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-    )

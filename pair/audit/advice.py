@@ -1,0 +1,44 @@
+"""The arm with the least noise for its cost: chosen on half of the prompts, scored on the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pair.audit.efficiency import Cost, Interval, Measure
+
+UNITS = {"tokens": "generated token", "flops": "FLOP"}
+
+
+@dataclass(frozen=True)
+class Advice:
+    cost: Cost
+    arm: str | None
+    efficiency: Interval | None
+    """On the prompts that had no say in the choice."""
+    text: str
+
+
+def advise(measures: Mapping[str, Measure], reference: Measure, cost: Cost) -> Advice:
+    """Arms that aim at another target than the gradient of expected reward are left out."""
+    opening = f"Per {UNITS[cost]}"
+    chooses_P = np.arange(len(reference.own_PP)) % 2 == 0
+    halves_SP = np.array([chooses_P, ~chooses_P], dtype=float)
+    if reference.signal(halves_SP).min() <= 0:
+        text = f"{opening}, half of the prompts are too few to choose on. Audit more prompts."
+        return Advice(cost, None, None, text)
+
+    unbiased = {name: measure for name, measure in measures.items() if not measure.bias()[2]}
+    arm = max(unbiased, key=lambda name: unbiased[name].efficiency(cost, halves_SP)[0])
+    scored = unbiased[arm].interval(cost, ~chooses_P)
+    figure = (
+        f"{scored.value:.2f} times as efficient as full-group RLOO on the prompts held out "
+        f"(95% interval {scored.low:.2f} to {scored.high:.2f})"
+    )
+    if scored.low == scored.high:
+        text = f"{opening}, no arm did better than full-group RLOO."
+    elif scored.low > 1:
+        text = f"{opening}, use {arm}: it is {figure}."
+    else:
+        text = f"{opening}, no arm clearly beats full groups. The likeliest, {arm}, is {figure}."
+    return Advice(cost, arm, scored, text)

@@ -1,0 +1,149 @@
+"""The yardstick: the gradient noise that is left after a fixed spend.
+
+With ĝ a step's gradient, T its cost and g the gradient of expected reward over all prompts,
+
+    gain = ⟨E ĝ, g⟩ / ‖g‖²        work = tr Cov(ĝ) · E[T] / gain²
+
+and efficiency is the work of full-group RLOO over the arm's. RLOO also supplies g. Every inner
+product of means is taken between different prompts, so that no noise is multiplied by itself.
+
+Axes: P prompts, K the sketch's width, D draws, S samples of the prompts. A sample is a count for
+each prompt: all ones, one half of them, or a bootstrap's.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Cost = Literal["tokens", "flops"]
+
+RESAMPLES = 2000
+MIN_PROMPTS = 16
+BIAS_LEVEL = 0.01
+# Below this share of ‖g‖, a difference is rounding.
+LEAST_BIAS = 1e-3
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What an arm's draws gave, summed by the prompt that they took."""
+
+    visits_P: np.ndarray
+    draws_P: np.ndarray
+    """A draw is shared evenly between its prompts."""
+    tokens_P: np.ndarray
+    flops_P: np.ndarray
+    noise_P: np.ndarray
+    """Shares of Σ ‖ĝ − mean ĝ‖²."""
+    mean_PK: np.ndarray
+    """The mean gradient of a step, were all its prompts this one."""
+    tokens_D: np.ndarray
+    prompts: int
+    """The setting of that name, as it was audited."""
+    ignored_stops: int
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+
+class Measure:
+    """An arm against the reference, which is full-group RLOO on the same prompts."""
+
+    def __init__(self, tally: Tally, reference: "Measure | None" = None) -> None:
+        self.tally, self.reference = tally, reference or self
+        mean_PK = tally.mean_PK.astype(float)
+        self.own_PP = mean_PK @ mean_PK.T
+        self.cross_PP = mean_PK @ self.reference.tally.mean_PK.T
+        self.everyone_1P = np.ones((1, len(mean_PK)))
+        # The draws' own mean lies nearer to them than the true one does, by this much.
+        spread_P = ((mean_PK - mean_PK.mean(axis=0)) ** 2).sum(axis=1)
+        self.shortfall_P = spread_P / max(1, len(mean_PK) - 1)
+
+    def noise(self, count_SP: np.ndarray) -> np.ndarray:
+        """tr Cov(ĝ)."""
+        about_own_mean_S = self.per_draw(self.tally.noise_P, count_SP)
+        return about_own_mean_S + count_SP @ self.shortfall_P / count_SP.sum(axis=1)
+
+    def gain(self, count_SP: np.ndarray) -> np.ndarray:
+        return between_prompts(self.cross_PP, count_SP) / self.signal(count_SP)
+
+    def signal(self, count_SP: np.ndarray) -> np.ndarray:
+        """‖g‖²."""
+        return between_prompts(self.reference.own_PP, count_SP)
+
+    def per_draw(self, sum_P: np.ndarray, count_SP: np.ndarray) -> np.ndarray:
+        return count_SP @ sum_P / (count_SP @ self.tally.draws_P)
+
+    def efficiency(self, cost: Cost, count_SP: np.ndarray) -> np.ndarray:
+        """Zero if the arm points away from g."""
+
+        def price(arm: Measure) -> np.ndarray:
+            return arm.noise(count_SP) * arm.per_draw(getattr(arm.tally, f"{cost}_P"), count_SP)
+
+        return self.gain(count_SP).clip(min=0) ** 2 * price(self.reference) / price(self)
+
+    def interval(self, cost: Cost, among_P: np.ndarray | None = None) -> Interval:
+        """The efficiency with a 95% interval, from resampling the prompts, or those `among`."""
+        count_1P = self.everyone_1P if among_P is None else among_P[None].astype(float)
+        low, high = np.nanquantile(self.efficiency(cost, resampled(count_1P[0])), [0.025, 0.975])
+        return Interval(self.efficiency(cost, count_1P).item(), float(low), float(high))
+
+    def cosine(self) -> float | None:
+        own, cross = (
+            between_prompts(each, self.everyone_1P) for each in (self.own_PP, self.cross_PP)
+        )
+        norms = (own * self.signal(self.everyone_1P)).item()
+        return float(np.clip(cross.item() / norms**0.5, -1, 1)) if norms > 0 else None
+
+    def bias(self) -> tuple[float, float, bool]:
+        """‖E ĝ / gain − g‖ / ‖g‖, what chance alone would make it, and whether it is more.
+
+        Without bias, the prompts' differences from the reference have no direction in common, so
+        flipping their signs at random would leave their mean as long.
+        """
+        prompts, gain = len(self.own_PP), self.gain(self.everyone_1P).item()
+        both_PP = self.cross_PP + self.cross_PP.T
+        difference_PP = self.own_PP / gain**2 - both_PP / gain + self.reference.own_PP
+        difference_PP /= self.signal(self.everyone_1P).item() * prompts**2
+        square = max(0.0, difference_PP.sum())
+        floor = max(0.0, (prompts * difference_PP.trace() - square) / (prompts - 1))
+        sign_SP = np.random.default_rng(0).choice([-1.0, 1.0], (RESAMPLES, prompts))
+        as_long = np.mean(((sign_SP @ difference_PP) * sign_SP).sum(axis=1) >= square)
+        biased = gain < 0 or (as_long < BIAS_LEVEL and square > LEAST_BIAS**2)
+        return square**0.5, floor**0.5, bool(biased)
+
+    def why_inconclusive(self) -> str | None:
+        """Whether the population can rank arms at all."""
+        prompts = len(self.own_PP)
+        if not self.reference.own_PP.any():
+            return (
+                "No prompt has both a better and a worse rollout, so there is no gradient to audit."
+            )
+        if prompts < MIN_PROMPTS:
+            return (
+                f"{prompts} prompts are too few to rank methods; it takes at least {MIN_PROMPTS}."
+            )
+        if np.quantile(self.signal(resampled(self.everyone_1P[0])), 0.025) <= 0:
+            return (
+                f"On {prompts} prompts the gradient cannot be told from zero, so methods cannot be "
+                "ranked. Audit more prompts."
+            )
+        return None
+
+
+def between_prompts(product_PP: np.ndarray, count_SP: np.ndarray) -> np.ndarray:
+    """The mean over pairs of different prompts: in effect, over all splits into two halves."""
+    same_SP = count_SP**2
+    total_S = ((count_SP @ product_PP) * count_SP).sum(axis=1) - same_SP @ product_PP.diagonal()
+    return total_S / (count_SP.sum(axis=1) ** 2 - same_SP.sum(axis=1))
+
+
+def resampled(count_P: np.ndarray) -> np.ndarray:
+    """The same samples for every arm, so that their ratios are paired."""
+    size = int(count_P.sum())
+    return np.random.default_rng(0).multinomial(size, count_P / size, RESAMPLES).astype(float)

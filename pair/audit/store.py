@@ -1,0 +1,63 @@
+"""The files of a finished audit. docs/formats.md explains their columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pair.storage.documents import read_document, write_document
+from pair.storage.spreadsheets import read_csv, write_csv
+
+
+def _schema(**columns: str) -> pl.Schema:
+    kinds = {"text": pl.String, "numbers": pl.Float64, "flags": pl.Boolean, "counts": pl.Int64}
+    return pl.Schema(
+        {
+            name: kinds[kind.rstrip("_")]()
+            for kind, names in columns.items()
+            for name in names.split()
+        }
+    )
+
+
+SCHEMAS = {
+    "audit": _schema(
+        text="estimator checkpoint",
+        numbers="bias noise_floor mse tokens efficiency efficiency_low efficiency_high "
+        "flops flop_efficiency flop_efficiency_low flop_efficiency_high cosine gain "
+        "overrun overrun_p95 value",
+        flags="biased",
+        counts="draws",
+        text_="method sweep note",
+    ),
+    "selection": _schema(
+        text="estimator checkpoint",
+        flags="unbiased",
+        numbers="bias noise_floor mse tokens relative_bias relative_mse exact_mse efficiency",
+    ),
+    "calibration": _schema(text="head checkpoint", numbers="predicted observed", counts="rollouts"),
+}
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    record: dict[str, Any]
+    audit: pl.DataFrame
+    selection: pl.DataFrame
+    calibration: pl.DataFrame
+
+
+def write_audit(
+    folder: Path, record: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]]
+) -> None:
+    write_document(folder / "audit.json", record)
+    for name, schema in SCHEMAS.items():
+        rows = [[row.get(column) for column in schema] for row in tables[name]]
+        write_csv(folder / f"{name}.csv", pl.DataFrame(rows, schema, orient="row").fill_nan(None))
+
+
+def read_audit(folder: Path) -> AuditResult:
+    tables = {name: read_csv(folder / f"{name}.csv", schema) for name, schema in SCHEMAS.items()}
+    return AuditResult(read_document(folder / "audit.json"), **tables)

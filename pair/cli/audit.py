@@ -1,0 +1,83 @@
+"""`pair audit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pair.cli.settings import Files, MoreOverrides, Overrides, merged_settings
+from pair.errors import require
+
+# It fetches a sentence model, so it is audited only when it is asked for.
+NOT_BY_DEFAULT = ("vip",)
+
+
+def audit(
+    model: Annotated[
+        list[str],
+        typer.Option(help="A folder, a hub name or builtin. Repeat it for later checkpoints."),
+    ],
+    problems: Annotated[str, typer.Option(help="A problem file, a named set or chains/<split>.")],
+    method: Annotated[
+        list[str] | None,
+        typer.Option(help="A method or file.py:Class; may be repeated. By default all but vip."),
+    ] = None,
+    prompts: Annotated[int | None, typer.Option(help="How many problems to audit.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="The longest response.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("results/audit"),
+    configfile: Files = None,
+    config: Overrides = None,
+    more: MoreOverrides = None,
+) -> None:
+    """Find the method with the least gradient noise for its cost on a model, without training."""
+    from pair.audit.store import read_audit
+    from pair.audit.text import describe
+    from pair.config.load import check_model, load_without_training
+    from pair.config.schema import Model
+    from pair.config.sections import as_mapping
+    from pair.tasks.loading.named import CHAINS
+    from pair.tasks.workers import usable_cores
+    from pair.workflow.local import run_here
+    from pair.workflow.plan import plan_audit_alone
+
+    require(len(set(model)) == len(model), "--model names one model twice")
+    raw = merged_settings(configfile or [], config, more)
+
+    def section(name: str) -> dict[str, Any]:
+        raw[name] = as_mapping(raw.get(name), name)
+        return raw[name]
+
+    section("model")["name"] = model[0]
+    section("compute").setdefault("threads", usable_cores())
+    section("audit").update(enabled=True, problems=None, run=None, checkpoints=[])
+    if prompts is not None:
+        section("audit")["prompts"] = prompts
+    if max_tokens is not None:
+        section("generation")["max_tokens"] = max_tokens
+    chosen = as_mapping(section("data").get("train"), "data.train") | {"source": problems}
+    section("data").update(train=chosen, benchmarks={})
+    if method or not raw.get("arms"):
+        raw |= {"arms": _arms(method), "ablations": False}
+    study = load_without_training(raw)
+    if problems.startswith(CHAINS):
+        study.data.train.limit = study.data.train.limit or 2 * study.audit.prompts
+    later = [Model(name) for name in model[1:]]
+    for each in later:
+        check_model(each)
+
+    run_here(plan_audit_alone(study, later, out))
+    print(describe(read_audit(out / "audit")))
+    print(f"\nThe whole audit is {out / 'audit' / 'index.html'}")
+
+
+def _arms(methods: list[str] | None) -> dict[str, Any]:
+    from pair.methods.registry import METHODS
+
+    arms: dict[str, Any] = {}
+    for method in dict.fromkeys(
+        methods or (each for each in METHODS if each not in NOT_BY_DEFAULT)
+    ):
+        name = method.rpartition(":")[2]
+        require(name not in arms, f"--method: two methods are named {name}")
+        arms[name] = {"method": method}
+    return arms

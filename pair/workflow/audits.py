@@ -1,0 +1,91 @@
+"""The jobs of an audit: a frozen population for each checkpoint, and a replay for each method."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pair.config.arms import pick_arms, resolve_arms
+from pair.config.audited import audited_arms
+from pair.config.load import UNTRAINED
+from pair.tasks.loading.named import is_chains
+from pair.workflow.digests import digest
+from pair.workflow.identities import METHOD_PACKAGES, JobMaker
+
+_PACKAGES = ("pair.audit", "pair.engines.replay", "pair.steps.population", *METHOD_PACKAGES)
+_POPULATION_KEYS = ("prompts", "head_tokens", "group_size", "prefix_tokens")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Path
+    train: Path | None = None
+    at: float | None = None
+    """The fraction of the training job's budget."""
+
+
+def study_checkpoints(maker: JobMaker) -> dict[str, Checkpoint]:
+    study, model = maker.study, maker.training_inputs["model"]
+    checkpoints = {UNTRAINED: Checkpoint(model)}
+    if study.audit.run:
+        (arm,) = pick_arms(resolve_arms(study), [study.audit.run], "audit.run")
+        run = maker.train(arm, study.seeds[0])
+        for at in sorted(study.audit.checkpoints):
+            checkpoints[f"{arm.name} at {100 * at:g}%"] = Checkpoint(model, run, at)
+    return checkpoints
+
+
+def plan_audit(maker: JobMaker, checkpoints: Mapping[str, Checkpoint]) -> Path:
+    study, source, audit = maker.study, maker.source, asdict(maker.study.audit)
+    problems = study.audit.problems or study.data.train
+    data = maker.data(problems) if study.audit.problems else maker.training_inputs["data"]
+
+    # Settings of one method share a job, since they share heads and any extra rollouts.
+    arms: dict[str, Any] = {}
+    variants: dict[tuple[str, str | None], dict[str, Any]] = defaultdict(dict)
+    for each in audited_arms(study):
+        arm, settings = each.arm, asdict(each.arm.settings)
+        variant = digest([arm.method, settings])
+        variants[arm.method, None if is_chains(problems) else arm.embedder][variant] = settings
+        arms[arm.name] = {"method": arm.method, "settings": settings, "variant": variant}
+        arms[arm.name] |= {"sweep": each.sweep, "value": each.value}
+
+    inputs = {}
+    for name, checkpoint in checkpoints.items():
+        policy = {"model": checkpoint.model, "data": data}
+        policy |= {"train": checkpoint.train} if checkpoint.train else {}
+        settings = {
+            "seed": study.seeds[0],
+            "at": checkpoint.at,
+            "audit": {key: audit[key] for key in _POPULATION_KEYS},
+            "generation": maker.generation,
+            "grading": maker.grading,
+        }
+        code: Any = source.of_modules("pair.steps.freeze", within=_PACKAGES)
+        frozen = maker.add("freeze", settings, policy, code=code, reward=maker.reward)
+        inputs[f"freeze:{name}"] = frozen
+        for number, ((method, embedder), chosen) in enumerate(variants.items()):
+            embedded = {"embed": maker.embed(embedder, data)} if embedder else {}
+            code = [source.of_modules("pair.steps.replay", within=_PACKAGES)]
+            inputs[f"replay:{number}:{name}"] = maker.add(
+                "replay",
+                settings | {"method": method, "variants": chosen},
+                policy | embedded | {"freeze": frozen},
+                code=[*code, maker.method_code(method)],
+            )
+
+    settings = {
+        "seed": study.seeds[0],
+        "audit": {key: audit[key] for key in ("group_size", "fraction", "floor", "draws")},
+        "arms": arms,
+        "replays": len(variants),
+        "checkpoints": list(checkpoints),
+        "model": study.model.name,
+        "problems": problems.source,
+    }
+    code = [
+        source.of_modules("pair.steps.audit", within=(*_PACKAGES, "pair.report")),
+        source.of_folder("pair/report/templates"),
+    ]
+    return maker.add("audit", settings, inputs, code=code, order=list(arms))

@@ -1,0 +1,21 @@
+"""Runs a plan's jobs one after another on this machine, for commands that need no Snakemake."""
+
+import os
+import subprocess
+import sys
+
+from pair.errors import require
+from pair.workflow.plan import Plan
+from pair.workflow.stage import links_are_current, stage
+
+
+def run_here(plan: Plan) -> None:
+    links_are_current(plan)
+    due = [folder for folder in plan.jobs if folder in plan.forced or folder not in plan.finished]
+    stage(plan, due)
+    for folder in due:
+        paths = [str((folder / "code").resolve()), os.environ.get("PYTHONPATH")]
+        environment = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        command = [sys.executable, "-m", "pair.steps", str(folder)]
+        status = subprocess.run(command, env=os.environ | environment, check=False).returncode
+        require(status == 0, f"the {plan.jobs[folder].kind} job failed; see {folder / 'log.txt'}")

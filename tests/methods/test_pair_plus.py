@@ -1,0 +1,157 @@
+"""PAIR+ against the exact gradient of a policy that is small enough to enumerate."""
+
+from itertools import product
+from math import exp, prod
+
+import numpy as np
+import pytest
+import torch
+from support import END, RuleGrader, Toy, flat_gradient, letters, reference_logprobs, tiny_model
+
+from pair.engines.contract import Continuation, Ending
+from pair.errors import UserError
+from pair.methods.pair_plus import method as pair_plus
+from pair.methods.pair_plus.regression import MEMORY, RIDGE, Regression
+
+CAP = 3
+RESPONSES = [
+    tokens
+    for length in range(1, CAP + 1)
+    for tokens in product(range(3), repeat=length)
+    if END not in tokens[:-1] and (tokens[-1] == END or length == CAP)
+]
+
+
+def reward(text):
+    return (text.count("b") + 2 * text.endswith("c")) / 4
+
+
+class Enumerated:
+    """Stands in for the engine, and knows each response's probability and its tokens' scores."""
+
+    prefill_tokens = 0
+
+    def __init__(self):
+        model = tiny_model(vocab_size=3, hidden_size=8, num_hidden_layers=1, initializer_range=0.4)
+        self.toy = Toy(RuleGrader(reward), max_tokens=CAP, pool=1, model=model)
+        prompt = self.toy.prompts[0]
+        self.toy.prompts[0] = type(prompt)(prompt.problem, (1, 2))
+        self.toy.sampler._engine = self
+        self.logprobs, self.scores = {}, {}
+        for response in RESPONSES:
+            logprob_T = reference_logprobs(model, (1, 2), response)
+            self.logprobs[response] = logprob_T.tolist()
+            rows = [
+                (each.backward(retain_graph=True), flat_gradient(model))[1] for each in logprob_T
+            ]
+            self.scores[response] = torch.stack(rows).double().numpy()
+
+    def extend(self, requests):
+        return [
+            Continuation(list(each), self.logprobs[each], Ending.EOS if each[-1] == END else None)
+            for each in self.script
+        ]
+
+    def release(self):
+        pass
+
+    def chance(self, response):
+        return exp(sum(self.logprobs[response]))
+
+    def true_gradient(self):
+        rewards = map(reward, letters(RESPONSES))
+        pairs = zip(RESPONSES, rewards, strict=True)
+        return sum(self.chance(each) * value * self.scores[each].sum(0) for each, value in pairs)
+
+    def mean_gradient(self, state, **settings):
+        """Over every pair of responses, so that one leaking into the other's baseline shows."""
+        method, total = self.toy.method("pair_plus", prompts=1, group_size=2, **settings), 0
+        for self.script in product(RESPONSES, repeat=2):
+            method.load_state_dict(state)
+            (minibatch,) = self.toy.step(method)
+            step = sum(
+                sample.advantage_T @ self.scores[tuple(sample.exchange.response)]
+                for sample in minibatch.samples
+            )
+            total += prod(map(self.chance, self.script)) * step / minibatch.denominator
+        return CAP * total
+
+
+@pytest.fixture(scope="module")
+def policy():
+    return Enumerated()
+
+
+def bad_heads(features):
+    """Confident, and fitted to nothing that is true."""
+    draws, regression = np.random.default_rng(0), Regression(rollouts=1e6)
+    feature_NF = draws.normal(size=(50, 1, features))
+    regression.add((each, np.ones(1), 0.6 + 0.15 * each.sum()) for each in feature_NF)
+    return vars(regression)
+
+
+def relative_error(policy, state, **settings):
+    truth = policy.true_gradient()
+    return np.linalg.norm(policy.mean_gradient(state, **settings) - truth) / np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(
+    ("state", "settings"),
+    [
+        ({}, {}),
+        (bad_heads(11), {}),
+        (bad_heads(11), {"rollouts_per_prompt": 2}),
+        (bad_heads(0), {"baseline": "constant"}),
+    ],
+    ids=["untrained", "bad heads", "bad heads, two a prompt", "bad constant"],
+)
+def test_its_mean_is_the_true_gradient(policy, state, settings):
+    assert sum(map(policy.chance, RESPONSES)) == pytest.approx(1)
+    assert relative_error(policy, state, **settings) < 1e-5
+
+
+def test_the_enumeration_sees_a_baseline_that_reads_its_own_token(policy, monkeypatch):
+    honest = pair_plus.token_features
+    monkeypatch.setattr(pair_plus, "token_features", lambda *each: np.roll(honest(*each), -1, 0))
+    assert relative_error(policy, bad_heads(11)) > 0.01
+
+
+def test_the_regression_is_a_weighted_ridge_that_forgets():
+    draws, regression = np.random.default_rng(1), Regression()
+    feature_NF, weight_N = draws.normal(2, [1, 50], (400, 2)), draws.random(400)
+    reward_N = feature_NF[:, 0] + draws.normal(size=400)
+    for part in (slice(300), slice(300, None)):
+        regression.add(
+            zip(feature_NF[part, None], weight_N[part, None], reward_N[part], strict=True)
+        )
+
+    kept = np.exp(-100 / MEMORY)
+    weight_N[:300] *= kept
+    spread_F = np.cov(feature_NF.T, aweights=weight_N, ddof=0).diagonal()
+    penalty_FF = np.diag(np.sqrt(RIDGE / (300 * kept + 100) * spread_F))
+    root_N = np.sqrt(weight_N / weight_N.sum())
+    design = np.block(
+        [[root_N[:, None], root_N[:, None] * feature_NF], [np.zeros((2, 1)), penalty_FF]]
+    )
+    expected = np.linalg.lstsq(design, np.r_[root_N * reward_N, 0, 0])[0]
+    np.testing.assert_allclose(np.r_[regression.coefficients(2)], expected, rtol=1e-6)
+
+
+def test_the_constant_is_the_reward_weighted_by_the_squared_score():
+    toy = Toy(max_tokens=4)
+    method = toy.method("pair_plus", prompts=4, group_size=8, baseline="constant")
+    toy.step(method)
+    measured = [group.rollouts[0] for group in toy.sampler.groups[:: pair_plus.MEASURE_EVERY]]
+    squares = []
+    for rollout in measured:
+        reference_logprobs(toy.model, *rollout.exchange).sum().backward()
+        squares.append(flat_gradient(toy.model).square().sum().item())
+    toy.step(method)
+    expected = np.average([rollout.reward for rollout in measured], weights=squares)
+    assert 0 < expected < 1
+    assert toy.sampler.metrics["baseline"] == pytest.approx(expected, abs=0.01)
+
+
+def test_groups_must_fill_the_step():
+    with pytest.raises(UserError, match="rollouts_per_prompt"):
+        Toy().method("pair_plus", prompts=1, group_size=5, rollouts_per_prompt=2)
