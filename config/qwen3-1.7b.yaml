@@ -56,7 +56,7 @@ evaluation:
 
 audit:
   prompts: 128
-  head_tokens: 12500000
+  head_tokens: 5000000
 
 compute:
   device: cuda

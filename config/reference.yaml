@@ -48,3 +48,5 @@ audit:
   prompts: 256
   run: grpo
   checkpoints: [0.5, 1.0]
+  arms:
+    constant: {method: "config/reference/constant.py:Constant", grid: {baseline: [0.1, 0.2, 0.3, 0.4]}}

@@ -1,3 +1,4 @@
+import contextlib
 import re
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
@@ -52,6 +53,17 @@ def load(text=""):
         ("compute: {device: tpu}", "compute.device must be one of auto, cpu, cuda"),
         ("evaluation: {fractions: [2]}", "evaluation.fractions must be in"),
         ("audit: {prefix_tokens: 9999}", "audit.prefix_tokens"),
+        ("audit: {prompts: 9999}", "audit.prompts"),
+        ("audit: {checkpoints: [0.5]}", "audit.run"),
+        ("audit: {run: nobody, checkpoints: [0.5]}", "audit.run"),
+        ("audit: {problems: {source: none.csv}}", "audit.problems.source"),
+        ("audit: {arms: {mine: {method: rloo, grop_size: 2}}}", "audit.arms.mine.grop_size"),
+        ("search: {learning_rates: [0.1]}", "search.learning_rates"),
+        ("search: {learning_rates: [0.1, 0.2], seeds: [0]}", "search.seeds"),
+        (
+            "search: {learning_rates: [0.1, 0.2], problems: {source: chains/test}}",
+            "search.problems",
+        ),
         ("cluster: {hours: {trian: 1}}", "cluster.hours has no rule 'trian'"),
         ("cluster: {hours: {train: '2h'}}", "cluster.hours of train must be a number above zero"),
         ("cluster: {memory_gb: {train: 0}}", "cluster.memory_gb of train must be a number"),
@@ -169,14 +181,15 @@ def test_text_is_never_interpolated(text):
 
 @pytest.mark.parametrize("path", sorted(CONFIG.glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_studies_load(path):
-    study = load_study(yaml.safe_load(path.read_text()))
+    with contextlib.chdir(CONFIG.parent):
+        study = load_study(yaml.safe_load(path.read_text()))
     assert study.study == path.stem.replace("config", "quickstart")
 
 
 def dotted_keys(schema, prefix=""):
     hints = get_type_hints(schema)
     for field in fields(schema):
-        if is_dataclass(hints[field.name]):
+        if is_dataclass(hints[field.name]) and field.name != "problems":
             yield from dotted_keys(hints[field.name], f"{prefix}{field.name}.")
         else:
             yield prefix + field.name

@@ -26,7 +26,9 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def plan(text="", source=SOURCE):
-    raw = {"arms": {"pair": None, "grpo": None}} | (yaml.safe_load(text) or {})
+    raw = {"arms": {"pair": None, "grpo": None}, "audit": {"enabled": False}} | (
+        yaml.safe_load(text) or {}
+    )
     return plan_study(load_study(raw), source=source)
 
 
@@ -53,13 +55,43 @@ def new_jobs(before, after):
         ("evaluation: {samples: 9}", {"generate": 3, "grade": 3, "report": 1}),
         ("evaluation: {matched_steps: 9}", {"train": 2, "generate": 2, "grade": 2, "report": 1}),
         ("evaluation: {grading: {answer_prefix: 'A:'}}", {"grade": 3, "report": 1}),
-        ("audit: {draws: 9}", {"audit": 1, "report": 1}),
-        ("audit: {prompts: 9}", {"freeze": 1, "audit": 1, "report": 1}),
-        ("audit: {enabled: false}", {"report": 1}),
+        (
+            "search: {learning_rates: [1e-4, 2e-4]}",
+            {"data": 1, "heads": 1, "train": 6, "generate": 6, "grade": 6, "tune": 2, "report": 1},
+        ),
     ],
 )
 def test_a_setting_reruns_only_what_reads_it(change, expected):
     assert new_jobs(plan(), plan(change)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("{draws: 9}", {}),
+        ("{prompts: 9}", {"freeze": 1, "replay": 4}),
+        ("{arms: {hora: }}", {"replay": 1}),
+        ("{arms: {more: {method: pair, grid: {floor: [0.2, 0.3]}}}}", {"replay": 1}),
+        ("{run: grpo, checkpoints: [0.5, 1.0]}", {"freeze": 2, "replay": 8}),
+    ],
+)
+def test_an_audit_replays_only_the_methods_that_changed(change, expected):
+    changed = new_jobs(plan("audit: {}"), plan(f"audit: {change}"))
+    assert changed == expected | {"audit": 1, "report": 1}
+
+
+def test_every_arm_without_a_rate_gets_the_same_trials():
+    planned = plan(
+        "{arms: {pair: , grpo: , fixed: {method: rloo, learning_rate: 0.1}},"
+        " search: {learning_rates: [2e-4, 1e-4], seeds: [7, 8]}}"
+    )
+    trials = Counter(
+        (job.settings["training"]["learning_rate"], job.settings["seed"], "tune" in job.inputs)
+        for job in planned.jobs.values()
+        if job.kind == "train"
+    )
+    searched = {(rate, seed, False): 2 for rate in (1e-4, 2e-4) for seed in (7, 8)}
+    assert trials == searched | {(None, 0, True): 2, (0.1, 0, False): 1}
 
 
 @pytest.mark.parametrize(
@@ -185,7 +217,7 @@ def test_planning_writes_nothing(tmp_path):
 
 
 def test_staging_moves_links_and_keeps_versions():
-    first, second = plan(), plan("{arms: {rloo: }, audit: {enabled: false}}")
+    first, second = plan("audit: {}"), plan("{arms: {rloo: }, audit: {enabled: false}}")
     stage(first, first.jobs)
     assert links_are_current(first)
     stage(second, second.jobs)
@@ -250,10 +282,12 @@ def test_only_due_compute_jobs_on_a_cluster_wait_for_the_preflight():
 
 def test_each_job_asks_for_what_the_study_gives_its_rule():
     cluster = "cluster: {hours: {train: '1.5'}, memory_gb: {train: 100}, gpu_model: h100}"
-    planned = plan(f"{{compute: {{device: cuda, ranks: 4, threads: 3}}, {cluster}}}")
+    planned = plan(f"{{compute: {{device: cuda, ranks: 4, threads: 3}}, audit: , {cluster}}}")
     asked = {job.kind: job.resources for job in (planned.preflight, *planned.jobs.values())}
     gpus = {kind: each["gpu"] for kind, each in asked.items() if "gpu" in each}
-    assert gpus == {"preflight": 4, "train": 4, "heads": 1, "generate": 1, "freeze": 1}
+    assert gpus == {"preflight": 4, "train": 4} | dict.fromkeys(
+        ["heads", "generate", "freeze", "replay"], 1
+    )
     assert {kind for kind, each in asked.items() if each.get("gpu_model") == "h100"} == gpus.keys()
     keys = ("cpus_per_task", "mem_mb", "runtime")
     assert [asked["train"][key] for key in keys] == [12, 102400, 90]

@@ -115,7 +115,7 @@ def small(tmp_path_factory, real_data):
             "samples": 1,
             "grading": {"reward": None},
         },
-        "audit": {"prompts": 2, "group_size": 4, "head_tokens": 200, "draws": 100},
+        "audit": {"prompts": 2, "group_size": 4, "head_tokens": 200, "draws": 100, "sweep": False},
         "compute": {"device": "cpu", "ranks": 1, "threads": 1},
     }
 

@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from importlib import import_module
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -147,7 +148,7 @@ def test_freezing_resumes_by_shard(prepare, monkeypatch):
         run_here(job)
     run_here(job)
     first, second = (read_tree(each.folder / "population.safetensors") for each in (unbroken, job))
-    assert all((first[name] == second[name]).all() for name in first)
+    np.testing.assert_equal(first, second)
 
 
 @pytest.fixture

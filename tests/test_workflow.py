@@ -121,7 +121,7 @@ def test_changing_an_arm_and_changing_it_back_only_moves_links(project):
     snakemake(project, *SMOKE, "--config", "arms={grpo: {method: 'retry.py:Retry', first: 2}}")
     changed = finished(project)
     kinds = sorted(path.parents[1].name for path, _ in changed.items() - before.items())
-    assert kinds == ONE_RUN
+    assert kinds == sorted([*ONE_RUN, "audit", "replay"])
     assert run.resolve() != original
     assert "retries" in pl.read_parquet(run / "steps.parquet").columns
     snakemake(project, *SMOKE)

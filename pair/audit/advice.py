@@ -7,6 +7,7 @@ import numpy as np
 
 from pair.audit.efficiency import Cost, Interval, Measure
 
+CHOOSING = slice(None, None, 2)
 UNITS = {"tokens": "generated token", "flops": "FLOP"}
 
 
@@ -20,15 +21,20 @@ class Advice:
 
 
 def advise(measures: Mapping[str, Measure], reference: Measure, cost: Cost) -> Advice:
-    """Arms that aim at another target than the gradient of expected reward are left out."""
+    """Left out are arms that aim elsewhere, or were not replayed as they would run."""
     opening = f"Per {UNITS[cost]}"
-    chooses_P = np.arange(len(reference.own_PP)) % 2 == 0
+    chooses_P = np.zeros(len(reference.own_PP), dtype=bool)
+    chooses_P[CHOOSING] = True
     halves_SP = np.array([chooses_P, ~chooses_P], dtype=float)
     if reference.signal(halves_SP).min() <= 0:
         text = f"{opening}, half of the prompts are too few to choose on. Audit more prompts."
         return Advice(cost, None, None, text)
 
-    unbiased = {name: measure for name, measure in measures.items() if not measure.bias()[2]}
+    unbiased = {
+        name: measure
+        for name, measure in measures.items()
+        if not (measure.tally.ignored_stops or measure.bias(CHOOSING)[2])
+    }
     arm = max(unbiased, key=lambda name: unbiased[name].efficiency(cost, halves_SP)[0])
     scored = unbiased[arm].interval(cost, ~chooses_P)
     figure = (
@@ -41,4 +47,6 @@ def advise(measures: Mapping[str, Measure], reference: Measure, cost: Cost) -> A
         text = f"{opening}, use {arm}: it is {figure}."
     else:
         text = f"{opening}, no arm clearly beats full groups. The likeliest, {arm}, is {figure}."
+    if unbiased[arm].bias()[2]:
+        text += " On all the prompts together, though, it aims at another gradient."
     return Advice(cost, arm, scored, text)

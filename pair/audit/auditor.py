@@ -8,6 +8,7 @@ from pair.audit.draws import TooFewPrompts, tally_draws
 from pair.audit.efficiency import Tally
 from pair.audit.frozen import FrozenPolicy
 from pair.config.schema import Generation
+from pair.errors import UserError
 from pair.methods.base import Context, Method, MethodSettings
 from pair.methods.pair.pretraining import pretrain_heads
 from pair.tasks.problem import Prompt
@@ -27,12 +28,15 @@ class Auditor:
     def tally(self, kind: type[Method], settings: MethodSettings) -> Tally:
         """A step that takes more prompts than there are is halved until it fits."""
         while True:
+            method = self.warmed(kind, settings)
+            self.frozen.engine.live.release()
             try:
-                return tally_draws(self.warmed(kind, settings), self.frozen, self.audited)
-            except TooFewPrompts:
-                if settings.prompts == 1:
-                    raise
-                settings = replace(settings, prompts=settings.prompts // 2)
+                return tally_draws(method, self.frozen, self.audited)
+            except TooFewPrompts as shortage:
+                try:
+                    settings = replace(settings, prompts=settings.prompts // 2)
+                except UserError:
+                    raise shortage from None
 
     def warmed(self, kind: type[Method], settings: MethodSettings) -> Method:
         max_tokens = self.frozen.engine.max_tokens

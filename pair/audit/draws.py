@@ -78,7 +78,7 @@ def tally_draws(method: Method, frozen: FrozenPolicy, prompts: Sequence[Prompt])
     sums = _Sums(len(prompts), frozen.scorer.sketch_width)
     place_of = {prompt.id: place for place, prompt in enumerate(prompts)}
     population, known = len(prompts) * frozen.engine.pool_size, frozen.scorer.backward_passes
-    started = 0
+    started, prefix_tokens = 0, 0.0
     for epoch in range(1, MAX_EPOCHS + 1):
         while sums.visits_P.min() < epoch:
             method.load_state_dict(deepcopy(state))
@@ -88,11 +88,13 @@ def tally_draws(method: Method, frozen: FrozenPolicy, prompts: Sequence[Prompt])
             places = [place_of[group.prompt.id] for group in sampler.groups]
             tokens = [sum(len(each.tokens) for each in group.rollouts) for group in sampler.groups]
             sums.add(places, part_BK, np.array(tokens), sampler.ledger.flops - flops)
-            started += sum(len(group.rollouts) for group in sampler.groups)
+            rollouts = [each for group in sampler.groups for each in group.rollouts]
+            started += len(rollouts)
+            prefix_tokens += sum(each.notes.get("prefix_tokens", 0) for each in rollouts)
         is_dear = frozen.scorer.backward_passes - known > population / 10
         if started >= population * (1 if is_dear else PASSES):
             break
-    return sums.tally(method.settings.prompts, frozen.engine.ignored_stops)
+    return sums.tally(prefix_tokens, method.settings.prompts, frozen.engine.ignored_stops)
 
 
 def _gradient_by_prompt(method: Method, sampler: Sampler, frozen: FrozenPolicy) -> np.ndarray:
@@ -101,14 +103,14 @@ def _gradient_by_prompt(method: Method, sampler: Sampler, frozen: FrozenPolicy) 
     if not sampler.groups:
         raise NotAuditable("a step took no prompt")
     row_of = {group.prompt.tokens: row for row, group in enumerate(sampler.groups)}
-    fresh = {(each.prompt.tokens, *each.tokens) for g in sampler.groups for each in g.rollouts}
     part_BK = np.zeros((len(sampler.groups), frozen.scorer.sketch_width))
     for minibatch in minibatches:
         samples = [sample for sample in minibatch.samples if sample.advantage_T.any()]
         sampler.record_training([sample.exchange for sample in samples])
         for sample in samples:
             prompt, response = sample.exchange
-            if (prompt, *response) not in fresh:
+            fresh = sampler.groups[row_of[prompt]].rollouts if prompt in row_of else []
+            if all(each.tokens[: len(response)] != list(response) for each in fresh):
                 raise NotAuditable(
                     "it trains on rollouts of earlier steps, whose worth depends on how far the "
                     "policy has moved"
@@ -141,7 +143,7 @@ class _Sums:
         self.whole_PK[places] += share * gradient_K
         self.tokens_D.append(tokens_B.sum())
 
-    def tally(self, prompts: int, ignored_stops: int) -> Tally:
+    def tally(self, prefix_tokens: float, prompts: int, ignored_stops: int) -> Tally:
         batch = self.visits_P.sum() / len(self.tokens_D)
         mean_PK = batch * self.own_PK / self.visits_P[:, None]
         mean_K = mean_PK.mean(axis=0)
@@ -155,6 +157,7 @@ class _Sums:
             noise_P=self.moment_P - centred_P,
             mean_PK=mean_PK.astype(np.float32),
             tokens_D=np.array(self.tokens_D),
+            prefix_tokens=prefix_tokens / len(self.tokens_D),
             prompts=prompts,
             ignored_stops=ignored_stops,
         )

@@ -39,6 +39,8 @@ class Tally:
     mean_PK: np.ndarray
     """The mean gradient of a step, were all its prompts this one."""
     tokens_D: np.ndarray
+    prefix_tokens: float
+    """Those of a step's tokens that come before any choice of what to finish."""
     prompts: int
     """The setting of that name, as it was audited."""
     ignored_stops: int
@@ -100,16 +102,18 @@ class Measure:
         norms = (own * self.signal(self.everyone_1P)).item()
         return float(np.clip(cross.item() / norms**0.5, -1, 1)) if norms > 0 else None
 
-    def bias(self) -> tuple[float, float, bool]:
+    def bias(self, among: slice = slice(None)) -> tuple[float, float, bool]:
         """‖E ĝ / gain − g‖ / ‖g‖, what chance alone would make it, and whether it is more.
 
         Without bias, the prompts' differences from the reference have no direction in common, so
         flipping their signs at random would leave their mean as long.
         """
-        prompts, gain = len(self.own_PP), self.gain(self.everyone_1P).item()
+        count_1P = np.zeros_like(self.everyone_1P)
+        count_1P[0, among] = 1
+        prompts, gain = int(count_1P.sum()), self.gain(count_1P).item()
         both_PP = self.cross_PP + self.cross_PP.T
         difference_PP = self.own_PP / gain**2 - both_PP / gain + self.reference.own_PP
-        difference_PP /= self.signal(self.everyone_1P).item() * prompts**2
+        difference_PP = difference_PP[among, among] / (self.signal(count_1P).item() * prompts**2)
         square = max(0.0, difference_PP.sum())
         floor = max(0.0, (prompts * difference_PP.trace() - square) / (prompts - 1))
         sign_SP = np.random.default_rng(0).choice([-1.0, 1.0], (RESAMPLES, prompts))

@@ -30,12 +30,9 @@ def find(
     length = reference_tally.tokens_P.sum() / reference_tally.visits_P.sum() / group_size
     rows, measures = {}, {}
     for name, tally in tallies.items():
-        rollouts = tally.prompts * settings[name]["group_size"]
-        share = settings[name].get("fraction")
-        planned = rollouts * length * (share if isinstance(share, float) and share > 0 else 1)
-        rows[name] = spending(tally, planned)
-        if tally.ignored_stops:
-            rows[name]["note"] = "Its forced endings change the policy, so they are left out."
+        rows[name] = spending(tally, settings[name], length) | {
+            "note": caveats(tally, settings[name])
+        }
         if inconclusive:
             continue
         if tally.mean_PK.any():
@@ -48,7 +45,22 @@ def find(
     return Findings(rows, [advise(measures, reference, cost) for cost in ("tokens", "flops")], None)
 
 
-def spending(tally: Tally, planned_tokens: float) -> Row:
+def caveats(tally: Tally, settings: Mapping[str, Any]) -> str | None:
+    notes = []
+    if tally.ignored_stops:
+        notes.append("Its forced endings change the policy, so they are left out.")
+    if tally.prompts != settings["prompts"]:
+        notes.append(f"With so few prompts, it was audited at prompts: {tally.prompts}.")
+    return " ".join(notes) or None
+
+
+def spending(tally: Tally, settings: Mapping[str, Any], mean_length: float) -> Row:
+    """A step's budget is its prefixes, and its `fraction` of the rest of full groups."""
+    share = settings.get("fraction")
+    rest = tally.prompts * settings["group_size"] * mean_length - tally.prefix_tokens
+    planned_tokens = tally.prefix_tokens + rest * (
+        share if isinstance(share, float) and share else 1
+    )
     return {
         "tokens": tally.tokens_P.sum() / tally.visits_P.sum(),
         "flops": tally.flops_P.sum() / tally.visits_P.sum(),

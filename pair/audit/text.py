@@ -29,4 +29,6 @@ def _figures(row: dict[str, Any]) -> str:
         for name in ("efficiency", "flop_efficiency")
     ]
     cosine = "–" if row["cosine"] is None else f"{row['cosine']:.2f}"
-    return "".join([*cells, cosine, "  aims elsewhere" if row["biased"] else ""])
+    return "".join(
+        [*cells, cosine, "  It aims elsewhere." * row["biased"], f"  {row['note'] or ''}"]
+    ).rstrip()

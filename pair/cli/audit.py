@@ -54,8 +54,10 @@ def audit(
         section("audit")["prompts"] = prompts
     if max_tokens is not None:
         section("generation")["max_tokens"] = max_tokens
-    chosen = as_mapping(section("data").get("train"), "data.train") | {"source": problems}
-    section("data").update(train=chosen, benchmarks={})
+    # Columns and limits that were set for another file say nothing of this one.
+    chosen = as_mapping(section("data").get("train"), "data.train")
+    chosen = chosen if chosen.get("source", problems) == problems else {}
+    section("data").update(train=chosen | {"source": problems}, benchmarks={})
     if method or not raw.get("arms"):
         raw |= {"arms": _arms(method), "ablations": False}
     study = load_without_training(raw)

@@ -56,10 +56,14 @@ def _sweeps(study: Study) -> Iterator[tuple[str, str, list[Any]]]:
     yield "pair", "group_size", sizes[-3:]
     yield "pair", "prefix_tokens", [each for each in prefixes if 0 < each < generation.max_tokens]
     yield "pair", "fraction", [each for each in (0.25, 0.5, 0.75) if each >= audit.floor]
+    rollouts = study.training.prompts * study.training.group_size
+    yield "pair_plus", "rollouts_per_prompt", [each for each in (1, 4) if rollouts % each == 0]
 
 
 def _entry(study: Study, method: str, **settings: Any) -> dict[str, Any]:
     """Whatever the size of its groups, a step has about as many rollouts."""
+    if method == "pair_plus":
+        return {"method": method} | settings
     audit = study.audit
     entry = {"method": method, "group_size": audit.group_size}
     if method == "pair":

@@ -37,6 +37,8 @@ class ReplayEngine:
         self.max_tokens = max_tokens
         self.seed = seed
         self.pools: dict[Tokens, list[Recording]] = defaultdict(list)
+        # Visits start at 0, 1/2, 1/4, 3/4, … of the pool, so groups of any size cover it evenly.
+        self._starts = sorted(range(pool_size), key=lambda place: f"{place:032b}"[::-1])
         self._states: dict[Tokens, np.ndarray] = {}
         self.prefill_tokens = 0
         self.rewind()
@@ -101,9 +103,7 @@ class ReplayEngine:
         self._dealt[prompt] += 1
         if turn >= self.pool_size:
             return turn
-        # Visits start at 0, 1/2, 1/4, 3/4, … of the pool, so groups of any size cover it evenly.
-        start = int(f"{self._visits[prompt]:032b}"[::-1], 2) * self.pool_size >> 32
-        return (start + turn) % self.pool_size
+        return (self._starts[self._visits[prompt] % self.pool_size] + turn) % self.pool_size
 
     def _replay(self, request: Request) -> Continuation:
         if not request.new_tokens:

@@ -69,9 +69,10 @@ class PolicyScorer:
     def fold(self, sketch_K: Tensor, index: int, weight: Tensor) -> None:
         assert weight.grad is not None
         if index not in self.signs:
-            generator = torch.Generator(weight.device).manual_seed(index)
-            bits = torch.empty(weight.numel(), dtype=torch.int8, device=weight.device)
-            self.signs[index] = bits.random_(2, generator=generator).mul_(2).sub_(1)
+            # Drawn on the CPU, so that sketches from different devices can be compared.
+            generator = torch.Generator().manual_seed(index)
+            bits = torch.empty(weight.numel(), dtype=torch.int8).random_(2, generator=generator)
+            self.signs[index] = bits.to(weight.device).mul_(2).sub_(1)
         signed = weight.grad.flatten().mul_(self.signs[index])
         weight.grad = None
         width = self.sketch_width

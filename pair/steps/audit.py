@@ -12,6 +12,7 @@ from pair.audit.store import read_audit, write_audit
 from pair.audit.table import Findings, find
 from pair.config.audited import REFERENCE
 from pair.config.schema import Audit
+from pair.errors import require
 from pair.report.audit_figures import audit_figures
 from pair.report.rendering import render
 from pair.storage.trees import read_tree
@@ -74,6 +75,7 @@ def _findings(job: Job, checkpoint: str, group_size: int) -> Findings:
         replayed |= read_tree(job.inputs[f"replay:{number}:{checkpoint}"] / "tallies.safetensors")
     results = {name: replayed[arm["variant"]] for name, arm in arms.items()}
     tallies = {name: Tally(**each["tally"]) for name, each in results.items() if "tally" in each}
+    require(REFERENCE in tallies, f"{checkpoint}: the model's gradients are not finite")
     settings = {name: arm["settings"] for name, arm in arms.items()}
     findings = find(tallies, settings, tallies[REFERENCE], group_size)
     findings.rows.update({name: each for name, each in results.items() if name not in tallies})

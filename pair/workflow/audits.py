@@ -13,7 +13,10 @@ from pair.tasks.loading.named import is_chains
 from pair.workflow.digests import digest
 from pair.workflow.identities import METHOD_PACKAGES, JobMaker
 
-_PACKAGES = ("pair.audit", "pair.engines.replay", "pair.steps.population", *METHOD_PACKAGES)
+_PACKAGES = (
+    *("pair.audit", "pair.engines.replay", "pair.models.scoring", "pair.steps.population"),
+    *METHOD_PACKAGES,
+)
 _POPULATION_KEYS = ("prompts", "head_tokens", "group_size", "prefix_tokens")
 
 
@@ -39,7 +42,6 @@ def study_checkpoints(maker: JobMaker) -> dict[str, Checkpoint]:
 def plan_audit(maker: JobMaker, checkpoints: Mapping[str, Checkpoint]) -> Path:
     study, source, audit = maker.study, maker.source, asdict(maker.study.audit)
     problems = study.audit.problems or study.data.train
-    data = maker.data(problems) if study.audit.problems else maker.training_inputs["data"]
 
     # Settings of one method share a job, since they share heads and any extra rollouts.
     arms: dict[str, Any] = {}
@@ -53,6 +55,9 @@ def plan_audit(maker: JobMaker, checkpoints: Mapping[str, Checkpoint]) -> Path:
 
     inputs = {}
     for name, checkpoint in checkpoints.items():
+        data = maker.training_inputs["data"]
+        if study.audit.problems or checkpoint.model != maker.training_inputs["model"]:
+            data = maker.data(problems, model=checkpoint.model)
         policy = {"model": checkpoint.model, "data": data}
         policy |= {"train": checkpoint.train} if checkpoint.train else {}
         settings = {

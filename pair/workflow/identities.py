@@ -67,7 +67,9 @@ class JobMaker:
         content = {path.name: self.digests.of(path) for path in model_files(folder)}
         return self.add("model", settings, {}, model=content)
 
-    def data(self, problems: ProblemSet, overlap: Path | None = None) -> Path:
+    def data(
+        self, problems: ProblemSet, overlap: Path | None = None, model: Path | None = None
+    ) -> Path:
         data = self.study.data
         settings = {
             "set": asdict(problems),
@@ -82,7 +84,7 @@ class JobMaker:
         return self.add(
             "data",
             settings,
-            {"model": self._model} | ({"overlap": overlap} if overlap else {}),
+            {"model": model or self._model} | ({"overlap": overlap} if overlap else {}),
             set=self._content(problems),
             code=self.source.of_modules("pair.steps.data", within=_TASK_PACKAGES),
         )

@@ -85,7 +85,7 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
 
 
 def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
-    """An audit of the study's model, and of any other checkpoints of it, with no training."""
+    """An audit of the study's model, and of any others, with no training."""
     maker = JobMaker(study, root, Source())
     checkpoints = {study.model.name: Checkpoint(maker.training_inputs["model"])}
     checkpoints |= {model.name: Checkpoint(maker.model(model)) for model in later_models}

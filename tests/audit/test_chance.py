@@ -15,7 +15,7 @@ def tally(gradient_PK, tokens=1.0):
     one_P = np.ones(PROMPTS)
     noise_P = ((gradient_PK - gradient_PK.mean(axis=0)) ** 2).sum(axis=1)
     cost_P = tokens * one_P
-    return Tally(one_P, one_P, cost_P, cost_P, noise_P, gradient_PK, cost_P, 1, 0)
+    return Tally(one_P, one_P, cost_P, cost_P, noise_P, gradient_PK, cost_P, 0, 1, 0)
 
 
 def population(draws):

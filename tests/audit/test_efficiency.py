@@ -89,7 +89,7 @@ def test_it_flags_bias_clears_rloo_and_ignores_scale(auditor):
     assert bad["cosine"] < 0.97 < rloo["cosine"]
     assert (full["efficiency"], full["gain"]) == pytest.approx((1, 1))
     assert scaled["gain"] == pytest.approx(37 * rloo["gain"])
-    for column in rloo.keys() - {"gain"}:
+    for column in rloo.keys() - {"gain", "note"}:
         assert scaled[column] == pytest.approx(rloo[column], rel=1e-4), column
     assert {advice.arm for advice in findings.advice} <= {"full", "rloo", "scaled"}
 
@@ -160,6 +160,28 @@ def test_every_method_is_audited_and_the_unbiased_ones_are_cleared(auditor, name
         assert row["gain"] == pytest.approx(7 / 8 if name == "dr_grpo" else 1, abs=0.15)
 
 
+def test_a_method_that_keeps_to_its_budget_has_no_overrun(auditor):
+    uniform = (method_class("pair"), {"design": "uniform", "prefix_tokens": 2})
+    row = audit(auditor, arm=uniform).rows["arm"]
+    assert row["overrun"] == pytest.approx(0, abs=0.02)
+    assert row["overrun_p95"] > 0.03
+
+
+def test_a_method_may_train_on_the_start_of_a_rollout(auditor):
+    class FirstToken(Rloo):
+        def step(self, sampler):
+            (minibatch,) = super().step(sampler)
+            samples = [
+                Sample(Exchange(prompt, response[:1]), each.advantage_T[:1], each.logprob_T[:1])
+                for each in minibatch.samples
+                for prompt, response in [each.exchange]
+            ]
+            return [replace(minibatch, samples=samples)]
+
+    # The reward depends on the first token alone, so the others add nothing but noise.
+    assert audit(auditor, arm=(FirstToken, {})).rows["arm"]["efficiency_low"] > 1.5
+
+
 def test_replay_from_older_policies_cannot_be_audited(auditor):
     with pytest.raises(NotAuditable, match="earlier steps"):
         audit(auditor, arm=(method_class("headroom_drift"), {}))
@@ -202,6 +224,9 @@ def test_a_step_never_holds_a_prompt_twice_and_all_get_their_turn(auditor):
 
 def test_a_step_that_is_larger_than_the_population_is_cut_down(auditor):
     assert auditor.tally(Rloo, Rloo.Settings(prompts=100, group_size=2)).prompts == 25
+    kind = method_class("pair_plus")
+    with pytest.raises(NotAuditable, match="more than the 48"):
+        auditor.tally(kind, kind.Settings(prompts=21, group_size=8, rollouts_per_prompt=3))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+# A real pretrained model, on word problems that it sometimes solves. It needs a download.
+study: smollm2
+seeds: [0, 1, 2]
+contrast: [pair, grpo]
+
+arms:
+  pair: {prefix_tokens: 4}
+  pair_plus: {}
+  grpo: {}
+
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+
+data:
+  train: {source: config/smollm2/train.jsonl}
+  benchmarks:
+    words: {source: config/smollm2/test.jsonl}
+  # The problems share their wording, and differ in their numbers.
+  drop_overlap: false
+  chat_template: false
+
+grading:
+  reward: config/smollm2/problems.py:last_number
+
+generation:
+  max_tokens: 20
+  temperature: 0.6
+
+training:
+  budget_tokens: 5000
+  prompts: 2
+  group_size: 8
+  learning_rate: 1.0e-5
+
+evaluation:
+  fractions: [0.5, 1.0]
+  temperature: 0.6
+
+audit:
+  prompts: 40
+  head_tokens: 3000
+  prefix_tokens: 4
