@@ -9,6 +9,8 @@ os.environ.update(
     OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
     VLLM_NO_USAGE_STATS="1",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
 )
 
 # These need vLLM's own environment, where test_vllm.py runs them.

@@ -254,6 +254,16 @@ class Cluster:
 
 
 @dataclass
+class Tracking:
+    """Weights & Biases. Local files stay the record, and this is no part of any identity."""
+
+    live: bool = False
+    project: str = "pair"
+    entity: str | None = None
+    weights: bool = False
+
+
+@dataclass
 class Study:
     study: str = "quickstart"
     seeds: list[int] = field(default_factory=lambda: [0])
@@ -273,3 +283,4 @@ class Study:
     audit: Audit = field(default_factory=Audit)
     compute: Compute = field(default_factory=Compute)
     cluster: Cluster = field(default_factory=Cluster)
+    wandb: Tracking = field(default_factory=Tracking)

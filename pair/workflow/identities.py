@@ -164,7 +164,15 @@ class JobMaker:
             "matched_steps": evaluation.matched_steps,
         }
         code = self.method_code(arm.method)
-        return self.add("train", settings, inputs, code=code, reward=self.reward)
+        folder = self.add("train", settings, inputs, code=code, reward=self.reward)
+        # For W&B alone. Arms with equal settings share the job, and the first names it.
+        labels = {
+            "study": study.study,
+            "arm": arm.name,
+            "trial": evaluation is not study.evaluation,
+        }
+        self.jobs[folder].settings.setdefault("labels", labels)
+        return folder
 
     def method_code(self, method: str) -> str:
         texts = usercode.sources(method).values()
@@ -199,7 +207,7 @@ class JobMaker:
             | asdict(arm.settings)
             for arm in arms
         }
-        unread = ("ablations", "cluster", "compute", "only", "rerun")
+        unread = ("ablations", "cluster", "compute", "only", "rerun", "wandb")
         study = without(asdict(replace(self.study, arms=resolved)), *unread)
         code = [
             self.source.of_folder("pair/report"),
@@ -231,7 +239,9 @@ class JobMaker:
         settings = settings | {"user_code": usercode.sources(settings)}
         identities = {name: folder.name for name, folder in inputs.items()}
         folder = self.root / "versions" / kind / digest([kind, settings | hashed, identities])
-        complete = settings | {"compute": asdict(self.study.compute)}
+        complete = settings | {
+            key: asdict(getattr(self.study, key)) for key in ("compute", "wandb")
+        }
         resources = job_resources(kind, self.study)
         self.jobs.setdefault(folder, Job(kind, folder, complete, inputs, resources))
         return folder
