@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -20,8 +21,9 @@ from pair.storage.tables import write_table
 from pair.storage.trees import read_tree
 from pair.tasks.grading import make_grader
 from pair.tasks.store import load_prompts
+from pair.tracking.live import live_metrics
 from pair.training.milestones import Milestones
-from pair.training.records import health_warnings
+from pair.training.records import Row, health_warnings
 from pair.training.run import Run
 from pair.workflow import lease
 from pair.workflow.deadline import OutOfTime, Pace
@@ -52,18 +54,20 @@ def run(job: Job) -> None:
         training = Run(job.folder, rig, method, sampler, milestones)
         if training.resume():
             log.info("resumed from step %d", sampler.step)
-        _finish(training, label)
+        with live_metrics(job, rig.ranks.leads, training.steps) as track:
+            _finish(training, label, track)
     if rig.ranks.leads:
         _write_records(training, pretrained["ledger"], label)
 
 
-def _finish(training: Run, label: str) -> None:
+def _finish(training: Run, label: str, track: Callable[[Row], None]) -> None:
     rig, budget = training.rig, training.sampler.budget_tokens
     pace, saved = Pace(), time.monotonic()
     hidden = not rig.ranks.leads
     with tqdm(total=budget, desc=label, unit="token", mininterval=2, disable=hidden) as bar:
         for row in training:
             log.info("step %(step)d: %(generated_tokens)d tokens, reward %(reward)s", row)
+            track(row)
             bar.set_postfix(reward=row["reward"], refresh=False)
             bar.update(min(row["generated_tokens"], budget) - bar.n)
 

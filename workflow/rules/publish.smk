@@ -1,0 +1,16 @@
+# A cluster job has no plan, and never runs this rule.
+if workflow.is_main_process:
+
+    rule publish:
+        """Send what has finished to Weights & Biases. It has no inputs, so it trains nothing."""
+        log:
+            f"{PLAN.root}/wandb/publish.txt",
+        retries: 0
+        localrule: True
+        conda:
+            "../../environment.yml"
+        params:
+            python=sys.executable,
+            study=lambda wildcards: json.dumps(config, default=str),
+        shell:
+            "{params.python:q} -m pair.tracking {params.study:q} {log:q}"

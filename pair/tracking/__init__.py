@@ -1,0 +1,1 @@
+"""Copies a study to Weights & Biases. Local files stay the record."""
