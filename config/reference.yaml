@@ -23,6 +23,8 @@ arms:
   # Controls: the same rollouts per step, spread over more prompts.
   small_groups: {method: rloo, prompts: 16, group_size: 4}
   single_rollout: {method: pair_plus, baseline: constant}
+  # A control with about PAIR's tokens per step, and so as many steps.
+  half_groups: {method: rloo, group_size: 8}
 
 data:
   # Small enough for several epochs, since some methods act only on prompts that they have seen.

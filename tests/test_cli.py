@@ -1,10 +1,47 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
 from typer.testing import CliRunner
 
 from pair.cli import app
+from pair.errors import UserError
 from pair.methods.registry import METHODS
+from pair.workflow.source import PACKAGE
 
 
 def test_methods_prints_one_line_for_each_with_its_name_first():
     lines = CliRunner().invoke(app, ["methods"]).output.splitlines()
     assert [line.split()[0] for line in lines] == list(METHODS)
     assert all(": " in line for line in lines)
+
+
+def test_init_never_overwrites(tmp_path):
+    (tmp_path / "slurm").write_text("mine")
+    with pytest.raises(UserError, match="slurm exists already"):
+        CliRunner().invoke(app, ["init", str(tmp_path)], catch_exceptions=False)
+    assert [path.name for path in tmp_path.iterdir()] == ["slurm"]
+
+
+def test_a_wheel_alone_gives_a_folder_whose_studies_plan(tmp_path):
+    def python(*arguments, **options):
+        return subprocess.run(
+            [sys.executable, *arguments], check=True, capture_output=True, text=True, **options
+        ).stdout
+
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=PACKAGE.parent)
+    installed, study = tmp_path / "installed", tmp_path / "my study"
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), installed, "zip")
+    alone = {"env": os.environ | {"PYTHONPATH": str(installed), "XDG_CACHE_HOME": str(tmp_path)}}
+    script = "import pair.cli; print(pair.__file__); pair.cli.main()"
+    assert python("-c", script, "init", study, cwd=tmp_path, **alone).startswith(str(installed))
+
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
+
+    assert files(installed / "pair") == files(PACKAGE)
+    for name in ("config", "smollm2"):
+        dry_run = ("-m", "snakemake", "--dry-run", "--configfile", f"config/{name}.yaml")
+        assert "rule report:" in python(*dry_run, cwd=study, **alone)

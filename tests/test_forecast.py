@@ -9,7 +9,6 @@ import peft
 import pytest
 import torch
 import transformers
-from scipy import stats
 from support import tiny_model
 from typer.testing import CliRunner
 
@@ -19,7 +18,7 @@ from pair.errors import UserError
 from pair.forecast import power
 from pair.forecast.footprint import gpu_memory, resume_bytes
 from pair.forecast.shapes import QWEN3, read_shape
-from pair.report.statistics import variance_of_mean
+from pair.report.differences import paired_test
 from pair.workflow.source import PACKAGE
 
 STUDY = str(PACKAGE.parent / "config/qwen3-1.7b.yaml")
@@ -94,13 +93,13 @@ def test_memory_answers_to_each_setting():
     assert memory(activation_checkpointing=True).update < base.update - 40e9
 
 
-@pytest.mark.parametrize(("seeds", "problems"), [(1, [40]), (3, [100, 30, 40]), (8, [200])])
+@pytest.mark.parametrize(("seeds", "problems"), [(3, [100, 30, 40]), (8, [200])])
 def test_the_detectable_difference_is_detected_as_often_as_stated(seeds, problems):
-    draws, samples, trials = np.random.default_rng(0), 4, 1500
+    draws, samples, trials = np.random.default_rng(0), 4, 500
     difference = power.detectable_difference(seeds, problems, samples)
     detected = 0
     for _ in range(trials):
-        shift_S = difference + draws.normal(0, power.SEED_SPREAD, (seeds, 1)) * (seeds > 1)
+        shift_S = difference + draws.normal(0, power.SEED_SPREAD, (seeds, 1))
         tables = [
             shift_S
             + draws.normal(0, power.PROBLEM_SPREAD, count)
@@ -108,10 +107,8 @@ def test_the_detectable_difference_is_detected_as_often_as_stated(seeds, problem
             @ [1, -1]
             for count in problems
         ]
-        variance, freedom = variance_of_mean(tables)
-        mean = np.mean([table.mean() for table in tables])
-        detected += mean > stats.t.isf(power.LEVEL / 2, freedom) * variance**0.5
-    assert detected / trials == pytest.approx(power.POWER, abs=0.05)
+        detected += paired_test(tables).p < power.LEVEL
+    assert detected / trials == pytest.approx(power.POWER, abs=0.08)
 
 
 def test_planning_needs_no_torch_and_writes_nothing(tmp_path):

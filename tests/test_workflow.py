@@ -7,20 +7,34 @@ import subprocess
 import sys
 from base64 import urlsafe_b64encode
 from pathlib import Path
+from zipfile import ZipFile
 
 import polars as pl
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from pair.cli import app
+from pair.cli.settings import merged_settings
+from pair.config.load import load_study
 from pair.errors import UserError
 from pair.steps import model as model_step
 from pair.storage.trees import read_tree
 from pair.workflow.digests import file_digest
 from pair.workflow.job import Job
+from pair.workflow.local import run_job
+from pair.workflow.plan import plan_study
 from pair.workflow.source import PACKAGE
+from pair.workflow.stage import stage_beside
 
 ONE_RUN = ["generate", "grade", "report", "train"]
 SMOKE = ("--configfile", "config/smoke.yaml")
+BROKEN = """
+from pair.methods import Method
+class Broken(Method):
+    def step(self, sampler):
+        raise ValueError("no luck")
+"""
 
 
 def checkout(folder):
@@ -137,6 +151,33 @@ def test_one_command_reruns_one_arm_and_keeps_its_earlier_result(project):
     earlier = run.with_name(f"{run.name}-earlier-1")
     weights = "model/model.safetensors"
     assert file_digest(earlier / weights) == file_digest(run / weights)
+
+
+def test_a_partial_report_lists_what_is_missing_and_why(project, monkeypatch):
+    monkeypatch.chdir(project)
+    (project / "broken.py").write_text(BROKEN)
+    more = ("--config", "arms={broken: {method: 'broken.py:Broken'}}", "audit={enabled: false}")
+    whole = (project / "results/smoke/report").resolve()
+    plan = plan_study(load_study(merged_settings([Path(SMOKE[1])], list(more[1:]), None)))
+    failing = plan.jobs[plan.links[plan.root / "runs/broken/seed-0"]]
+    stage_beside(plan, plan.root / "runs/broken/seed-0")
+    with pytest.raises(UserError, match="train job failed"):
+        run_job(failing)
+
+    CliRunner().invoke(app, ["report", *SMOKE, *more], catch_exceptions=False)
+    partial = project / "results/smoke/partial-report"
+    assert json.loads((partial / "verdict.json").read_text())["missing"] == [
+        {"name": "broken", "seed": 0, "state": "its train job failed: ValueError: no luck"}
+    ]
+    assert set(pl.read_csv(partial / "summary.csv")["arm"]) == {"untrained", "pair", "grpo"}
+    assert (project / "results/smoke/report").resolve() == whole
+
+
+def test_snakemakes_own_report_holds_ours(project):
+    snakemake(project, *SMOKE, "--report", "workflow.zip")
+    with ZipFile(project / "workflow.zip") as archive:
+        held = {Path(name).name: archive.read(name) for name in archive.namelist()}
+    assert held["index.html"] == (project / "results/smoke/report/index.html").read_bytes()
 
 
 def test_a_queued_job_runs_its_snapshot_and_never_plans(project):

@@ -7,8 +7,10 @@ import typer
 from pair.cli.audit import audit
 from pair.cli.data import data
 from pair.cli.grade import grade
+from pair.cli.init import init
 from pair.cli.methods import methods
 from pair.cli.plan import plan
+from pair.cli.report import report
 from pair.errors import UserError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -19,7 +21,7 @@ def pair() -> None:
     """Tools around a study. Snakemake runs the study itself."""
 
 
-for command in (methods, data, grade, plan, audit):
+for command in (init, methods, data, grade, plan, audit, report):
     app.command()(command)
 
 

@@ -1,10 +1,6 @@
 """`pair plan`."""
 
-from pathlib import Path
-
-from pair.cli.settings import Files, MoreOverrides, Overrides, merged_settings
-
-DEFAULT_STUDY = Path("config/config.yaml")
+from pair.cli.settings import DEFAULT_STUDY, Files, MoreOverrides, Overrides, merged_settings
 
 
 def plan(configfile: Files = None, config: Overrides = None, more: MoreOverrides = None) -> None:

@@ -7,6 +7,8 @@ import typer
 
 from pair.errors import UserError, require
 
+DEFAULT_STUDY = Path("config/config.yaml")
+
 Files = Annotated[
     list[Path] | None,
     typer.Option(help="A study file. If repeated, later files override earlier ones."),

@@ -15,7 +15,9 @@ class Checkpoint:
     matched: bool
     """Whether it is at the study's `matched_steps`."""
     generated_tokens: int
-    """Head pretraining included."""
+    """Head pretraining included, as in the next two."""
+    flops: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def read_run_record(folder: Path) -> RunRecord:
             fractions=tuple(entry["fractions"]),
             matched=entry["matched"],
             generated_tokens=entry["ledger"]["generated_tokens"],
+            flops=entry["ledger"]["flops"],
+            seconds=entry["ledger"]["seconds"],
         )
         for entry in stored["checkpoints"]
     ]

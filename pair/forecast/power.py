@@ -6,7 +6,8 @@ from math import sqrt
 from scipy import optimize, stats
 
 POWER = 0.8
-LEVEL = 0.05
+LEVEL = 0.025
+"""The report gives the main comparison half of its level."""
 SEED_SPREAD = 0.01
 """The standard deviation, over seeds, of the true difference between two arms."""
 PROBLEM_SPREAD = 0.1
@@ -16,7 +17,7 @@ RESPONSE_VARIANCE = 0.125
 
 
 def detectable_difference(seeds: int, problems: Sequence[int], samples: int) -> float:
-    """For a two-sided t-test with seeds and problems as crossed random effects, as in the report.
+    """For the harder of the report's two t-tests: on seeds and problems, and on seeds alone.
 
     `problems` gives each benchmark's size. With one seed, it holds for that seed alone.
     """
@@ -31,7 +32,13 @@ def detectable_difference(seeds: int, problems: Sequence[int], samples: int) -> 
         from_seeds = SEED_SPREAD**2 / seeds
         variance += from_seeds
         instability += (from_seeds + noise * sum(weights)) ** 2 / (seeds - 1)
-    freedom = max(1.0, variance**2 / instability)
+    crossed = _detectable(variance, max(1.0, variance**2 / instability))
+    if seeds == 1:
+        return crossed
+    return max(crossed, _detectable(SEED_SPREAD**2 / seeds + noise * sum(weights), seeds - 1))
+
+
+def _detectable(variance: float, freedom: float) -> float:
     critical = stats.t.isf(LEVEL / 2, freedom)
     shift = optimize.brentq(
         lambda shift: stats.nct.sf(critical, freedom, shift) - POWER, 0, 2 * critical + 2

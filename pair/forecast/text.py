@@ -12,6 +12,7 @@ from pair.forecast.limits import PROFILE, Limits, read_limits
 from pair.forecast.pace import Pace, find_pace
 from pair.forecast.shapes import Shape, find_shape
 from pair.forecast.workload import STAGES, Count, Work, count_benchmarks, workload
+from pair.report.statistics import MIN_SEEDS
 from pair.workflow.job import Job
 from pair.workflow.plan import Plan
 
@@ -146,12 +147,14 @@ def _power(study: Study, benchmarks: dict[str, Count]) -> Iterator[str]:
         yield _row(name, f"{points:.1f} points" if points else "unknown")
     yield _note(
         f"In accuracy, between {' and '.join(study.contrast) or 'two arms'}: paired, two-sided at "
-        f"{power.LEVEL:.0%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
+        f"{power.LEVEL:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
         f"standard deviation of {power.SEED_SPREAD} over seeds and {power.PROBLEM_SPREAD} over "
         f"problems, and one response's reward has variance {power.RESPONSE_VARIANCE}."
     )
     if len(study.seeds) == 1:
         yield "With one seed, this compares two trained models, not two methods."
+    if len(study.seeds) < MIN_SEEDS:
+        yield f"With fewer than {MIN_SEEDS} seeds, the report names no winner."
     yield from _left_out(benchmarks)
 
 

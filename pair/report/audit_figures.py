@@ -1,5 +1,7 @@
 """The audit's figures: efficiency by arm, the sweeps, and the calibration of the heads."""
 
+from itertools import cycle
+
 import polars as pl
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -8,9 +10,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from pair.audit.store import AuditResult
 from pair.report.drawing import (
     BLUE,
+    COLOURS,
     GREY,
     ORANGE,
-    assign_strokes,
     calibration_figure,
     label_rows,
     new_figure,
@@ -61,14 +63,14 @@ def efficiency_figure(arms: pl.DataFrame, column: str) -> Figure:
 def sweep_figure(rows: pl.DataFrame, checkpoints: list[str]) -> Figure:
     figure, axes = new_figure(height=2.6)
     values = sorted(set(rows["value"]))
-    for name, stroke in assign_strokes(checkpoints).items():
+    for name, colour in zip(checkpoints, cycle(COLOURS)):
         line = rows.filter(checkpoint=name).sort("value")
         places = [values.index(value) for value in line["value"]]
         middle, *band = (
             line[f"efficiency{end}"].clip(LEAST_SHOWN, MOST_SHOWN) for end in ("", "_low", "_high")
         )
-        axes.fill_between(places, *band, color=stroke.colour, alpha=0.1, linewidth=0)
-        axes.plot(places, middle, "o-", color=stroke.colour, markersize=4, label=shortened(name))
+        axes.fill_between(places, *band, color=colour, alpha=0.1, linewidth=0)
+        axes.plot(places, middle, "o-", color=colour, markersize=4, label=shortened(name))
     axes.axhline(1, color=GREY, linewidth=1)
     axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
     axes.set(yscale="log", xlabel=rows["sweep"][0].partition(".")[2], ylabel="Efficiency per token")

@@ -1,18 +1,18 @@
 """The look of every figure. Each is narrow enough to read on a phone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from io import StringIO
+from itertools import cycle
+from pathlib import Path
 
 import matplotlib
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-INK, GREY, RULE = "#1c2430", "#66707f", "#e3e7ec"
+INK, GREY, FAINT, RULE = "#1c2430", "#66707f", "#c3cad4", "#e3e7ec"
 BLUE, ORANGE = "#0072b2", "#d55e00"
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5b3f99", "#7a5230")
-DASHES = ((), (4, 2), (1, 1.5))
 WIDTH_INCHES = 4.4
 LONGEST_LABEL = 24
 
@@ -22,6 +22,7 @@ styled = matplotlib.rc_context(
         "text.parse_math": False,
         "text.usetex": False,
         "svg.fonttype": "none",
+        "pdf.fonttype": 42,
         "svg.hashsalt": "pair",
         "font.size": 10,
         "text.color": INK,
@@ -39,19 +40,6 @@ styled = matplotlib.rc_context(
         "legend.handlelength": 1.5,
     }
 )
-
-
-@dataclass(frozen=True)
-class Stroke:
-    colour: str
-    dashes: tuple[float, ...]
-
-
-def assign_strokes(arms: Sequence[str]) -> dict[str, Stroke]:
-    return {
-        arm: Stroke(COLOURS[place % len(COLOURS)], DASHES[place // len(COLOURS) % len(DASHES)])
-        for place, arm in enumerate(arms)
-    }
 
 
 def new_figure(height: float) -> tuple[Figure, Axes]:
@@ -80,9 +68,9 @@ def shortened(name: str) -> str:
 @styled
 def calibration_figure(lines: Mapping[str, pl.DataFrame], head: str) -> Figure:
     figure, axes = new_figure(height=3.2)
-    for name, stroke in assign_strokes(list(lines)).items():
+    for name, colour in zip(lines, cycle(COLOURS)):
         points = lines[name]["predicted"], lines[name]["observed"]
-        axes.plot(*points, "o-", color=stroke.colour, markersize=3, label=shortened(name))
+        axes.plot(*points, "o-", color=colour, markersize=3, label=shortened(name))
     low, high = zip(axes.get_xlim(), axes.get_ylim(), strict=True)
     axes.plot(*[[min(low), max(high)]] * 2, color=GREY, linewidth=1, dashes=(3, 2))
     quantity = {"correct": "reward", "cost": "tokens to go"}[head]
@@ -100,3 +88,9 @@ def to_svg(figure: Figure) -> str:
     figure.savefig(document, format="svg", transparent=True, metadata=no_metadata)
     svg = document.getvalue()
     return svg[svg.index("<svg") :]
+
+
+@styled
+def save(figure: Figure, path: Path) -> None:
+    # With no date in it, the same figure gives the same file.
+    figure.savefig(path, dpi=200, metadata={"CreationDate": None} if path.suffix == ".pdf" else {})

@@ -1,4 +1,4 @@
-"""Writes the report's tables as CSV."""
+"""Writes the long tables that scripts read."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from pair.report.summary import Entry, MatchedOn
+from pair.report.differences import MatchedOn
+from pair.report.summary import Entry, Point
 from pair.storage.spreadsheets import write_csv
 
 SCHEMA = pl.Schema(
@@ -50,6 +51,19 @@ def write_pass_at_k(path: Path, tables: Mapping[MatchedOn, Sequence[Entry]]) -> 
         if entry.point
         for benchmark, estimates in entry.point.pass_at.items()
         for k, estimate in estimates.items()
+    ]
+    write_csv(path, pl.DataFrame(rows))
+
+
+def write_curves(path: Path, curves: Mapping[str, Sequence[Point]]) -> None:
+    costs = ("steps", "generated_tokens", "flops", "seconds")
+    rows = [
+        {"arm": arm, "benchmark": benchmark}
+        | {cost: getattr(point, cost) for cost in costs}
+        | {"accuracy": estimate.mean, "accuracy_low": estimate.low, "accuracy_high": estimate.high}
+        for arm, points in curves.items()
+        for point in points
+        for benchmark, estimate in point.accuracy.items()
     ]
     write_csv(path, pl.DataFrame(rows))
 

@@ -11,13 +11,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 TAIL = 0.025
+# With two seeds, their spread is one number, and a chance agreement would pass for a result.
+MIN_SEEDS = 3
 
 
 @dataclass(frozen=True)
 class Estimate:
     mean: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
 
 def estimate_accuracy(benchmarks: Sequence[np.ndarray]) -> Estimate:

@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter, methodcaller
 from statistics import fmean
-from typing import Literal
 
 import numpy as np
 
 from pair.evaluation.metrics import Scores, sample_counts
-from pair.report.loading import Arm, Measurement, Results
+from pair.report.differences import MatchedOn, measurements
+from pair.report.results import Arm, Measurement, Results
 from pair.report.statistics import Estimate, estimate_accuracy
-
-MatchedOn = Literal["tokens", "steps"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,8 @@ class Point:
     steps: float
     generated_tokens: int
     tokens_without_pretraining: int
+    flops: float
+    seconds: float
     accuracy: dict[str, Estimate]
     """By benchmark or average, like the fields below."""
     pass_at: dict[str, dict[int, Estimate]]
@@ -40,30 +40,27 @@ class Entry:
     """To the dearest arm of the same table."""
 
 
-def pool(measurements: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> Point:
+def pool(runs: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> Point:
     def estimate(column: str, value: Callable[[Scores], np.ndarray]) -> Estimate:
         return estimate_accuracy(
-            [
-                np.stack([value(each.scores[name]) for each in measurements])
-                for name in columns[column]
-            ]
+            [np.stack([value(each.scores[name]) for each in runs]) for name in columns[column]]
         )
 
     def rates(field: str) -> dict[str, float]:
         return {
-            column: fmean(
-                getattr(each.scores[name], field) for each in measurements for name in names
-            )
+            column: fmean(getattr(each.scores[name], field) for each in runs for name in names)
             for column, names in columns.items()
         }
 
-    counts = sample_counts(next(iter(measurements[0].scores.values())).samples)
-    tokens = fmean(each.generated_tokens for each in measurements)
-    pretraining = fmean(each.pretraining_tokens for each in measurements)
+    counts = sample_counts(next(iter(runs[0].scores.values())).samples)
+    tokens = fmean(each.generated_tokens for each in runs)
+    pretraining = fmean(each.pretraining_tokens for each in runs)
     return Point(
-        steps=fmean(each.step for each in measurements),
+        steps=fmean(each.step for each in runs),
         generated_tokens=round(tokens),
         tokens_without_pretraining=round(tokens - pretraining),
+        flops=fmean(each.flops for each in runs),
+        seconds=fmean(each.seconds for each in runs),
         accuracy={column: estimate(column, attrgetter("reward_P")) for column in columns},
         pass_at={
             column: {k: estimate(column, methodcaller("pass_at", k)) for k in counts}
@@ -83,15 +80,11 @@ def summarise(results: Results) -> dict[MatchedOn, list[Entry]]:
 
 def compare(results: Results, matched_on: MatchedOn) -> list[Entry]:
     pooled = []
-    for arm in (results.untrained, *results.arms):
-        wanted = [
-            run.at_fraction[1.0] if matched_on == "tokens" else run.at_matched_steps
-            for run in arm.runs
-        ]
-        reached = [measurement for measurement in wanted if measurement]
-        point = pool(reached, results.columns) if len(reached) == len(wanted) else None
+    for arm in results.everyone:
+        reached = list(measurements(arm, matched_on).values())
+        point = pool(reached, results.columns) if len(reached) == len(arm.runs) else None
         pooled.append((arm, len(reached), point))
-    dearest = max(point.generated_tokens for _, _, point in pooled if point)
+    dearest = max((point.generated_tokens for _, _, point in pooled if point), default=0)
     return [
         Entry(arm, seeds, point, point.generated_tokens / dearest if point and dearest else None)
         for arm, seeds, point in pooled
@@ -100,7 +93,7 @@ def compare(results: Results, matched_on: MatchedOn) -> list[Entry]:
 
 def learning_curve(results: Results, arm: Arm) -> list[Point]:
     """From the untrained model through each evaluated fraction of the budget."""
-    stages = [[run.at_fraction[1.0] for run in results.untrained.runs]]
+    stages = [[run.final for run in results.untrained.runs]] if results.untrained else []
     for fraction in sorted(arm.runs[0].at_fraction):
         stages.append([run.at_fraction[fraction] for run in arm.runs])
     return [pool(stage, results.columns) for stage in stages]

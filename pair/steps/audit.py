@@ -14,6 +14,7 @@ from pair.config.audited import REFERENCE
 from pair.config.schema import Audit
 from pair.errors import require
 from pair.report.audit_figures import audit_figures
+from pair.report.audit_tables import audit_tables
 from pair.report.rendering import render
 from pair.storage.trees import read_tree
 from pair.workflow.job import Job
@@ -65,7 +66,8 @@ def run(job: Job) -> None:
     }
     write_audit(job.folder, record, tables)
     result = read_audit(job.folder)
-    page = render("audit_page.html", audit=result, figures=audit_figures(result))
+    shown = {"tables": audit_tables(result), "figures": audit_figures(result)}
+    page = render("audit_page.html", audit=result, has_files=False, **shown)
     (job.folder / "index.html").write_text(page, encoding="utf-8")
 
 

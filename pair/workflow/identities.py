@@ -39,7 +39,7 @@ class JobMaker:
         self.reward = source.of_modules("pair.tasks.grading", within=_TASK_PACKAGES)
 
         self._model = self.model(study.model)
-        self._benchmarks = {
+        self.benchmarks = {
             f"benchmark:{name}": self.data(problems)
             for name, problems in study.data.benchmarks.items()
         }
@@ -50,7 +50,7 @@ class JobMaker:
     def run(self, arm: Arm | None, seed: int) -> dict[str, Path]:
         """The links of one run and its evaluation. No arm stands for the untrained model."""
         trained = self.train(arm, seed) if arm else None
-        responses, grades = self.evaluate(trained, seed, self._benchmarks)
+        responses, grades = self.evaluate(trained, seed, self.benchmarks)
         folders = {"runs": trained, "responses": responses, "evaluations": grades}
         name = arm.name if arm else UNTRAINED
         return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
@@ -93,7 +93,7 @@ class JobMaker:
         """Splits of chains are disjoint by construction, so they need no check."""
         data = self.study.data
         inputs = {
-            f"benchmark:{name}": self._benchmarks[f"benchmark:{name}"]
+            f"benchmark:{name}": self.benchmarks[f"benchmark:{name}"]
             for name, problems in data.benchmarks.items()
             if not is_chains(problems)
         }
@@ -193,31 +193,6 @@ class JobMaker:
         settings = {"grading": asdict(benchmark_grading(self.study))}
         return responses, self.add("grade", settings, inputs, reward=self.reward)
 
-    def report(self, arms: list[Arm], inputs: dict[str, Path]) -> Path:
-        described = {
-            arm.name: {
-                "method": arm.method,
-                "settings": asdict(arm.settings),
-                "approximate": method_class(arm.method).is_approximate(arm.settings),
-            }
-            for arm in arms
-        }
-        resolved = {
-            arm.name: {"method": arm.method, "learning_rate": arm.learning_rate}
-            | asdict(arm.settings)
-            for arm in arms
-        }
-        unread = ("ablations", "cluster", "compute", "only", "rerun", "wandb")
-        study = without(asdict(replace(self.study, arms=resolved)), *unread)
-        code = [
-            self.source.of_folder("pair/report"),
-            self.source.of_modules("pair.steps.report", within=("pair.evaluation",)),
-        ]
-        order = [*described, *self._benchmarks]
-        return self.add(
-            "report", {"study": study, "arms": described}, inputs, code=code, order=order
-        )
-
     def preflight(self, due: set[Path]) -> Job:
         """Named by the work that is due, so that other work gets a check of its own."""
         study = self.study
@@ -229,7 +204,7 @@ class JobMaker:
         resources = job_resources("preflight", study)
         name = digest([settings, resources, sorted(folder.name for folder in due)])
         folder = self.root / "versions" / "preflight" / name
-        inputs = self.training_inputs | self._benchmarks
+        inputs = self.training_inputs | self.benchmarks
         return Job("preflight", folder, settings, inputs, resources)
 
     def add(

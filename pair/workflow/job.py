@@ -29,6 +29,15 @@ class Job:
         """Written last, so it exists only once the job has finished."""
         return self.folder / MANIFEST
 
+    def failure(self) -> str | None:
+        """The cause, if the last attempt ended in an error."""
+        log = self.folder / "log.txt"
+        if self.manifest.exists() or not log.exists():
+            return None
+        last_attempt = log.read_text("utf-8").rpartition(" starts, with code version ")[2]
+        _, failed, cause = last_attempt.rpartition(" ERROR pair.steps: ")
+        return cause.splitlines()[-1] if failed else None
+
     def section(self, name: str, schema: type[Section]) -> Section:
         return build_section(schema, self.settings[name], name)
 

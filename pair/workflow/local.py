@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from pair.errors import require
+from pair.workflow.job import Job
 from pair.workflow.plan import Plan
 from pair.workflow.stage import links_are_current, stage
 
@@ -14,8 +15,12 @@ def run_here(plan: Plan) -> None:
     due = [folder for folder in plan.jobs if folder in plan.forced or folder not in plan.finished]
     stage(plan, due)
     for folder in due:
-        paths = [str((folder / "code").resolve()), os.environ.get("PYTHONPATH")]
-        environment = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        command = [sys.executable, "-m", "pair.steps", str(folder)]
-        status = subprocess.run(command, env=os.environ | environment, check=False).returncode
-        require(status == 0, f"the {plan.jobs[folder].kind} job failed; see {folder / 'log.txt'}")
+        run_job(plan.jobs[folder])
+
+
+def run_job(job: Job) -> None:
+    paths = [str((job.folder / "code").resolve()), os.environ.get("PYTHONPATH")]
+    environment = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    command = [sys.executable, "-m", "pair.steps", str(job.folder)]
+    status = subprocess.run(command, env=os.environ | environment, check=False).returncode
+    require(status == 0, f"the {job.kind} job failed; see {job.folder / 'log.txt'}")

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
-from pair.config.arms import pick_arms, resolve_arms
-from pair.config.load import UNTRAINED
+from pair.config.arms import Arm, pick_arms, resolve_arms
 from pair.config.schema import Model, Study
+from pair.errors import require
 from pair.workflow.audits import Checkpoint, plan_audit, study_checkpoints
 from pair.workflow.digests import FileDigests
 from pair.workflow.identities import JobMaker
 from pair.workflow.job import Job
+from pair.workflow.reports import plan_report
 from pair.workflow.source import Source
 
 _FETCHED = ("model", "data", "overlap", "embed")
@@ -67,21 +69,22 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
             if len(done) == len(study.seeds):
                 arms.append(arm)
         arms = [arm for arm in every_arm if arm in arms]
-    reported: dict[str, Path] = {}
-
-    for seed in study.seeds:
-        for name, each_arm in {UNTRAINED: None, **{arm.name: arm for arm in arms}}.items():
-            links |= maker.run(each_arm, seed)
-            reported[f"grade:{name}:{seed}"] = links[f"evaluations/{name}/seed-{seed}"]
-            if each_arm:
-                reported[f"train:{name}:{seed}"] = links[f"runs/{name}/seed-{seed}"]
-    reported |= {f"tune:{arm.name}": maker.tune(arm) for arm in arms if arm.learning_rate is None}
-    if study.audit.enabled:
-        links["audit"] = reported["audit"] = plan_audit(maker, study_checkpoints(maker))
-    links["report"] = maker.report(arms, reported)
+    reported = _links(maker, arms)
+    links |= reported | {"report": plan_report(maker, reported)}
 
     repeated = pick_arms(arms, study.rerun, "rerun")
     return _plan(maker, links, {maker.train(arm, seed) for arm in repeated for seed in study.seeds})
+
+
+def plan_partial_report(study: Study, results: Path = Path("results")) -> Plan:
+    """Its one link leads to a report that reads only what has finished."""
+    maker = JobMaker(study, results / study.study, Source())
+    folder = plan_report(maker, _links(maker, resolve_arms(study)), finished_only=True)
+    require(
+        any(name.startswith("train:") for name in maker.jobs[folder].inputs),
+        f"no run of the study {study.study} has been trained and evaluated yet",
+    )
+    return _plan(maker, {"partial-report": folder}, set())
 
 
 def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
@@ -90,6 +93,15 @@ def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) ->
     checkpoints = {study.model.name: Checkpoint(maker.training_inputs["model"])}
     checkpoints |= {model.name: Checkpoint(maker.model(model)) for model in later_models}
     return _plan(maker, {"audit": plan_audit(maker, checkpoints)}, set())
+
+
+def _links(maker: JobMaker, arms: Sequence[Arm]) -> dict[str, Path]:
+    links: dict[str, Path] = {}
+    for seed, arm in product(maker.study.seeds, (None, *arms)):
+        links |= maker.run(arm, seed)
+    if maker.study.audit.enabled:
+        links["audit"] = plan_audit(maker, study_checkpoints(maker))
+    return links
 
 
 def _plan(maker: JobMaker, links: dict[str, Path], forced: set[Path]) -> Plan:

@@ -20,9 +20,7 @@ def stage(plan: Plan, due: Iterable[Path]) -> None:
                 # It has finished since the plan was made, so its work is new.
                 continue
             _set_aside(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        job.write()
-        _link(folder / "code", plan.source.snapshot(plan.root / "versions" / "code"))
+        _prepare(plan, folder)
     plan.digests.save()
 
     for path in _links_on_disk(plan.root).keys() - plan.links.keys():
@@ -33,6 +31,13 @@ def stage(plan: Plan, due: Iterable[Path]) -> None:
         _link(path, folder)
 
 
+def stage_beside(plan: Plan, link: Path) -> None:
+    """Prepare one job and its link, and leave all else to a Snakemake that may be running."""
+    if plan.links[link] not in plan.finished:
+        _prepare(plan, plan.links[link])
+    _link(link, plan.links[link])
+
+
 def links_are_current(plan: Plan) -> bool:
     for path in plan.links:
         require(
@@ -41,6 +46,12 @@ def links_are_current(plan: Plan) -> bool:
         )
     wanted = {path: _relative(folder, path) for path, folder in plan.links.items()}
     return _links_on_disk(plan.root) == wanted
+
+
+def _prepare(plan: Plan, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    plan.job(folder).write()
+    _link(folder / "code", plan.source.snapshot(plan.root / "versions" / "code"))
 
 
 def _set_aside(folder: Path) -> None:

@@ -159,9 +159,5 @@ def announce_report():
 def repeat_errors():
     """Snakemake's own account of a failure pushes the cause off the screen."""
     for job in (PLAN.preflight, *PLAN.jobs.values()):
-        path = job.folder / "log.txt"
-        if path.exists() and not job.manifest.exists():
-            last_attempt = path.read_text().rpartition(" starts, with code version ")[2]
-            _, failed, cause = last_attempt.rpartition(" ERROR pair.steps: ")
-            if failed:
-                print(f"Error: {cause.splitlines()[-1]} ({path})", file=sys.stderr)
+        if cause := job.failure():
+            print(f"Error: {cause} ({job.folder / 'log.txt'})", file=sys.stderr)

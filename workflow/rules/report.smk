@@ -1,9 +1,19 @@
 rule report:
-    """Write the summary tables and the page."""
+    """Write the page, its tables and its figures."""
     input:
         job_inputs("report"),
     output:
         manifest("report"),
+        report(
+            manifest("report").replace("manifest.json", "index.html"),
+            category="Results",
+            labels={"Study": "{study}", "File": "Report"},
+        ),
+        report(
+            manifest("report").replace("manifest.json", "summary.csv"),
+            category="Results",
+            labels={"Study": "{study}", "File": "Summary table"},
+        ),
     log:
         job_log("report"),
     conda:

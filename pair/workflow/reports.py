@@ -1,0 +1,73 @@
+"""The report's job: which runs it reads, and which it lists as missing."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from pair.config.arms import resolve_arms
+from pair.config.load import UNTRAINED
+from pair.methods.registry import method_class
+from pair.workflow.identities import JobMaker, without
+
+_INPUTS = {"runs": "train", "responses": "generate", "evaluations": "grade"}
+_UNREAD = ("ablations", "cluster", "compute", "only", "rerun", "wandb")
+
+
+def plan_report(maker: JobMaker, links: Mapping[str, Path], finished_only: bool = False) -> Path:
+    """`links` holds the runs to report, which are all among the maker's jobs."""
+    study, arms = maker.study, resolve_arms(maker.study)
+    inputs, missing = dict(maker.benchmarks), []
+
+    def take(name: str, seed: int | None, last: Path | None) -> bool:
+        taken = last is not None and (maker.jobs[last].manifest.exists() or not finished_only)
+        if not taken:
+            state = "left out by only" if last is None else _state(maker, last)
+            missing.append({"name": name, "seed": seed, "state": state})
+        return taken
+
+    for name in (UNTRAINED, *(arm.name for arm in arms)):
+        for seed in study.seeds:
+            folders = {
+                kind: links.get(f"{top}/{name}/seed-{seed}") for top, kind in _INPUTS.items()
+            }
+            if take(name, seed, folders["grade"]):
+                inputs |= {f"{kind}:{name}:{seed}": path for kind, path in folders.items() if path}
+                if folders["train"] and (tuned := maker.jobs[folders["train"]].inputs.get("tune")):
+                    inputs[f"tune:{name}"] = tuned
+    if "audit" in links and take("the audit", None, links["audit"]):
+        inputs["audit"] = links["audit"]
+
+    described: dict[str, Any] = {
+        arm.name: {
+            "method": arm.method,
+            "settings": asdict(arm.settings),
+            "learning_rate": arm.learning_rate,
+            "approximate": method_class(arm.method).is_approximate(arm.settings),
+        }
+        for arm in arms
+    }
+    settings = {
+        "study": without(asdict(replace(study, arms=dict.fromkeys(described))), *_UNREAD),
+        "arms": described,
+        "missing": missing,
+    }
+    code = [
+        maker.source.of_folder("pair/report"),
+        maker.source.of_modules("pair.steps.report", within=("pair.report", "pair.evaluation")),
+    ]
+    return maker.add("report", settings, inputs, code=code, order=[*described, *maker.benchmarks])
+
+
+def _state(maker: JobMaker, folder: Path) -> str:
+    """Why a job has no result: it may have failed, or any job that it waits for."""
+    waiting, seen = [folder], set()
+    while waiting:
+        job = maker.jobs[waiting.pop()]
+        if job.folder in seen or job.manifest.exists():
+            continue
+        if cause := job.failure():
+            return f"its {job.kind} job failed: {cause}"
+        seen.add(job.folder)
+        waiting += job.inputs.values()
+    return "not finished"

@@ -1,0 +1,101 @@
+"""The verdict on simulated studies, whose true differences are known."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+from pair.evaluation.metrics import Scores
+from pair.report.differences import Difference, corrected, paired_test
+from pair.report.results import Arm, Measurement, Results, Run
+from pair.report.statistics import Estimate
+from pair.report.verdict import against, verdict
+
+SIZES = {"large": 120, "small": 30}
+
+
+def simulate(draws, lifts, seeds, spread=0.15, taste=0.4, collapse=0.0, contrast=()):
+    """Arms differ by seed and by problem, but on average by their `lifts` alone, in logits."""
+    difficulty = {name: draws.normal(0, 1.5, size) for name, size in SIZES.items()}
+    luck_S, arms = draws.normal(0, 0.2, seeds), {}
+    for arm, lift in lifts.items():
+        suited = {name: draws.normal(0, taste, size) for name, size in SIZES.items()}
+        runs = []
+        for seed in range(seeds):
+            shift = lift + luck_S[seed] + draws.normal(0, spread) - 2 * (draws.random() < collapse)
+            solved = {n: draws.binomial(2, expit(shift + difficulty[n] + suited[n])) for n in SIZES}
+            scores = {
+                name: Scores("math", 2, each / 2, each, 0, 0) for name, each in solved.items()
+            }
+            runs.append(Run(seed, {1.0: Measurement(1, 1, 0, 1, 1, scores)}, None, []))
+        arms[arm] = Arm(arm, runs, arm, is_control=arm == "rloo")
+    study = {"arms": lifts, "contrast": list(contrast), "data": {"benchmarks": SIZES}}
+    return Results(study, None, arms, [], None, None)
+
+
+def read(results):
+    return " ".join(verdict(results, against(results, results.reference, list(results.arms))))
+
+
+def names_a_winner(text):
+    return "clearly beat" in text or "a real difference" in text
+
+
+@pytest.mark.parametrize(
+    ("arms", "options"),
+    [
+        (1, {"seeds": 3}),
+        (1, {"seeds": 10, "spread": 0.5, "taste": 0}),
+        (1, {"seeds": 10, "spread": 0, "taste": 1}),
+        (5, {"seeds": 5, "collapse": 0.15, "contrast": ("arm0", "grpo")}),
+        (12, {"seeds": 3, "spread": 0.5, "contrast": ("arm0", "grpo")}),
+    ],
+)
+def test_with_no_true_difference_a_winner_is_seldom_named(arms, options):
+    draws, trials = np.random.default_rng(0), 300
+    lifts = dict.fromkeys(["grpo", *(f"arm{number}" for number in range(arms))], 0)
+    named = sum(names_a_winner(read(simulate(draws, lifts, **options))) for _ in range(trials))
+    print(f"{named / trials:.1%}")
+    assert named <= stats.binom.ppf(0.95, trials, 0.05)
+
+
+def test_a_planted_winner_is_found():
+    draws, lifts = np.random.default_rng(1), {"grpo": 0, "best": 1.2, "same": 0, "also": 0}
+    texts = [read(simulate(draws, lifts, seeds=5)) for _ in range(100)]
+    found = sum("grpo is clearly beaten by best" in text for text in texts)
+    print(found)
+    assert found >= 90
+
+
+def test_two_seeds_name_no_winner_however_large_the_gap():
+    text = read(simulate(np.random.default_rng(2), {"grpo": -3, "pair": 3}, seeds=2))
+    assert text.startswith("No winner is named: with 2 seeds")
+
+
+def test_it_says_when_the_reference_or_a_control_is_ahead():
+    lifts = {"grpo": 0, "pair": -2, "rloo": 0}
+    text = read(simulate(np.random.default_rng(3), lifts, seeds=6, contrast=("pair", "grpo")))
+    assert "no arm beats grpo" in text
+    assert "grpo clearly beats pair" in text
+    assert "higher mean than pair, in points and untested: rloo" in text
+
+
+def test_with_no_spread_between_problems_it_is_the_paired_t_test():
+    first_S, second_S = np.random.default_rng(4).random((2, 6))
+    found = paired_test([np.repeat((first_S - second_S)[:, None], 9, axis=1)])
+    peer = stats.ttest_rel(first_S, second_S)
+    assert found.p == pytest.approx(peer.pvalue)
+    assert (found.estimate.low, found.estimate.high) == pytest.approx(peer.confidence_interval())
+
+
+def test_identical_arms_do_not_differ():
+    assert paired_test([np.zeros((5, 9))]).p == 1
+
+
+def test_holms_correction_steps_down_and_spares_the_main_comparison():
+    raw = {"a": 0.01, "b": 0.04, "c": 0.03, "d": 0.005, "few": None}
+    family = {name: Difference(Estimate(0), 5, p) for name, p in raw.items()}
+    plain = [each.p for each in corrected(family).values()]
+    assert plain == pytest.approx([0.03, 0.06, 0.06, 0.02, None])
+    with_main = [each.p for each in corrected(family, "c").values()]
+    assert with_main == pytest.approx([0.04, 0.08, 0.06, 0.03, None])
