@@ -11,7 +11,7 @@ from pair.errors import require
 from pair.methods.base import Context, Minibatch
 from pair.methods.registry import method_class
 from pair.models.embedding import embed, with_features
-from pair.models.loading import decode
+from pair.models.loading import decode, named_ends
 from pair.models.policy import Policy
 from pair.models.scoring import PolicyScorer
 from pair.sampling.ledger import Ledger
@@ -48,8 +48,7 @@ class Collector:
             model = model.get_base_model()
         self._model = model
         self._method = kind(checked, Context(seed, max_tokens, prompts))
-        named = model.generation_config.eos_token_id
-        ends = {tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])} - {None}
+        ends = named_ends(tokenizer, model.config.get_text_config(), model.generation_config)
         self._sampler = Sampler(
             prompts=prompts,
             engine=TransformersEngine(model, ends),

@@ -16,6 +16,7 @@ from pair.methods.registry import method_class
 from pair.models.policy import Policy
 from pair.models.scoring import PolicyScorer
 from pair.sampling.sampler import Sampler
+from pair.storage.trees import read_tree, write_tree
 from pair.tasks.chains.grader import ChainGrader
 from pair.tasks.chains.problems import generate
 from pair.tasks.problem import Grade, Problem, Prompt
@@ -158,3 +159,19 @@ def builtin_rig(
     ]
     context = Context(seed, rig.generation.max_tokens, prompts)
     return rig, rig.sampler(prompts, ChainGrader(), budget, seed), context
+
+
+def second_epoch(name, folder, **settings):
+    """Two steps on four prompts, with a save and load between: (sampler, settings, first rates)."""
+    _, sampler, context = builtin_rig(pool=4)
+    first, second = (make_method(name, context, group_size=8, **settings) for _ in range(2))
+    sampler.begin_step()
+    first.step(sampler)
+    assert [len(group.rollouts) for group in sampler.groups] == [8] * 4
+    rates = {group.prompt.id: group.reward_R.mean() for group in sampler.groups}
+    write_tree(folder / "state", first.state_dict())
+    second.load_state_dict(read_tree(folder / "state"))
+
+    sampler.begin_step()
+    second.step(sampler)
+    return sampler, first.settings, np.array([rates[group.prompt.id] for group in sampler.groups])

@@ -173,6 +173,14 @@ def test_a_partial_report_lists_what_is_missing_and_why(project, monkeypatch):
     assert (project / "results/smoke/report").resolve() == whole
 
 
+def test_publishing_trains_nothing_and_leaves_the_links(project):
+    before, report = finished(project), (project / "results/smoke/report").resolve()
+    snakemake(project, "publish", *SMOKE, "--config", "arms={rloo: {}}")
+    assert list(project.glob("results/smoke/wandb/**/run-*.wandb"))
+    assert finished(project) == before
+    assert (project / "results/smoke/report").resolve() == report
+
+
 def test_snakemakes_own_report_holds_ours(project):
     snakemake(project, *SMOKE, "--report", "workflow.zip")
     with ZipFile(project / "workflow.zip") as archive:

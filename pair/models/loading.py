@@ -44,13 +44,18 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def end_tokens(folder: Path) -> frozenset[int]:
-    """Every id that ends a response: chat models name several, in several files."""
-    named = [
-        load_tokenizer(folder).eos_token_id,
-        transformers.AutoConfig.from_pretrained(folder).get_text_config().eos_token_id,
+    sources = [
+        load_tokenizer(folder),
+        transformers.AutoConfig.from_pretrained(folder).get_text_config(),
     ]
     if (folder / "generation_config.json").exists():
-        named.append(transformers.GenerationConfig.from_pretrained(folder).eos_token_id)
+        sources.append(transformers.GenerationConfig.from_pretrained(folder))
+    return named_ends(*sources)
+
+
+def named_ends(*sources: Any) -> frozenset[int]:
+    """Every id that ends a response: chat models name several, in their tokenizer and configs."""
+    named = [source.eos_token_id for source in sources]
     lists = [ids if isinstance(ids, list) else [ids] for ids in named if ids is not None]
     return frozenset(token for ids in lists for token in ids)
 

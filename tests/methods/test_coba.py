@@ -3,11 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy import stats
-from support import RuleGrader, Toy, builtin_rig, make_method
+from support import RuleGrader, Toy, second_epoch
 
 from pair.errors import UserError
 from pair.methods.coba import CobaSettings, adaptive_saturation, allocate, beta_shape, value_terms
-from pair.storage.trees import read_tree, write_tree
 
 RATES = np.array([0, 0.25, 0.5, 0.75, 1])
 
@@ -90,18 +89,7 @@ def test_a_prompt_that_is_twice_in_a_batch_makes_one_visit():
 
 @pytest.mark.parametrize("mode", ["official", "paper"])
 def test_a_restored_real_run_allocates_by_the_last_epoch(mode, tmp_path):
-    _, sampler, context = builtin_rig(pool=4)
-    first, second = (make_method("coba", context, group_size=8, mode=mode) for _ in range(2))
-    sampler.begin_step()
-    first.step(sampler)
-    assert [len(group.rollouts) for group in sampler.groups] == [8] * 4
-    rates = {group.prompt.id: group.reward_R.mean() for group in sampler.groups}
-    write_tree(tmp_path / "state", first.state_dict())
-    second.load_state_dict(read_tree(tmp_path / "state"))
-
-    sampler.begin_step()
-    second.step(sampler)
-    rate_P = np.array([rates[group.prompt.id] for group in sampler.groups])
-    expected = allocate(rate_P, 1 - rate_P.mean(), first.settings)
+    sampler, settings, rate_P = second_epoch("coba", tmp_path, mode=mode)
+    expected = allocate(rate_P, 1 - rate_P.mean(), settings)
     assert [len(group.rollouts) for group in sampler.groups] == expected.tolist()
     assert sampler.metrics["smallest_group"] < 8 < sampler.metrics["largest_group"]

@@ -2,11 +2,10 @@ from itertools import count, product
 
 import numpy as np
 import pytest
-from support import RuleGrader, Toy, builtin_rig, make_method
+from support import RuleGrader, Toy, second_epoch
 
 from pair.errors import UserError
 from pair.methods.knapsack import KnapsackSettings, allocate, need, remember, value
-from pair.storage.trees import read_tree, write_tree
 
 RATES = [0, 0.25, 0.5, 0.75, 1]
 
@@ -81,19 +80,8 @@ def test_rejected_settings(bad):
 
 
 def test_a_restored_real_run_moves_rollouts_to_harder_prompts(tmp_path):
-    _, sampler, context = builtin_rig(pool=4)
-    first, second = (make_method("knapsack", context, group_size=8) for _ in range(2))
-    sampler.begin_step()
-    first.step(sampler)
-    assert [len(group.rollouts) for group in sampler.groups] == [8] * 4
-    rates = {group.prompt.id: group.reward_R.mean() for group in sampler.groups}
-    write_tree(tmp_path / "state", first.state_dict())
-    second.load_state_dict(read_tree(tmp_path / "state"))
-
-    sampler.begin_step()
-    second.step(sampler)
-    rate_P = np.array([rates[group.prompt.id] for group in sampler.groups])
+    sampler, settings, rate_P = second_epoch("knapsack", tmp_path)
     counts = np.array([len(group.rollouts) for group in sampler.groups])
-    assert counts.tolist() == allocate(rate_P, first.settings).tolist()
+    assert counts.tolist() == allocate(rate_P, settings).tolist()
     assert counts @ rate_P < 8 * rate_P.sum()
     assert sampler.metrics["smallest_group"] < 8 < sampler.metrics["largest_group"]

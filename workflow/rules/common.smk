@@ -144,6 +144,9 @@ def study_targets(wildcards):
 
 
 def stage_jobs():
+    # Publishing may run beside the study, whose links and jobs it must leave alone.
+    if {job.rule.name for job in workflow.dag.needrun_jobs()} == {"publish"}:
+        return
     for marker in PLAN.root.glob("versions/linked-*"):
         marker.unlink()
     outputs = (Path(path) for job in workflow.dag.needrun_jobs() for path in job.output)
