@@ -107,7 +107,7 @@ def test_the_detectable_difference_is_detected_as_often_as_stated(seeds, problem
             @ [1, -1]
             for count in problems
         ]
-        detected += paired_test(tables).p < power.LEVEL
+        detected += paired_test(tables).p < power.MAIN_LEVEL
     assert detected / trials == pytest.approx(power.POWER, abs=0.08)
 
 

@@ -167,7 +167,12 @@ def test_a_partial_report_lists_what_is_missing_and_why(project, monkeypatch):
     CliRunner().invoke(app, ["report", *SMOKE, *more], catch_exceptions=False)
     partial = project / "results/smoke/partial-report"
     assert json.loads((partial / "verdict.json").read_text())["missing"] == [
-        {"name": "broken", "seed": 0, "state": "its train job failed: ValueError: no luck"}
+        {
+            "name": "broken",
+            "seed": 0,
+            "failed": True,
+            "state": "its train job failed: ValueError: no luck",
+        }
     ]
     assert set(pl.read_csv(partial / "summary.csv")["arm"]) == {"untrained", "pair", "grpo"}
     assert (project / "results/smoke/report").resolve() == whole

@@ -5,8 +5,10 @@ from math import sqrt
 
 from scipy import optimize, stats
 
+from pair.report.statistics import LEVEL
+
 POWER = 0.8
-LEVEL = 0.025
+MAIN_LEVEL = LEVEL / 2
 """The report gives the main comparison half of its level."""
 SEED_SPREAD = 0.01
 """The standard deviation, over seeds, of the true difference between two arms."""
@@ -39,7 +41,7 @@ def detectable_difference(seeds: int, problems: Sequence[int], samples: int) -> 
 
 
 def _detectable(variance: float, freedom: float) -> float:
-    critical = stats.t.isf(LEVEL / 2, freedom)
+    critical = stats.t.isf(MAIN_LEVEL / 2, freedom)
     shift = optimize.brentq(
         lambda shift: stats.nct.sf(critical, freedom, shift) - POWER, 0, 2 * critical + 2
     )

@@ -147,7 +147,7 @@ def _power(study: Study, benchmarks: dict[str, Count]) -> Iterator[str]:
         yield _row(name, f"{points:.1f} points" if points else "unknown")
     yield _note(
         f"In accuracy, between {' and '.join(study.contrast) or 'two arms'}: paired, two-sided at "
-        f"{power.LEVEL:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
+        f"{power.MAIN_LEVEL:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
         f"standard deviation of {power.SEED_SPREAD} over seeds and {power.PROBLEM_SPREAD} over "
         f"problems, and one response's reward has variance {power.RESPONSE_VARIANCE}."
     )

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from pair.audit.store import AuditResult
+from pair.report.calibration import calibration_figure
 from pair.report.drawing import (
     BLUE,
     COLOURS,
     GREY,
     ORANGE,
-    calibration_figure,
     label_rows,
     new_figure,
     new_rows,

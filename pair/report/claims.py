@@ -1,11 +1,12 @@
 """Each claim of the PAIR paper, as its abstract and two summaries give it, beside this study."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from statistics import fmean
 
-from pair.report.differences import MatchedOn, corrected, difference, measurements
+from pair.report.differences import Difference, MatchedOn, corrected, difference, measurements
 from pair.report.results import AVERAGE, Arm, Results
+from pair.report.statistics import MIN_SEEDS
 from pair.report.summary import pool
 from pair.report.tables import Column, Row, Table
 from pair.report.targets import reach
@@ -14,7 +15,7 @@ from pair.report.verdict import in_points
 UNTESTED = "not tested at this scale"
 # A measured bias is taken for none up to this many noise floors.
 FLOORS = 2
-# A ratio of costs supports a claimed one if it is at most this much higher.
+# A ratio supports a claimed one if it is at most this much higher.
 SLACK = 0.05
 
 ACCURACY: dict[str, tuple[str, str, str, MatchedOn]] = {
@@ -22,7 +23,7 @@ ACCURACY: dict[str, tuple[str, str, str, MatchedOn]] = {
     "More accurate than DUET at equal tokens": ("+1.2 and +1.4 points", "pair", "duet", "tokens"),
     "The correction raises accuracy": ("+2.1 points", "pair", "pair_no_correction", "tokens"),
 }
-COSTS = {
+COST_RATIOS = {
     "Half of GRPO's tokens at equal steps": (0.49, "generated_tokens"),
     "Less time than GRPO at equal steps": (0.58, "seconds"),
 }
@@ -36,17 +37,29 @@ AVERAGES = {"Qwen/Qwen3-1.7B": 0.492, "Qwen/Qwen3-4B": 0.571}
 BENCHMARKS = {"math500", "aime24", "amc23", "olympiadbench", "livecodebench"}
 
 
-def claims_table(results: Results) -> Table:
+Families = Sequence[tuple[str, Mapping[str, Difference]]]
+"""The page's other tests: each family's reference, and the differences from it."""
+
+
+def claims_table(results: Results, families: Families) -> Table:
     columns = [Column("paper", "The paper"), Column("ours", "This study"), Column("mark", "Here")]
-    parts = (_accuracy, _costs, _gradients, _averages)
-    return Table(
-        Column("claim", "Claim"), columns, [row for each in parts for row in each(results)]
-    )
+    rows = [
+        *_accuracy(results, families),
+        *_costs(results),
+        *_gradients(results),
+        *_averages(results),
+    ]
+    return Table(Column("claim", "Claim"), columns, rows)
 
 
-def _claim(claim: str, paper: str, ours: str | None = None, holds: bool | None = None) -> Row:
+def _claim(
+    claim: str, paper: str, ours: str | None = None, holds: bool | None = None, *arms: Arm
+) -> Row:
     mark = UNTESTED if holds is None else "supported" if holds else "not supported"
-    return Row(claim, [paper, ours, mark])
+    changes = [
+        f"{arm.name} has {key}: {value}" for arm in arms for key, value in arm.changes.items()
+    ]
+    return Row(claim, [paper, ours, mark], note="; ".join(changes) or None)
 
 
 def _arm(results: Results, name: str) -> Arm | None:
@@ -55,7 +68,7 @@ def _arm(results: Results, name: str) -> Arm | None:
     return arm if arm and arm.method == name.partition("_")[0] else None
 
 
-def _accuracy(results: Results) -> Iterator[Row]:
+def _accuracy(results: Results, families: Families) -> Iterator[Row]:
     differences = corrected(
         {
             claim: difference(arm, other, results.benchmarks, matched_on)
@@ -63,22 +76,32 @@ def _accuracy(results: Results) -> Iterator[Row]:
             if (arm := _arm(results, first)) and (other := _arm(results, second))
         }
     )
-    for claim, (paper, *_) in ACCURACY.items():
-        if found := differences.get(claim):
-            holds = None if found.p is None else found.is_clear and found.estimate.mean > 0
-            yield _claim(claim, paper, in_points(found), holds)
-        else:
+    for claim, (paper, first, second, matched_on) in ACCURACY.items():
+        found = differences.get(claim)
+        if found is None:
             yield _claim(claim, paper)
+            continue
+        # What the page calls noise in one place is not supported in another.
+        same_tests = [
+            each
+            for reference, family in families
+            for name, each in family.items()
+            if {name, reference} == {first, second} and matched_on == "tokens"
+        ]
+        holds = found.estimate.mean > 0 and all(each.is_clear for each in (found, *same_tests))
+        arms = results.arms[first], results.arms[second]
+        yield _claim(claim, paper, in_points(found), None if found.p is None else holds, *arms)
 
 
 def _costs(results: Results) -> Iterator[Row]:
     pair, grpo = _arm(results, "pair"), _arm(results, "grpo")
     own, other = (measurements(arm, "steps") if arm else {} for arm in (pair, grpo))
     seeds = own.keys() & other.keys()
-    for claim, (paper, cost) in COSTS.items():
-        if seeds:
+    for claim, (paper, cost) in COST_RATIOS.items():
+        if pair and grpo and seeds and len(own) + len(other) == len(pair.runs) + len(grpo.runs):
             spent, full = (fmean(getattr(each[s], cost) for s in seeds) for each in (own, other))
-            yield _claim(claim, f"{paper}×", f"{spent / full:.2f}×", spent / full <= paper + SLACK)
+            holds = spent / full <= paper + SLACK if len(seeds) >= MIN_SEEDS else None
+            yield _claim(claim, f"{paper}×", f"{spent / full:.2f}×", holds, pair, grpo)
         else:
             yield _claim(claim, f"{paper}×")
 
@@ -87,7 +110,7 @@ def _costs(results: Results) -> Iterator[Row]:
         ratio = found.ratios["generated_tokens"]
         ours = "not reached" if ratio.mean == inf else f"{ratio.mean:.2f}×"
         holds = None if ratio.high is None else ratio.mean <= paper + SLACK and ratio.high < 1
-        yield _claim(claim, f"{paper}×", ours, holds)
+        yield _claim(claim, f"{paper}×", ours, holds, pair, grpo)
     else:
         yield _claim(claim, f"{paper}×")
 
@@ -111,7 +134,7 @@ def _gradients(results: Results) -> Iterator[Row]:
     for claim, (ratio, estimator) in MSE_RATIOS.items():
         if rows and rows[estimator]["mse"]:
             ours = rows["pair"]["mse"] / rows[estimator]["mse"]
-            yield _claim(claim, f"{ratio:.2f}×", f"{ours:.2f}×", ours < 1)
+            yield _claim(claim, f"{ratio:.2f}×", f"{ours:.2f}×", ours <= ratio + SLACK)
         else:
             yield _claim(claim, f"{ratio:.2f}×")
 
@@ -123,6 +146,11 @@ def _averages(results: Results) -> Iterator[Row]:
         claim = f"Average accuracy with {model.partition('/')[2]}"
         if pair and (study["model"]["name"], sources) == (model, BENCHMARKS):
             ours = pool([run.final for run in pair.runs], results.columns).accuracy[AVERAGE]
-            yield _claim(claim, f"{paper:.1%}", f"{ours.mean:.1%}", (ours.high or 0) >= paper)
+            assert ours.high is not None
+            is_decided = len(pair.runs) >= MIN_SEEDS and not ours.mean < paper <= ours.high
+            figure = f"{ours.mean:.1%} ({ours.low:.1%} to {ours.high:.1%})"
+            yield _claim(
+                claim, f"{paper:.1%}", figure, ours.mean >= paper if is_decided else None, pair
+            )
         else:
             yield _claim(claim, f"{paper:.1%}")

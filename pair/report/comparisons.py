@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from pair.report.differences import Difference
-from pair.report.results import AVERAGE, Arm, Results
+from pair.report.results import AVERAGE, COSTS, Arm, Results
 from pair.report.summary import Entry
 from pair.report.tables import Cell, Column, Row, Table
-from pair.report.targets import COSTS, reach
+from pair.report.targets import reach
 
 ARM = Column("arm", "Arm")
 SEEDS = Column("seeds", "Seeds", "d")
@@ -43,7 +43,7 @@ def accuracy_table(results: Results, entries: Sequence[Entry]) -> Table:
 def difference_table(results: Results, differences: Mapping[str, Difference]) -> Table:
     def reading(found: Difference) -> str:
         if found.p is None:
-            return "too few seeds"
+            return "not tested"
         return ("better" if found.estimate.mean > 0 else "worse") if found.is_clear else "noise"
 
     columns = [

@@ -16,12 +16,11 @@ from pair.report.drawing import (
     shortened,
     styled,
 )
-from pair.report.results import AVERAGE, Results
+from pair.report.results import AVERAGE, COSTS, Results
 from pair.report.summary import Point
 
 Curves = Mapping[str, Sequence[Point]]
 
-COSTS = {"generated_tokens": "Generated tokens", "flops": "Estimated FLOPs", "seconds": "Seconds"}
 MOST_IN_COLOUR = 6
 
 

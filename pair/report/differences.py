@@ -12,17 +12,15 @@ import numpy as np
 from scipy import stats
 
 from pair.report.results import Arm, Measurement
-from pair.report.statistics import MIN_SEEDS, TAIL, Estimate, variance_of_mean
+from pair.report.statistics import LEVEL, MIN_SEEDS, TAIL, Estimate, variance_of_mean
 
 MatchedOn = Literal["tokens", "steps"]
-
-LEVEL = 0.05
 
 
 @dataclass(frozen=True)
 class Difference:
     estimate: Estimate
-    """The interval is 95% for this difference alone. With too few seeds there is none."""
+    """The interval is 95% for this difference alone. With too little data there is none."""
     seeds: int
     p: float | None
     """Corrected for the other comparisons, once it has been through `corrected`."""
@@ -50,12 +48,14 @@ def difference(
     seeds = sorted(own.keys() & other.keys())
     if not seeds or len(own) + len(other) < len(arm.runs) + len(reference.runs):
         return None
-    return paired_test(
+    found = paired_test(
         [
             np.stack([own[s].scores[name].reward_P - other[s].scores[name].reward_P for s in seeds])
             for name in benchmarks
         ]
     )
+    # Runs that fail may be the worst ones, so those that are left prove nothing.
+    return replace(found, p=None) if arm.has_failures or reference.has_failures else found
 
 
 def paired_test(benchmarks: Sequence[np.ndarray]) -> Difference:
@@ -66,7 +66,7 @@ def paired_test(benchmarks: Sequence[np.ndarray]) -> Difference:
     """
     mean_S = np.mean([each_SP.mean(axis=1) for each_SP in benchmarks], axis=0)
     mean, seeds = float(mean_S.mean()), len(mean_S)
-    if seeds < MIN_SEEDS:
+    if seeds < MIN_SEEDS or max(each_SP.shape[1] for each_SP in benchmarks) < 2:
         return Difference(Estimate(mean), seeds, None)
     tests = [
         stats.t(freedom, scale=sqrt(variance))

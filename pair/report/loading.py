@@ -10,6 +10,8 @@ from pair.audit.store import read_audit
 from pair.config.load import UNTRAINED
 from pair.evaluation.checkpoints import read_run_record
 from pair.evaluation.metrics import scores_at
+from pair.methods.base import MethodSettings
+from pair.methods.registry import METHODS, method_class
 from pair.report.results import Arm, Measurement, Results, Run
 from pair.report.samples import load_samples
 from pair.storage.documents import read_document
@@ -29,8 +31,16 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         ]
         tuned = inputs.get(f"tune:{name}")
         search = read_document(tuned / "search.json") if tuned else None
-        method, approximate = described["method"], described["approximate"]
-        return Arm(name, runs, method, approximate, is_control(described), search)
+        return Arm(
+            name,
+            runs,
+            described["method"],
+            described["approximate"],
+            is_control(described),
+            search,
+            changes(described),
+            any(each["failed"] for each in settings["missing"] if each["name"] == name),
+        )
 
     untrained = [load_untrained(seed, grades) for seed, grades in graded(UNTRAINED).items()]
     return Results(
@@ -41,6 +51,16 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
         samples=load_samples([UNTRAINED, *settings["arms"]], settings["study"]["seeds"], inputs),
     )
+
+
+def changes(arm: Mapping[str, Any]) -> dict[str, Any]:
+    if arm["method"] not in METHODS:
+        return {}
+    defaults = vars(method_class(arm["method"]).Settings())
+    own = arm["settings"].keys() - vars(MethodSettings()).keys()
+    return {
+        key: arm["settings"][key] for key in sorted(own) if arm["settings"][key] != defaults[key]
+    }
 
 
 def is_control(arm: Mapping[str, Any]) -> bool:

@@ -8,11 +8,12 @@ from pair.report import comparisons, diagnostics
 from pair.report.audit_figures import audit_figures
 from pair.report.audit_tables import audit_tables
 from pair.report.bars import difference_figure, spending_figure
+from pair.report.calibration import calibration_figure
 from pair.report.claims import claims_table
-from pair.report.curves import COSTS, arm_figure, highlights, overview_figure
-from pair.report.drawing import calibration_figure, save
+from pair.report.curves import arm_figure, highlights, overview_figure
+from pair.report.drawing import save
 from pair.report.rendering import render
-from pair.report.results import AVERAGE, Results
+from pair.report.results import AVERAGE, COSTS, Results
 from pair.report.spreadsheet import write_curves, write_pass_at_k, write_summary
 from pair.report.summary import learning_curve, summarise
 from pair.report.verdict import against, verdict
@@ -36,7 +37,7 @@ def write_report(folder: Path, results: Results) -> None:
         "differences": comparisons.difference_table(results, differences),
         "targets": comparisons.target_table(results),
         "ablations": comparisons.difference_table(results, ablations),
-        "claims": claims_table(results),
+        "claims": claims_table(results, [(results.reference, differences), ("pair", ablations)]),
         "responses": comparisons.response_table(entries["tokens"]),
         "search": comparisons.search_table(results),
         "spending": diagnostics.spending_table(results),

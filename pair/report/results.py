@@ -1,7 +1,7 @@
 """What a report is made from: each arm's finished runs, and their evaluations."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,7 @@ from pair.audit.store import AuditResult
 from pair.evaluation.metrics import Scores
 
 AVERAGE, MATHS_AVERAGE = "average", "maths_average"
+COSTS = {"generated_tokens": "Generated tokens", "flops": "Estimated FLOPs", "seconds": "Seconds"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Arm:
     approximate: bool = False
     is_control: bool = False
     search: dict[str, Any] | None = None
+    changes: dict[str, Any] = field(default_factory=dict)
+    """Its method's own settings, where they are not the defaults."""
+    has_failures: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,5 +136,11 @@ class Results:
             warnings.append(
                 f"The best learning rate of {', '.join(at_edge)} is at the edge of the search, so "
                 "a wider search may do better."
+            )
+        fixed = [name for name, arm in self.arms.items() if not arm.search]
+        if 0 < len(fixed) < len(self.arms):
+            warnings.append(
+                f"Tuning was not equal: {', '.join(fixed)} had a fixed learning rate, and the "
+                "other arms had a search."
             )
         return warnings

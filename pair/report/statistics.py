@@ -10,7 +10,8 @@ from math import sqrt
 import numpy as np
 from scipy.special import stdtrit
 
-TAIL = 0.025
+LEVEL = 0.05
+TAIL = LEVEL / 2
 # With two seeds, their spread is one number, and a chance agreement would pass for a result.
 MIN_SEEDS = 3
 

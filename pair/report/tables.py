@@ -94,7 +94,9 @@ class Table:
                     escaped(value) + (rf" {{\scriptsize {escaped(f'[{span}]')}}}" if span else "")
                     for value, span in map(Column.parts, self.columns, row.cells)
                 ]
-            lines.append(" & ".join([escaped(row.name), *cells]) + r" \\")
+            remarks = "; ".join(filter(None, [*row.tags, row.note if row.cells else None]))
+            name = f"{row.name} ({remarks})" if remarks else row.name
+            lines.append(" & ".join([escaped(name), *cells]) + r" \\")
         opening = [f"% format_version {FORMAT_VERSION}", rf"\begin{{tabular}}{{{layout}}} \hline"]
         return "\n".join([*opening, *lines, r"\hline \end{tabular}", ""])
 

@@ -24,6 +24,15 @@ def against(results: Results, reference: str, arms: Sequence[str]) -> dict[str, 
 
 
 def verdict(results: Results, differences: Mapping[str, Difference]) -> list[str]:
+    sentences = _findings(results, differences)
+    if missing := sum(each["seed"] is not None for each in results.missing):
+        sentences[0] = (
+            f"Provisional, with {missing} run{'s' * (missing > 1)} missing. {sentences[0]}"
+        )
+    return sentences
+
+
+def _findings(results: Results, differences: Mapping[str, Difference]) -> list[str]:
     reference = results.reference
     if reference not in results.arms:
         return [f"The reference, {reference}, has no finished run, so no arm is compared with it."]
@@ -32,15 +41,17 @@ def verdict(results: Results, differences: Mapping[str, Difference]) -> list[str
     tested = {name: each for name, each in differences.items() if each.p is not None}
     if not tested:
         seeds = max(each.seeds for each in differences.values())
-        return [
-            f"No winner is named: with {seeds} seed{'s' * (seeds > 1)}, a difference between arms "
-            f"cannot be told from luck. It takes at least {MIN_SEEDS}.",
-            *_learning(results),
-        ]
+        cause = (
+            f"with {seeds} seed{'s' * (seeds > 1)}, a difference between arms cannot be told from "
+            f"luck. It takes at least {MIN_SEEDS}"
+            if seeds < MIN_SEEDS
+            else "runs have failed, or the benchmarks have one problem each"
+        )
+        return [f"No winner is named: {cause}.", *_learning(results)]
     sentences = [*_ranking(reference, tested), *_main_contrast(results, tested)]
     if untested := [name for name in differences if name not in tested]:
-        sentences.append(f"Too few seeds have finished to judge {listed(untested)}.")
-    return [*sentences, *_controls(results), *_learning(results)]
+        sentences.append(f"Not tested, for too few seeds or a failed run: {listed(untested)}.")
+    return [*sentences, *_standing(results), *_learning(results)]
 
 
 def _ranking(reference: str, tested: Mapping[str, Difference]) -> Iterator[str]:
@@ -75,29 +86,28 @@ def _main_contrast(results: Results, tested: Mapping[str, Difference]) -> Iterat
         yield (
             f"The comparison declared in advance, {results.candidate} against "
             f"{results.reference}, gives {in_points(main)}: {reading}."
+            + " Being declared, it faces a lower bar than the others."
+            * (len(tested) > 2)
         )
 
 
-def _controls(results: Results) -> Iterator[str]:
+def _standing(results: Results) -> Iterator[str]:
     """It describes and does not test, so it adds no chance of a false winner."""
     candidate = results.arms.get(results.candidate or "pair")
-    if candidate is None or candidate.is_control:
+    if candidate is None:
         return
     leads = {
         name: found.estimate.mean
         for name, arm in results.arms.items()
-        if arm.is_control and (found := difference(arm, candidate, results.benchmarks))
+        if (found := difference(arm, candidate, results.benchmarks)) and found.estimate.mean > 0
     }
-    ahead = [
-        f"{name} ({100 * lead:+.1f})"
-        for name, lead in sorted(leads.items(), key=lambda item: -item[1])
-        if lead > 0
+    text = f"By mean alone, {candidate.name} is number {len(leads) + 1} of {len(results.arms)}."
+    controls = [
+        f"{name} (+{100 * leads[name]:.1f})"
+        for name in sorted(leads, key=leads.__getitem__, reverse=True)
+        if results.arms[name].is_control
     ]
-    if ahead:
-        yield (
-            f"Simple controls with a higher mean than {candidate.name}, in points and untested: "
-            f"{listed(ahead)}."
-        )
+    yield f"{text} Simple controls are ahead of it: {listed(controls)}." if controls else text
 
 
 def _learning(results: Results) -> Iterator[str]:

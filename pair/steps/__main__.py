@@ -46,7 +46,7 @@ def main(folder: Path, as_rank: bool = False) -> int:
             else:
                 _run(job, leads)
     except deadline.OutOfTime:
-        log.error("stopped before the time limit, with its work saved; run it again to carry on")
+        log.warning("stopped before the time limit, with its work saved; run it again to carry on")
         return TRY_AGAIN
     except UserError as error:
         log.error("%s", " ".join(str(error).splitlines()))

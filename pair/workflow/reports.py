@@ -8,6 +8,7 @@ from typing import Any
 from pair.config.arms import resolve_arms
 from pair.config.load import UNTRAINED
 from pair.methods.registry import method_class
+from pair.storage.documents import read_document
 from pair.workflow.identities import JobMaker, without
 
 _INPUTS = {"runs": "train", "responses": "generate", "evaluations": "grade"}
@@ -22,8 +23,9 @@ def plan_report(maker: JobMaker, links: Mapping[str, Path], finished_only: bool 
     def take(name: str, seed: int | None, last: Path | None) -> bool:
         taken = last is not None and (maker.jobs[last].manifest.exists() or not finished_only)
         if not taken:
-            state = "left out by only" if last is None else _state(maker, last)
-            missing.append({"name": name, "seed": seed, "state": state})
+            failure = _failure(maker, last) if last else None
+            state = failure or ("not finished" if last else "left out by only")
+            missing.append({"name": name, "seed": seed, "failed": bool(failure), "state": state})
         return taken
 
     for name in (UNTRAINED, *(arm.name for arm in arms)):
@@ -56,11 +58,19 @@ def plan_report(maker: JobMaker, links: Mapping[str, Path], finished_only: bool 
         maker.source.of_folder("pair/report"),
         maker.source.of_modules("pair.steps.report", within=("pair.report", "pair.evaluation")),
     ]
-    return maker.add("report", settings, inputs, code=code, order=[*described, *maker.benchmarks])
+    hashed: dict[str, Any] = {"code": code, "order": [*described, *maker.benchmarks]}
+    if finished_only:
+        # No workflow remakes it when a run is repeated, and none may share its folder.
+        hashed["read"] = [
+            read_document(maker.jobs[each].manifest)["hash"]
+            for each in inputs.values()
+            if maker.jobs[each].kind != "data"
+        ]
+    return maker.add("report", settings, inputs, **hashed)
 
 
-def _state(maker: JobMaker, folder: Path) -> str:
-    """Why a job has no result: it may have failed, or any job that it waits for."""
+def _failure(maker: JobMaker, folder: Path) -> str | None:
+    """Of this job, or of any that it waits for."""
     waiting, seen = [folder], set()
     while waiting:
         job = maker.jobs[waiting.pop()]
@@ -70,4 +80,4 @@ def _state(maker: JobMaker, folder: Path) -> str:
             return f"its {job.kind} job failed: {cause}"
         seen.add(job.folder)
         waiting += job.inputs.values()
-    return "not finished"
+    return None

@@ -119,7 +119,10 @@ def fake_results(folder, runs, audit=None, matched_steps=3, missing=(), untraine
         write_fake_audit(folder, conclusive=audit)
         inputs["audit"] = folder
     arms = {
-        arm: {"method": arm if arm in ("grpo", "rloo") else "pair", "settings": {"shuffle": False}}
+        arm: {
+            "method": arm if arm in ("grpo", "rloo") else "pair",
+            "settings": {} if arm in ("grpo", "rloo") else {"shuffle": False},
+        }
         | {"approximate": arm == ODD_NAME}
         for arm, _ in runs
     }

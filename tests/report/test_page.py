@@ -9,6 +9,7 @@ from conftest import missing
 from fake_study import ODD_NAME, ODD_TEXT, fake_results
 from playwright.sync_api import sync_playwright
 
+from pair.report.claims import claims_table
 from pair.report.page import write_report
 
 
@@ -29,7 +30,8 @@ def report(tmp_path_factory):
     }
     runs |= {(f"{'long_' * 12}{n}", 0): {"steps": [1, 2], "step_tokens": 10} for n in range(4)}
     absent = [
-        {"name": "vip", "seed": seed, "state": "its train job failed: <i>"} for seed in (0, 1)
+        {"name": "vip", "seed": seed, "failed": True, "state": "its train job failed: <i>"}
+        for seed in (0, 1)
     ]
     return make_report(tmp_path_factory.mktemp("report"), runs, audit=True, missing=absent)
 
@@ -91,8 +93,7 @@ def test_every_token_has_one_use(report):
         ("Its gradient is unbiased", "1.0 noise floors", "supported"),
         ("Lower MSE than uniform selection", "0.80×", "supported"),
         ("Lower MSE than pointwise selection", "1.25×", "not supported"),
-        ("Half of GRPO's tokens at equal steps", "0.75×", "not supported"),
-        ("Less time than GRPO at equal steps", "0.50×", "supported"),
+        ("Half of GRPO's tokens at equal steps", "0.75×", "not tested at this scale"),
         ("More accurate than GRPO at equal steps", "'+0.0 points", "not tested at this scale"),
         ("Average accuracy with Qwen3-4B", None, "not tested at this scale"),
     ],
@@ -102,13 +103,28 @@ def test_a_claim_stands_beside_our_figure(report, claim, ours, mark):
     assert (found["ours"], found["mark"]) == (ours, mark)
 
 
+def test_with_three_seeds_the_costs_are_judged(tmp_path):
+    runs = {
+        (arm, seed): {"steps": [3, 5], "step_tokens": tokens, "pretraining": pretraining}
+        for arm, tokens, pretraining in (("grpo", 200, 0), ("pair", 100, 150))
+        for seed in range(3)
+    }
+    marks = {
+        each.name: each.cells[1:] for each in claims_table(fake_results(tmp_path, runs), []).rows
+    }
+    assert marks["Half of GRPO's tokens at equal steps"] == ["0.75×", "not supported"]
+    assert marks["Less time than GRPO at equal steps"] == ["0.50×", "supported"]
+    assert marks["GRPO's accuracy on half of its tokens"] == ["0.65×", "not supported"]
+    assert marks["More accurate than GRPO at equal steps"] == ["+0.0 points", "not supported"]
+
+
 def test_no_cell_of_any_file_is_a_formula_or_a_latex_command(report):
     for path in [*report.glob("*.csv"), *report.glob("tables/*.csv")]:
         texts = pl.read_csv(path).select(pl.col(pl.String))
         assert not any(column.str.contains(r"^\s*[=+\-@]").any() for column in texts), path
     assert set(pl.read_csv(report / "samples.csv")["response"]) == {f"'{ODD_TEXT}"}
     latex = (report / "tables/equal-tokens.tex").read_text()
-    assert r"\$\textbackslash{}frac\{\$ \& 5\%}" in latex
+    assert r"\$\textbackslash{}frac\{\$ \& 5\% (approximate)}" in latex
     ours = {"begin", "end", "hline", "scriptsize", "textless", "textgreater", "textbackslash"}
     assert set(re.findall(r"\\([a-z]+)", latex)) == ours
 

@@ -1,5 +1,7 @@
 """The verdict on simulated studies, whose true differences are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,6 +11,7 @@ from pair.evaluation.metrics import Scores
 from pair.report.differences import Difference, corrected, paired_test
 from pair.report.results import Arm, Measurement, Results, Run
 from pair.report.statistics import Estimate
+from pair.report.targets import reach
 from pair.report.verdict import against, verdict
 
 SIZES = {"large": 120, "small": 30}
@@ -77,7 +80,31 @@ def test_it_says_when_the_reference_or_a_control_is_ahead():
     text = read(simulate(np.random.default_rng(3), lifts, seeds=6, contrast=("pair", "grpo")))
     assert "no arm beats grpo" in text
     assert "grpo clearly beats pair" in text
-    assert "higher mean than pair, in points and untested: rloo" in text
+    assert "pair is number 3 of 3. Simple controls are ahead of it: rloo" in text
+
+
+def test_an_arm_with_a_failed_run_cannot_win_on_its_survivors():
+    results = simulate(np.random.default_rng(2), {"grpo": -3, "pair": 3}, seeds=4)
+    results.arms["pair"] = replace(results.arms["pair"], has_failures=True)
+    results.missing.append({"name": "pair", "seed": 4})
+    assert read(results).startswith("Provisional, with 1 run missing. No winner is named")
+
+
+def test_a_copy_of_a_reference_that_levels_off_saves_nothing():
+    def checkpoint(tokens, accuracy):
+        scores = dict.fromkeys(SIZES, Scores("math", 1, np.full(9, accuracy), None, 0, 0))
+        return Measurement(tokens, tokens, 0, tokens, tokens, scores)
+
+    curve = {0.25: checkpoint(25, 0.7), 1.0: checkpoint(100, 0.6)}
+    arm = Arm("grpo", [Run(seed, curve, None, []) for seed in range(3)])
+    untrained = Arm(
+        "untrained", [Run(seed, {1.0: checkpoint(0, 0.2)}, None, []) for seed in range(3)]
+    )
+    found = reach(Results({"data": {"benchmarks": SIZES}}, untrained, {}, [], None, None), arm, arm)
+    assert (found.tokens, found.ratios["generated_tokens"]) == (
+        pytest.approx(20),
+        Estimate(1, 1, 1),
+    )
 
 
 def test_with_no_spread_between_problems_it_is_the_paired_t_test():
