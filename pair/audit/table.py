@@ -19,6 +19,8 @@ class Findings:
     inconclusive: str | None
 
 
+# A resample of very few prompts may hold no signal, and the intervals leave such samples out.
+@np.errstate(divide="ignore", invalid="ignore")
 def find(
     tallies: Mapping[str, Tally],
     settings: Mapping[str, Mapping[str, Any]],

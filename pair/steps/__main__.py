@@ -25,7 +25,10 @@ AS_RANK = "--as-rank"
 
 
 def main(folder: Path, as_rank: bool = False) -> int:
-    job = Job.read(folder)
+    try:
+        job = Job.read(folder)
+    except UserError as error:
+        sys.exit(f"Error: {error}")
     leads = not as_rank or os.environ["RANK"] == "0"
     _start_logging(job, leads)
     try:

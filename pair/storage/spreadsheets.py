@@ -17,8 +17,8 @@ def write_csv(path: Path, table: pl.DataFrame) -> None:
 
 
 def read_csv(path: Path, schema: pl.Schema) -> pl.DataFrame:
-    table = pl.read_csv(path, glob=False, schema_overrides=schema)
-    for version in table["format_version"].unique():
+    for version in pl.read_csv(path, glob=False, columns=["format_version"], n_rows=1).to_series():
         check_version(version, path)
+    table = pl.read_csv(path, glob=False, schema_overrides=schema)
     as_written = pl.col(pl.String).str.replace(f"^'({FORMULA_START})", "${1}")
     return table.drop("format_version").with_columns(as_written)

@@ -28,8 +28,8 @@ def saving(parent: Path, step: int, learner: Learner) -> Iterator[Path]:
         draft.mkdir(parents=True)
     ranks.wait()
     tensors = {
-        f"{index}.{name}": _local(tensor).detach().cpu().contiguous()
-        for index, weight in enumerate(learner.weights)
+        f"{key}.{name}": _local(tensor).detach().cpu().contiguous()
+        for key, weight in _trained(learner).items()
         for name, tensor in {"weight": weight, **learner.optimizer.state.get(weight, {})}.items()
     }
     with replacing(draft / f"rank-{ranks.rank:03}.safetensors") as scratch:
@@ -61,14 +61,20 @@ def restore(folder: Path, learner: Learner) -> None:
 
             return distribute_tensor(rows, like.device_mesh, like.placements, src_data_rank=None)
 
-        for index, weight in enumerate(learner.weights):
-            weight.copy_(read(f"{index}.weight", weight))
-            if f"{index}.step" in stored:
+        for key, weight in _trained(learner).items():
+            weight.copy_(read(f"{key}.weight", weight))
+            if f"{key}.step" in stored:
                 learner.optimizer.state[weight] = {
-                    "step": files[0].get_tensor(f"{index}.step").to(weight.device, copy=True),
-                    "exp_avg": read(f"{index}.exp_avg", weight),
-                    "exp_avg_sq": read(f"{index}.exp_avg_sq", weight),
+                    "step": files[0].get_tensor(f"{key}.step").to(weight.device, copy=True),
+                    "exp_avg": read(f"{key}.exp_avg", weight),
+                    "exp_avg_sq": read(f"{key}.exp_avg_sq", weight),
                 }
+
+
+def _trained(learner: Learner) -> dict[str, Tensor]:
+    """By name, since a new version of a library may list the same weights in another order."""
+    named = learner.policy.model.named_parameters()
+    return {name: weight for name, weight in named if weight.requires_grad}
 
 
 def _local(tensor: Any) -> Tensor:
