@@ -16,7 +16,7 @@ test: export PAIR_TEST_VLLM_PYTHON := $(abspath $(VLLM_VENV))/bin/python
 endif
 
 .DEFAULT_GOAL := run
-.PHONY: run test lint
+.PHONY: run test lint record
 
 # make run ARGS="--configfile config/smoke.yaml"
 run: $(INSTALLED)
@@ -32,6 +32,15 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
+
+# make record STUDY=reference copies a finished study's report and audit tables to where git keeps them.
+RECORDED = results/$(STUDY)/recorded
+record:
+	test -f results/$(STUDY)/report/manifest.json
+	rm -rf $(RECORDED)
+	mkdir -p $(RECORDED)/audit
+	cd results/$(STUDY)/report && cp -r index.html *.csv verdict.json tables figures $(CURDIR)/$(RECORDED)
+	cd results/$(STUDY)/audit && cp *.csv audit.json $(CURDIR)/$(RECORDED)/audit
 
 $(INSTALLED):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
