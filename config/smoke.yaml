@@ -1,4 +1,4 @@
-# Every kind of job, at a few seconds each. Too small to show learning.
+# The main kinds of job, at a few seconds each. Too small to show learning.
 study: smoke
 seeds: [0]
 

@@ -8,3 +8,7 @@ class UserError(ValueError):
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

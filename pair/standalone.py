@@ -36,6 +36,10 @@ class Collector:
         seed: int = 0,
         **settings: Any,
     ) -> None:
+        for name, size in (("max_tokens", max_tokens), ("budget_tokens", budget_tokens)):
+            require(size > 0, f"{name} must be above zero, not {size}")
+        require(bool(problems), "problems is empty")
+        require(all(each.kind != "text" for each in problems), "a text problem has no grader here")
         prompts, kind = tokenise(problems, tokenizer), method_class(method)
         checked = build_section(kind.Settings, settings)
         if (embedder := kind.embedder(checked)) and not all(each.features for each in problems):

@@ -15,7 +15,6 @@ from pair.estimator.design import (
     Design,
     DesignFailure,
     coefficients,
-    objective,
     pointwise_probabilities,
     solve,
     uniform_probabilities,
@@ -27,6 +26,15 @@ V2 = Design(np.array([CORRECT]), np.array([COST]), np.array([2000]))
 ALLOCATORS = [solve, uniform_probabilities, pointwise_probabilities]
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+
+
+def objective(design, probability_PR):
+    """The program's objective, summed over prompts."""
+    edge_PRR, vertex_PR = coefficients(design)
+    weight_PR = 1 / probability_PR
+    pairs = np.einsum("pi,pij,pj->", weight_PR, edge_PRR, weight_PR) / 2
+    tokens = np.sum(design.cost_PR * probability_PR)
+    return float(pairs + np.sum(vertex_PR * weight_PR) + design.cost_weight * tokens)
 
 
 def random_design(seed, spread=0.8, **changes):

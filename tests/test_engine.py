@@ -9,8 +9,16 @@ from test_engine_contract import resumed
 from pair.engines.contract import Request
 from pair.engines.transformers import linears
 from pair.engines.transformers.engine import TransformersEngine
+from pair.engines.transformers.padded import PaddedDecoder
 
 PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
+
+
+def make_engine(model, plain, temperature=1.0, cache_tokens=65_536):
+    engine = TransformersEngine(model, [END], temperature, cache_tokens=cache_tokens)
+    if plain:
+        engine.decoder = PaddedDecoder(model, cache_tokens)
+    return engine
 
 
 def requests(new_tokens=14, **options):
@@ -40,7 +48,7 @@ def test_paused_rollouts_have_the_models_logprobs_and_states(architecture):
 def test_tokens_depend_on_neither_pausing_nor_batching(plain, cache_tokens):
     model = tiny_model()
     alone = [TransformersEngine(model, [END]).extend([each])[0].tokens for each in requests()]
-    engine = TransformersEngine(model, [END], plain=plain, cache_tokens=cache_tokens)
+    engine = make_engine(model, plain, cache_tokens=cache_tokens)
     first = requests(4, pause=True)
     prefixes = engine.extend(first)
     second = resumed(first, prefixes, 10)[::-1]
@@ -52,7 +60,7 @@ def test_tokens_depend_on_neither_pausing_nor_batching(plain, cache_tokens):
 
 @pytest.mark.parametrize("plain", [False, True])
 def test_the_cache_survives_a_pause_but_not_new_weights(plain):
-    engine = TransformersEngine(tiny_model(), [END], plain=plain)
+    engine = make_engine(tiny_model(), plain)
     first = requests(4, pause=True)
     second = resumed(first, engine.extend(first), 5)
     read = engine.prefill_tokens
@@ -78,7 +86,7 @@ def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeyp
     monkeypatch.setattr(linears, "MIN_WEIGHTS", 1)
     # A low temperature keeps rollouts together for a while before they branch.
     fast = TransformersEngine(tiny_model("qwen2"), [END], 0.4)
-    plain = TransformersEngine(tiny_model("qwen2"), [END], 0.4, plain=True)
+    plain = make_engine(tiny_model("qwen2"), True, 0.4)
     batch = [Request(100 * seed + key, PROMPTS[key % 3], 4 + key % 13) for key in range(40)]
     read = []
     fast.model.model.norm.register_forward_hook(lambda _, inputs, __: read.append(len(inputs[0])))

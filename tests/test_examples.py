@@ -4,13 +4,16 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from peft import LoraConfig, get_peft_model
 from support import BUILTIN, builtin_rig, flat_gradient, make_method, reference_logprobs
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pair.config.schema import Training
+from pair.errors import UserError
 from pair.standalone import Collector
 from pair.tasks.chains.problems import generate
+from pair.tasks.problem import Problem
 from pair.training.learner import Learner
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -39,3 +42,18 @@ def test_the_collector_samples_from_a_model_wrapped_by_peft():
 
 def test_the_manual_shows_the_method_that_the_tests_run():
     assert (DOCS / "examples/retry.py").read_text() in (DOCS / "extending.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"budget_tokens": 0}, "budget_tokens"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"problems": []}, "empty"),
+        ({"problems": [Problem("1", "Hello", "", "text")]}, "no grader"),
+    ],
+)
+def test_a_collector_refuses_what_could_not_run(change, message):
+    usual = {"problems": [Problem("1", "1+1?", "2")], "max_tokens": 4, "budget_tokens": 9}
+    with pytest.raises(UserError, match=message):
+        Collector("grpo", None, None, **usual | change)

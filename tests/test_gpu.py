@@ -10,8 +10,9 @@ from test_policy import EXCHANGES, assert_matches_reference
 from pair.config.schema import Training
 from pair.engines.transformers.engine import TransformersEngine
 from pair.methods import Minibatch, Sample
-from pair.models.memory import recompute_layers, shard, whole
+from pair.models.memory import recompute_layers, shard
 from pair.models.policy import Policy
+from pair.models.weights import whole
 from pair.training import checkpoints
 from pair.training.learner import Learner
 from pair.training.loop import train

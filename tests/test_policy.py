@@ -103,3 +103,13 @@ def test_a_tokens_state_is_the_one_that_it_was_drawn_from(architecture):
             last_H = twin(torch.tensor([[*prompt, *response[:length]]])).last_hidden_state[0, -1]
             expected_H = (last_H / last_H.square().mean().sqrt()).detach()
             np.testing.assert_allclose(state_H, expected_H, atol=1e-4)
+
+
+def test_a_sketch_that_fails_leaves_the_model_trainable(monkeypatch):
+    policy = Policy(tiny_model())
+    scorer = PolicyScorer(policy)
+    monkeypatch.setattr(scorer, "fold", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        scorer.sketches(EXCHANGES)
+    policy(EXCHANGES).sum().backward()
+    assert all(weight.grad is not None for weight in policy.parameters())

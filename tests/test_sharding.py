@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from support import builtin_rig, make_method
 
 from pair.config.schema import Training
-from pair.models.memory import whole
+from pair.models.weights import whole
 from pair.parallel.ranks import Ranks
 from pair.training import checkpoints
 

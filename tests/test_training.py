@@ -11,9 +11,9 @@ from support import RuleGrader, Toy, builtin_rig, flat_gradient, make_method, re
 from pair.config.schema import Training
 from pair.methods.base import Minibatch
 from pair.methods.losses import Loss
+from pair.training.health import health_warnings
 from pair.training.learner import Learner
 from pair.training.loop import train
-from pair.training.records import health_warnings
 
 
 def gradient(toy, minibatch):

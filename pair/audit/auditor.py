@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pair.audit.draws import TooFewPrompts, tally_draws
+from pair.audit.draws import tally_draws
 from pair.audit.efficiency import Tally
 from pair.audit.frozen import FrozenPolicy
+from pair.audit.sampler import TooFewPrompts
 from pair.config.schema import Generation
 from pair.errors import UserError
 from pair.methods.base import Context, Method, MethodSettings

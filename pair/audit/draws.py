@@ -3,73 +3,21 @@
 Axes: P audited prompts, K the sketch's width, D draws. A draw is one step.
 """
 
-import sys
 from collections.abc import Sequence
 from copy import deepcopy
-from itertools import chain, count
 
 import numpy as np
 
 from pair.audit.efficiency import Tally
 from pair.audit.frozen import FrozenPolicy
+from pair.audit.sampler import NotAuditable, ReplaySampler
 from pair.methods.base import Method
-from pair.sampling.keys import stream
-from pair.sampling.rollouts import Group
 from pair.sampling.sampler import Sampler
 from pair.tasks.problem import Prompt
 
 # How often an arm goes through the population, unless that takes new backward passes.
 PASSES = 4
-# Draws count their steps from here, past any method's opening steps.
-FIRST_STEP = 10**6
 MAX_EPOCHS = 1000
-
-
-class NotAuditable(Exception):
-    """The message says why."""
-
-
-class TooFewPrompts(NotAuditable):
-    pass
-
-
-class ReplaySampler(Sampler):
-    """It never gives a step one prompt twice, which would pass for signal."""
-
-    def __init__(self, frozen: FrozenPolicy, prompts: Sequence[Prompt]) -> None:
-        super().__init__(
-            prompts=prompts,
-            engine=frozen.engine,
-            budget_tokens=sys.maxsize,
-            seed=frozen.seed,
-            **frozen.parts,
-        )
-        frozen.engine.rewind()
-        self.step = FIRST_STEP
-        orders = (
-            stream(frozen.seed, "epoch", epoch).permutation(len(prompts)) for epoch in count()
-        )
-        self._upcoming = chain.from_iterable(orders)
-        self._passed_over: list[int] = []
-
-    def take(self, count: int) -> list[Group]:
-        if len(self.groups) + count > len(self._prompts):
-            raise TooFewPrompts(
-                f"one step takes more than the {len(self._prompts)} audited prompts"
-            )
-        taken = {group.prompt.id for group in self.groups}
-        waiting, self._passed_over = iter(self._passed_over), []
-        places, groups = chain(waiting, self._upcoming), []
-        while len(groups) < count:
-            prompt = self._prompts[place := next(places)]
-            if prompt.id in taken:
-                self._passed_over.append(place)
-            else:
-                taken.add(prompt.id)
-                groups.append(Group(prompt))
-        self._passed_over += waiting
-        self.groups += groups
-        return groups
 
 
 def tally_draws(method: Method, frozen: FrozenPolicy, prompts: Sequence[Prompt]) -> Tally:

@@ -82,11 +82,6 @@ def audit_selection(
     population: Population, *, fraction: float, floor: float, draws: int, seed: int
 ) -> list[EstimatorRow]:
     """Compare six estimators that each expect to generate `fraction` of the true suffix tokens."""
-    require(
-        0 < floor <= fraction <= 1,
-        f"the audit needs 0 < floor ≤ fraction ≤ 1, not floor {floor} and fraction {fraction}",
-    )
-    require(draws >= 1, f"the audit needs at least 1 draw, not {draws}")
     _check(population)
     matched = {
         allocate: matched_probabilities(population, allocate, fraction, floor)

@@ -48,6 +48,12 @@ class AuditResult:
     selection: pl.DataFrame
     calibration: pl.DataFrame
 
+    @property
+    def first_selection(self) -> list[dict[str, Any]]:
+        """The paper's audit of the first checkpoint. Empty if nothing was left to chance."""
+        rows = self.selection.filter(checkpoint=self.record["checkpoints"][0]["name"])
+        return rows.to_dicts() if rows["exact_mse"].gt(0).any() else []
+
 
 def write_audit(
     folder: Path, record: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]]

@@ -8,13 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from pair.errors import UserError, require
+from pair.tasks.loading.json_files import Number, objects_by_line
 from pair.tasks.problem import Problem
-
-MAX_DEPTH = 100
-
-
-class Number(str):
-    """A JSON number as the file spells it, since a float would lose digits."""
 
 
 def grade(
@@ -51,31 +46,14 @@ def grade(
 
 def read_rows(file: Path) -> dict[str, dict[str, Any]]:
     """Rows by the place that an error should name."""
-    rows = {}
     try:
         with file.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    place = f"{file}, row {number}"
-                    rows[place] = read_row(place, line)
+            rows = {f"{file}, row {number}": row for number, row in objects_by_line(file, lines)}
     except OSError as error:
         raise UserError(f"{file}: {error.strerror}") from error
+    for place, row in rows.items():
+        field(place, row, "response")
     return rows
-
-
-def read_row(place: str, line: bytes) -> dict[str, Any]:
-    try:
-        row = json.loads(line.decode("utf-8-sig"), parse_int=Number, parse_float=Number)
-        as_json(row)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{place}: not valid JSON ({error.msg}: column {error.colno})") from error
-    except UnicodeError as error:
-        raise UserError(f"{place}: not UTF-8 text") from error
-    except RecursionError as error:
-        raise UserError(f"{place}: nested more than {MAX_DEPTH} deep") from error
-    require(isinstance(row, dict), f"{place}: each line must be one JSON object")
-    field(place, row, "response")
-    return row
 
 
 def field(place: str, row: dict[str, Any], name: str) -> str:
@@ -97,12 +75,10 @@ def gold(place: str, row: dict[str, Any]) -> str:
     return text
 
 
-def as_json(value: Any, depth: int = 0) -> str:
-    if depth > MAX_DEPTH:
-        raise RecursionError
+def as_json(value: Any) -> str:
     if isinstance(value, dict):
-        members = (f"{json.dumps(key)}: {as_json(each, depth + 1)}" for key, each in value.items())
+        members = (f"{json.dumps(key)}: {as_json(each)}" for key, each in value.items())
         return f"{{{', '.join(members)}}}"
     if isinstance(value, list):
-        return f"[{', '.join(as_json(each, depth + 1) for each in value)}]"
+        return f"[{', '.join(as_json(each) for each in value)}]"
     return value if isinstance(value, Number) else json.dumps(value)

@@ -65,7 +65,7 @@ def _entry(study: Study, method: str, **settings: Any) -> dict[str, Any]:
     if method == "pair_plus":
         return {"method": method} | settings
     audit = study.audit
-    entry = {"method": method, "group_size": audit.group_size}
+    entry: dict[str, Any] = {"method": method, "group_size": audit.group_size}
     if method == "pair":
         entry |= {key: getattr(audit, key) for key in ("prefix_tokens", "fraction", "floor")}
     entry |= settings

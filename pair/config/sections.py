@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pair.errors import UserError, require
+from pair.errors import UserError, first_line, require
 
 Section = TypeVar("Section")
 
@@ -53,7 +53,7 @@ def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
     try:
         typed = OmegaConf.structured(schema)
     except OmegaConfBaseException as error:
-        raise UserError(f"{key}: {schema.__name__}: {str(error).splitlines()[0]}") from None
+        raise UserError(f"{key}: {schema.__name__}: {first_line(error)}") from None
     OmegaConf.set_readonly(typed, False)
 
     values: dict[str, Any] = {}

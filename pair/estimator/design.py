@@ -71,15 +71,6 @@ def pointwise_probabilities(design: Design) -> NDArray:
     return _spend_budget(design, np.sqrt(correct_PR * (1 - correct_PR) / _divisible_cost(design)))
 
 
-def objective(design: Design, probability_PR: NDArray) -> float:
-    """The program's objective, summed over prompts."""
-    edge_PRR, vertex_PR = coefficients(design)
-    weight_PR = 1 / probability_PR
-    pairs = np.einsum("pi,pij,pj->", weight_PR, edge_PRR, weight_PR) / 2
-    tokens = np.sum(design.cost_PR * probability_PR)
-    return float(pairs + np.sum(vertex_PR * weight_PR) + design.cost_weight * tokens)
-
-
 def coefficients(design: Design) -> tuple[NDArray, NDArray]:
     """The objective's a_ij and λ b_i. Raises DesignFailure if an input is not finite."""
     _require_finite(design)

@@ -19,7 +19,7 @@ class Memory:
     sync: float
 
 
-def gpu_memory(shape: Shape, study: Study, card_bytes: int = CARD_BYTES) -> Memory:
+def gpu_memory(shape: Shape, study: Study) -> Memory:
     compute, training, half = study.compute, study.training, 2 * shape.parameters
     # Float32 master weights, gradients and Adam's two moments.
     state = 16 * shape.trainable(training.lora_rank) / compute.ranks
@@ -35,7 +35,7 @@ def gpu_memory(shape: Shape, study: Study, card_bytes: int = CARD_BYTES) -> Memo
 
     if study.generation.engine == "vllm":
         # It sleeps through the update, and wakes to take the gathered weights.
-        sampling = held + compute.engine_memory * card_bytes
+        sampling = held + compute.engine_memory * CARD_BYTES
         return Memory(sampling, update, sampling + half)
     cache = 2 * compute.cache_tokens * shape.layers * 4 * shape.key_width
     return Memory(held + half + cache, update + half, held + 2 * half)

@@ -90,14 +90,17 @@ def _tokens(
 def _disk(study: Study, works: Sequence[Work], shape: Shape, limits: Limits) -> Iterator[str]:
     runs = sum(work.job.kind == "train" for work in works)
     at_once = min(runs, limits.jobs or runs)
-    saved = 1 + runs * footprint.snapshots_per_run(study)
-    models = 4 * shape.parameters + runs * footprint.saved_bytes(shape, study)
+    # A trial of the search keeps only its final model.
+    trials = sum(work.job.settings.get("labels", {}).get("trial", False) for work in works)
+    saved = 1 + trials + (runs - trials) * footprint.snapshots_per_run(study)
+    models = 4 * shape.parameters * (1 + trials)
+    models += (runs - trials) * footprint.saved_bytes(shape, study)
     resuming = 2 * at_once * footprint.resume_bytes(shape, study.training.lora_rank)
     yield _row("saved models", _bytes(models), f"{saved}, with the starting model")
     yield _row("resume checkpoints", _bytes(resuming), f"runs at once: {at_once}")
     yield _row("all", _bytes(models + resuming))
     yield _note(
-        "At worst: no snapshot has been removed yet, and every running job holds two checkpoints "
+        "At worst: every running job holds two checkpoints "
         "(weights and two Adam moments), as it does during a save. Final models are float32; "
         "snapshots have the precision of sampling. Problem sets, responses, tables and earlier "
         "versions are left out."
@@ -141,13 +144,16 @@ def _hours(plan: Plan, works: Sequence[Work], pace: Pace) -> Iterator[str]:
 def _power(study: Study, benchmarks: dict[str, Count]) -> Iterator[str]:
     known = {name: count.problems for name, count in benchmarks.items() if count.problems}
     rows = {name: [count] for name, count in known.items()} | {"average": list(known.values())}
+    level = power.level_of_a_test(len(resolve_arms(study)) - 1, bool(study.contrast))
     for name, counts in rows.items():
         seeds, samples = len(study.seeds), study.evaluation.samples
-        points = 100 * power.detectable_difference(seeds, counts, samples) if counts else None
+        points = (
+            100 * power.detectable_difference(seeds, counts, samples, level) if counts else None
+        )
         yield _row(name, f"{points:.1f} points" if points else "unknown")
     yield _note(
         f"In accuracy, between {' and '.join(study.contrast) or 'two arms'}: paired, two-sided at "
-        f"{power.MAIN_LEVEL:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
+        f"{level:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
         f"standard deviation of {power.SEED_SPREAD} over seeds and {power.PROBLEM_SPREAD} over "
         f"problems, and one response's reward has variance {power.RESPONSE_VARIANCE}."
     )

@@ -1,13 +1,14 @@
 """Shares out a budget of rollouts among prompts."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pair.errors import require
 from pair.methods.losses import GroupSettings
+from pair.sampling.rollouts import Group
 
 
 @dataclass
@@ -71,3 +72,12 @@ def check_bounds(low: int, group_size: int, limit: int) -> None:
         limit >= group_size,
         f"max_rollouts must be at least group_size ({group_size}), not {limit}",
     )
+
+
+def successes(groups: Sequence[Group]) -> dict[str, list[bool]]:
+    """By problem id, since one step may take a prompt twice."""
+    visits: dict[str, list[bool]] = {}
+    for group in groups:
+        for rollout in group.rollouts:
+            visits.setdefault(group.prompt.id, []).append(bool(rollout.reward == 1))
+    return visits

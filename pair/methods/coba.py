@@ -28,7 +28,7 @@ import numpy as np
 
 from pair.config.schema import require_positive
 from pair.errors import require
-from pair.methods.allocation import check_bounds, greedy
+from pair.methods.allocation import check_bounds, greedy, successes
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Aggregation, GroupSettings
 from pair.sampling.sampler import Sampler
@@ -152,12 +152,11 @@ class Coba(Method):
         count_P = allocate(rate_P, self.failure_rate, self.settings)
         sampler.sample(groups, count_P)
 
-        visits: dict[str, list[bool]] = {}
+        visits = successes(groups)
         for group, rate in zip(groups, rate_P.tolist(), strict=True):
             for rollout in group.rollouts:
-                visits.setdefault(group.prompt.id, []).append(rollout.reward == 1)
                 rollout.notes["predicted_rate"] = UNSEEN if math.isnan(rate) else rate
-        self.rates |= {name: fmean(successes) for name, successes in visits.items()}
+        self.rates |= {name: fmean(visit) for name, visit in visits.items()}
         self.failure_rate = 1 - fmean(self.rates[name] for name in visits)
 
         sampler.log(

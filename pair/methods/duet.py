@@ -71,13 +71,10 @@ def allocate(
     return count_P, weight_P
 
 
-def confidence_gaps(
-    spread_P: np.ndarray, length_P: np.ndarray, order_P: np.ndarray | None = None
-) -> np.ndarray:
+def confidence_gaps(spread_P: np.ndarray, length_P: np.ndarray, order_P: np.ndarray) -> np.ndarray:
     """θ: the more signal a prompt gives per token, the surer its rollouts must be to be stopped."""
     if len(spread_P) == 1:
         return np.array([0.745])
-    order_P = np.arange(len(spread_P)) if order_P is None else order_P
     rank_P = np.lexsort((order_P, spread_P**2 / length_P)).argsort()
     return 0.5 + 0.49 * rank_P / (len(spread_P) - 1)
 

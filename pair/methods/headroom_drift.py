@@ -138,7 +138,6 @@ class HeadroomDrift(Method):
             credit = loss.credit(group)
             if group.mixed:
                 new.append(freeze(credit, score(credit)))
-                credit = new[-1].credit
                 for rollout in group.rollouts:
                     rollout.notes["headroom"] = new[-1].headroom
             credits.append(credit)

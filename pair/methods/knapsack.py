@@ -24,7 +24,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pair.methods.allocation import check_bounds, greedy
+from pair.methods.allocation import check_bounds, greedy, successes
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Aggregation, GroupSettings
 from pair.sampling.sampler import Sampler
@@ -119,10 +119,9 @@ class Knapsack(Method):
         count_P = allocate(rate_P, self.settings)
         sampler.sample(groups, count_P)
 
-        visits: dict[str, list[bool]] = {}
+        visits = successes(groups)
         for group, rate in zip(groups, rate_P.tolist(), strict=True):
             for rollout in group.rollouts:
-                visits.setdefault(group.prompt.id, []).append(bool(rollout.reward == 1))
                 if not math.isnan(rate):
                     rollout.notes["predicted_rate"] = rate
         for name, visit in visits.items():

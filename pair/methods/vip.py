@@ -167,7 +167,7 @@ class Vip(Method):
         for place, group, predicted in zip(places, groups, predicted_P.tolist(), strict=True):
             for rollout in group.rollouts:
                 rewards[place].append(rollout.reward)
-                rollout.notes["predicted_success"] = predicted
+                rollout.notes["predicted_rate"] = predicted
         success_P = np.array([np.mean(each) for each in rewards.values()])
         self.logit_N = update_logits(
             self.logit_N, self.feature_NF, self.bandwidth, np.array(list(rewards)), success_P

@@ -8,7 +8,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from pair.errors import UserError, require
+from pair.errors import UserError, first_line, require
 from pair.tasks.problem import Prompt
 
 BATCH = 32
@@ -27,8 +27,7 @@ def embed(name: str, texts: Sequence[str]) -> np.ndarray:
         ).eval()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"embedder {name!r} could not be loaded: {reason}") from error
+        raise UserError(f"embedder {name!r} could not be loaded: {first_line(error)}") from error
     require(tokenizer.pad_token is not None, f"embedder {name!r} has no padding token")
 
     vector_PH = np.empty((len(texts), model.config.hidden_size), np.float32)

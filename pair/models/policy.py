@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from pair.engines.contract import Exchange
 from pair.models.attention import enable_layouts
-from pair.models.memory import whole_weights
 from pair.models.packing import Packing
+from pair.models.weights import whole_weights
 
 # The most logits that exist at once: 256 MB in float32.
 LOGITS_PER_CHUNK = 2**26

@@ -1,6 +1,7 @@
 """What a sampler can ask of the policy about responses that exist already."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -54,16 +55,15 @@ class PolicyScorer:
         self.policy.zero_grad()
         sketch_RK = torch.zeros(len(exchanges), self.sketch_width, device=weights[0].device)
         for row, (sketch_K, exchange) in enumerate(zip(sketch_RK, exchanges, strict=True)):
-            hooks = [
-                weight.register_post_accumulate_grad_hook(partial(self.fold, sketch_K, index))
-                for index, weight in enumerate(weights)
-            ]
             logprob_T = self.policy([exchange])
             if token_weights is not None:
                 logprob_T = logprob_T * logprob_T.new_tensor(token_weights[row])
-            logprob_T.sum().backward()
-            for hook in hooks:
-                hook.remove()
+            # A hook that outlived an error would swallow every later gradient.
+            with ExitStack() as hooks:
+                for index, weight in enumerate(weights):
+                    fold = partial(self.fold, sketch_K, index)
+                    hooks.enter_context(weight.register_post_accumulate_grad_hook(fold))
+                logprob_T.sum().backward()
         return sketch_RK.cpu().numpy()
 
     def fold(self, sketch_K: Tensor, index: int, weight: Tensor) -> None:

@@ -66,10 +66,10 @@ def sweep_figure(rows: pl.DataFrame, checkpoints: list[str]) -> Figure:
     for name, colour in zip(checkpoints, cycle(COLOURS)):
         line = rows.filter(checkpoint=name).sort("value")
         places = [values.index(value) for value in line["value"]]
-        middle, *band = (
+        middle, low, high = (
             line[f"efficiency{end}"].clip(LEAST_SHOWN, MOST_SHOWN) for end in ("", "_low", "_high")
         )
-        axes.fill_between(places, *band, color=colour, alpha=0.1, linewidth=0)
+        axes.fill_between(places, low, high, color=colour, alpha=0.1, linewidth=0)
         axes.plot(places, middle, "o-", color=colour, markersize=4, label=shortened(name))
     axes.axhline(1, color=GREY, linewidth=1)
     axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])

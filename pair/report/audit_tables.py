@@ -31,14 +31,13 @@ def audit_tables(result: AuditResult) -> dict[str, Table]:
     for number, name in enumerate(names):
         rows = list(map(_arm_row, result.audit.filter(checkpoint=name).to_dicts()))
         tables[f"audit-{number}"] = Table(Column("estimator", "Arm"), [*INTERVALS, *PLAIN], rows)
-    selection = result.selection.filter(checkpoint=names[0])
     rows = [
         Row(
             each["estimator"], [each[c.key] for c in SELECTION], ["biased"] * (not each["unbiased"])
         )
-        for each in selection.to_dicts()
+        for each in result.first_selection
     ]
-    if selection["exact_mse"].gt(0).any():
+    if rows:
         tables["audit-selection"] = Table(Column("estimator", "Estimator"), SELECTION, rows)
     return tables
 

@@ -116,12 +116,7 @@ def _costs(results: Results) -> Iterator[Row]:
 
 
 def _gradients(results: Results) -> Iterator[Row]:
-    rows = {}
-    if audit := results.audit:
-        selection = audit.selection.filter(checkpoint=audit.record["checkpoints"][0]["name"])
-        if selection["exact_mse"].gt(0).any():
-            rows = {row["estimator"]: row for row in selection.to_dicts()}
-
+    rows = {row["estimator"]: row for row in results.audit.first_selection} if results.audit else {}
     for claim, paper, estimator, biased in (
         ("Its gradient is unbiased", "bias 0.0019", "pair", False),
         ("Selection without weights is biased", "bias 0.0227", "unweighted_fixed", True),

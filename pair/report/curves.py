@@ -76,8 +76,8 @@ def draw_curve(
     costs = [getattr(point, cost) for point in points]
     estimates = [point.accuracy[column] for point in points]
     if band:
-        bounds = zip(*((each.low, each.high) for each in estimates), strict=True)
-        axes.fill_between(costs, *bounds, color=colour, alpha=band, linewidth=0)
+        low, high = zip(*((each.low, each.high) for each in estimates), strict=True)
+        axes.fill_between(costs, low, high, color=colour, alpha=band, linewidth=0)
     means = [each.mean for each in estimates]
     axes.plot(costs, means, color=colour, linewidth=1.6 if band else 0.7, label=label)
 

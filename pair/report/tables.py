@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ class Row:
 class Table:
     subject: Column
     columns: Sequence[Column]
-    rows: Sequence[Row] = field(default_factory=list)
+    rows: Sequence[Row]
 
     def write(self, folder: Path, name: str) -> None:
         write_csv(folder / f"{name}.csv", self.frame())

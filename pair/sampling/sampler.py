@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import permutations
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 
@@ -86,8 +86,7 @@ class Sampler:
         for turn in range(self._taken, self._taken + count):
             epoch, place = divmod(turn, len(self._prompts))
             if epoch != self._epoch:
-                order = stream(self._seed, "epoch", epoch).permutation(len(self._prompts))
-                self._epoch, self._order = epoch, order
+                self._epoch, self._order = epoch, self._order_in(epoch)
             groups.append(Group(self._prompts[self._order[place]]))
         self._taken += count
         self.groups += groups
@@ -182,9 +181,13 @@ class Sampler:
         """The judge's chance that rollout i, shown first, beats rollout j; 0 on the diagonal."""
         verdict_RR = np.zeros((len(group.rollouts),) * 2)
         for (i, first), (j, second) in permutations(enumerate(group.rollouts), 2):
-            verdict_RR[i, j] = verdict = judge(group.prompt.problem, first, second)
+            verdict = judge(group.prompt.problem, first, second)
             self.ledger.judge_calls += 1
-            require(0 <= verdict <= 1, f"the judge must return a number in [0, 1], not {verdict}")
+            require(
+                isinstance(verdict, SupportsFloat) and 0 <= verdict <= 1,
+                f"the judge must return a number in [0, 1], not {verdict}",
+            )
+            verdict_RR[i, j] = verdict
         return verdict_RR
 
     def record_training(self, exchanges: Sequence[Exchange], with_reference: bool = False) -> None:
@@ -201,6 +204,9 @@ class Sampler:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self._taken = state["step"], state["taken"]
         self.ledger = Ledger(**state["ledger"])
+
+    def _order_in(self, epoch: int) -> np.ndarray:
+        return stream(self._seed, "epoch", epoch).permutation(len(self._prompts))
 
     def _generate(self, requests: Sequence[Request]) -> list[Continuation]:
         before = self._engine.prefill_tokens

@@ -72,7 +72,8 @@ def run(job: Job) -> None:
 
 
 def _findings(job: Job, checkpoint: str, group_size: int) -> Findings:
-    arms, replayed = job.settings["arms"], {}
+    arms = job.settings["arms"]
+    replayed: dict[str, Any] = {}
     for number in range(job.settings["replays"]):
         replayed |= read_tree(job.inputs[f"replay:{number}:{checkpoint}"] / "tallies.safetensors")
     results = {name: replayed[arm["variant"]] for name, arm in arms.items()}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pair.audit.draws import ReplaySampler
 from pair.audit.prefixes import predict_and_finish
+from pair.audit.sampler import ReplaySampler
 from pair.config.schema import Audit, Generation
 from pair.methods.base import prefix_length
 from pair.methods.pair.method import restore_heads

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from pair.config.schema import BUILTIN_MODEL, Model
-from pair.errors import UserError, require
+from pair.errors import UserError, first_line, require
 from pair.workflow.job import Job
 from pair.workflow.model_files import PATTERNS, local_folder, model_files
 
@@ -30,7 +30,7 @@ def _download(model: Model) -> Path:
     except (OSError, ValueError) as error:
         raise UserError(
             f"model.name: {model.name!r} is not a folder, and the hub did not supply it: "
-            f"{_first_line(error)}"
+            f"{first_line(error)}"
         ) from error
     return Path(folder)
 
@@ -49,7 +49,7 @@ def _check(folder: Path, name: str) -> None:
                 pass
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"{subject} cannot be read: {_first_line(error)}") from error
+        raise UserError(f"{subject} cannot be read: {first_line(error)}") from error
 
     # Encoders such as BERT have a causal class too, so the saved class must be that one.
     causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
@@ -61,10 +61,6 @@ def _check(folder: Path, name: str) -> None:
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"{subject} has no usable tokenizer: {_first_line(error)}") from error
+        raise UserError(f"{subject} has no usable tokenizer: {first_line(error)}") from error
     # Without its files, transformers builds a tokenizer of special tokens alone.
     require(len(tokenizer) > len(tokenizer.all_special_ids), f"{subject} has no tokenizer files")
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -5,13 +5,12 @@ import shutil
 import socket
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from safetensors import SafetensorError, safe_open
 
 from pair.config.schema import Compute
-from pair.errors import UserError, require
+from pair.errors import UserError, first_line, require
 from pair.tasks.code.sandbox import require_sandbox
-from pair.tasks.store import FILE_NAME
+from pair.tasks.store import has_code
 from pair.workflow.job import Job
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ def run(job: Job) -> None:
         if job.settings["engine"] == "vllm":
             _check_vllm()
         weight_bytes = _check_model(job.inputs["model"] / "model")
-        if any(_has_code(folder) for folder in problem_sets):
+        if any(has_code(folder) for folder in problem_sets):
             require_sandbox()
         _check_disk(job.folder, DISK_PER_WEIGHT_BYTE * weight_bytes)
     except UserError as error:
@@ -50,7 +49,7 @@ def _check_gpus(needed: int) -> None:
         try:
             torch.ones(1, device=f"cuda:{index}").sum().item()
         except RuntimeError as error:
-            raise UserError(f"GPU {index} does not work: {_first_line(error)}") from error
+            raise UserError(f"GPU {index} does not work: {first_line(error)}") from error
 
 
 def _check_vllm() -> None:
@@ -59,7 +58,7 @@ def _check_vllm() -> None:
         from vllm.platforms import current_platform
     except (ImportError, OSError, RuntimeError) as error:
         raise UserError(
-            f"vLLM does not import ({_first_line(error)}): install the extra `vllm`"
+            f"vLLM does not import ({first_line(error)}): install the extra `vllm`"
         ) from error
     require(bool(current_platform.device_type), "vLLM finds no GPU: set compute.device to cuda")
 
@@ -77,19 +76,10 @@ def _check_model(folder: Path) -> int:
     return sum(path.stat().st_size for path in weights)
 
 
-def _has_code(problem_set: Path) -> bool:
-    with pq.ParquetFile(problem_set / FILE_NAME) as file:
-        return "code" in file.read(["kind"], use_threads=False)["kind"].to_pylist()
-
-
 def _check_disk(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     require(
         free >= needed,
         f"the disk of {folder} has {free / 1e9:.3g} GB free, "
-        f"and one training run needs about {needed / 1e9:.3g} GB",
+        f"and one training run needs up to {needed / 1e9:.3g} GB",
     )
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

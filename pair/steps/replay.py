@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pair.audit.draws import NotAuditable
+from pair.audit.sampler import NotAuditable
 from pair.config.sections import build_section
 from pair.methods.registry import method_class
 from pair.steps.population import load_auditor

@@ -22,8 +22,9 @@ from pair.storage.trees import read_tree
 from pair.tasks.grading import make_grader
 from pair.tasks.store import load_prompts
 from pair.tracking.live import live_metrics
+from pair.training.health import health_warnings
 from pair.training.milestones import Milestones
-from pair.training.records import Row, health_warnings
+from pair.training.records import Row
 from pair.training.run import Run
 from pair.workflow import lease
 from pair.workflow.deadline import OutOfTime, Pace

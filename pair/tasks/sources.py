@@ -8,7 +8,7 @@ from typing import Any
 
 from pair.config.schema import ProblemSet
 from pair.errors import require
-from pair.tasks.chains.problems import SPLITS, generate
+from pair.tasks.chains.problems import generate
 from pair.tasks.loading.columns import INDEX_COLUMNS, Columns
 from pair.tasks.loading.files import read_rows
 from pair.tasks.loading.folders import download, is_saved, split_files, splits_of
@@ -54,7 +54,6 @@ def load_set(problem_set: ProblemSet, fits: Callable[[Problem], bool] = lambda _
     source = problem_set.source
     if is_chains(problem_set):
         split = source.removeprefix(CHAINS)
-        require(split in SPLITS, f"{source}: the built-in splits are {', '.join(SPLITS)}")
         chains = generate(split, problem_set.limit or DEFAULT_CHAIN_COUNT)
         return Loaded(chains, read=len(chains), distinct=len(chains))
 

@@ -35,8 +35,7 @@ def save_prompts(folder: Path, prompts: Sequence[Prompt]) -> None:
 
 def load_prompts(folder: Path) -> list[Prompt]:
     prompts = []
-    with pq.ParquetFile(folder / FILE_NAME, pre_buffer=False) as file:
-        check_version(int(file.metadata.metadata[b"format_version"]), folder / FILE_NAME)
+    with _opened(folder) as file:
         for group in range(file.num_row_groups):
             for row in file.read_row_group(group, use_threads=False).to_pylist():
                 tokens, features = row.pop("tokens"), row.pop("features")
@@ -46,6 +45,17 @@ def load_prompts(folder: Path) -> list[Prompt]:
 
 def load_texts(folder: Path) -> dict[str, str]:
     """Each prompt by its id, with no gold read."""
-    with pq.ParquetFile(folder / FILE_NAME) as file:
+    with _opened(folder) as file:
         columns = file.read(["id", "prompt"], use_threads=False).to_pydict()
     return dict(zip(columns["id"], columns["prompt"], strict=True))
+
+
+def has_code(folder: Path) -> bool:
+    with _opened(folder) as file:
+        return "code" in file.read(["kind"], use_threads=False)["kind"].to_pylist()
+
+
+def _opened(folder: Path) -> pq.ParquetFile:
+    path = folder / FILE_NAME
+    check_version(int(pq.read_metadata(path).metadata[b"format_version"]), path)
+    return pq.ParquetFile(path, pre_buffer=False)

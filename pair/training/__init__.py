@@ -1,1 +1,1 @@
-"""The policy, its loss and the training loop."""
+"""The loss, the learner and the training loop."""

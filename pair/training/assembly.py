@@ -14,9 +14,10 @@ from pair.engines.contract import Engine
 from pair.engines.factory import make_engine
 from pair.models.files import TOKENIZER_FILES
 from pair.models.loading import decode, load_model, load_tokenizer, pick_device, pick_dtype
-from pair.models.memory import add_lora, recompute_layers, shard, whole_weights
+from pair.models.memory import add_lora, recompute_layers, shard
 from pair.models.policy import Policy
 from pair.models.scoring import PolicyScorer
+from pair.models.weights import whole_weights
 from pair.parallel.collective import CollectiveEngine, CollectiveGrader, CollectiveScorer
 from pair.parallel.ranks import Ranks
 from pair.sampling.sampler import Sampler, Scorer

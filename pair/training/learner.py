@@ -10,8 +10,8 @@ from pair.config.schema import Training
 from pair.engines.contract import Exchange
 from pair.errors import UserError
 from pair.methods.base import Minibatch, Sample
-from pair.models.memory import whole
 from pair.models.policy import Policy
+from pair.models.weights import whole
 from pair.parallel.ranks import Ranks
 from pair.training.loss import joined, kl_penalty, policy_loss
 

@@ -15,6 +15,7 @@ from pair.workflow.job import Job
 from pair.workflow.reports import plan_report
 from pair.workflow.source import Source
 
+RESULTS = Path("results")
 _FETCHED = ("model", "data", "overlap", "embed")
 
 
@@ -55,7 +56,7 @@ class Plan:
         return list(dict.fromkeys(each.manifest for each in inputs))
 
 
-def plan_study(study: Study, results: Path = Path("results"), source: Source | None = None) -> Plan:
+def plan_study(study: Study, results: Path = RESULTS, source: Source | None = None) -> Plan:
     maker = JobMaker(study, results / study.study, source or Source())
     every_arm = resolve_arms(study)
     arms = pick_arms(every_arm, study.only, "only") or every_arm
@@ -76,9 +77,9 @@ def plan_study(study: Study, results: Path = Path("results"), source: Source | N
     return _plan(maker, links, {maker.train(arm, seed) for arm in repeated for seed in study.seeds})
 
 
-def plan_partial_report(study: Study, results: Path = Path("results")) -> Plan:
+def plan_partial_report(study: Study) -> Plan:
     """Its one link leads to a report that reads only what has finished."""
-    maker = JobMaker(study, results / study.study, Source())
+    maker = JobMaker(study, RESULTS / study.study, Source())
     folder = plan_report(maker, _links(maker, resolve_arms(study)), finished_only=True)
     require(
         any(name.startswith("train:") for name in maker.jobs[folder].inputs),

@@ -16,8 +16,8 @@ from support import (
 )
 
 from pair.audit.auditor import Auditor
-from pair.audit.draws import NotAuditable, ReplaySampler
 from pair.audit.frozen import FrozenPolicy
+from pair.audit.sampler import NotAuditable, ReplaySampler
 from pair.audit.table import find
 from pair.engines.contract import Exchange
 from pair.engines.transformers.engine import TransformersEngine

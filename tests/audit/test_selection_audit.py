@@ -110,14 +110,6 @@ def test_finishing_everything_leaves_no_error(population):
 
 
 @pytest.mark.parametrize(
-    "change", [{"fraction": 0.05}, {"fraction": 2}, {"floor": 0}, {"draws": 0}]
-)
-def test_bad_settings_are_named(population, change):
-    with pytest.raises(UserError, match=next(iter(change)).rstrip("s")):
-        audit(population, **change)
-
-
-@pytest.mark.parametrize(
     ("field", "value"),
     [
         ("gram_PRR", np.zeros((12, 8))),

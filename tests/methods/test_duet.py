@@ -24,9 +24,9 @@ def test_vector_for_allocation():
     count_P, weight_P = allocate(SPREAD_P, LENGTH_P, 6200)
     assert count_P.tolist() == [3, 5, 2, 4] and count_P @ LENGTH_P == 5800
     assert weight_P == pytest.approx([1.25, 1, 1.875, 1])
-    gap_P = confidence_gaps(SPREAD_P, LENGTH_P)
+    gap_P = confidence_gaps(SPREAD_P, LENGTH_P, np.arange(len(SPREAD_P)))
     assert gap_P == pytest.approx([0.6633, 0.8267, 0.5, 0.99], abs=1e-4)
-    assert confidence_gaps(SPREAD_P[:1], LENGTH_P[:1]).tolist() == [0.745]
+    assert confidence_gaps(SPREAD_P[:1], LENGTH_P[:1], np.arange(1)).tolist() == [0.745]
 
 
 def test_vector_for_advantages():

@@ -110,3 +110,12 @@ def test_a_restored_real_run_replays_until_the_policy_moves_away(tmp_path):
     (batch,) = second.step(sampler)
     assert sampler.metrics["scanned_groups"] > sampler.metrics["replayed_groups"] == 0
     assert batch.on_policy
+
+
+def test_fresh_groups_keep_the_engines_logprobs_so_that_a_stale_engine_shows():
+    toy = Toy(max_tokens=4)
+    toy.engine.temperature = 2.0
+    (batch,) = toy.step(toy.method("headroom_drift", prompts=2, group_size=8))
+    assert any(group.mixed for group in toy.sampler.groups)
+    sampled = [each.logprobs for group in toy.sampler.groups for each in group.rollouts]
+    assert [sample.logprob_T.tolist() for sample in batch.samples] == sampled

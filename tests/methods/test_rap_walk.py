@@ -170,3 +170,11 @@ def test_a_real_run_tells_apart_rollouts_with_equal_rewards():
         for a, b in combinations(group.rollouts, 2)
     )
     assert sampler.metrics["cycle_share"] == 0 < sampler.metrics["clarity"]
+
+
+@pytest.mark.parametrize("verdict", [None, "yes"])
+def test_a_judge_that_returns_no_number_is_one_line(verdict):
+    sampler = Toy(max_tokens=2).sampler
+    sampler.sample(groups := sampler.take(1), 2)
+    with pytest.raises(UserError, match="must return a number"):
+        sampler.judge(lambda *_: verdict, groups[0])

@@ -98,7 +98,7 @@ def test_a_real_run_gives_most_to_uncertain_prompts():
         sampler.begin_step()
         method.step(sampler)
         distance_and_size = [
-            (round(abs(each.rollouts[0].notes["predicted_success"] - 0.5), 9), -len(each.rollouts))
+            (round(abs(each.rollouts[0].notes["predicted_rate"] - 0.5), 9), -len(each.rollouts))
             for each in sampler.groups
         ]
         sizes = [-size for _, size in sorted(distance_and_size)]

@@ -56,7 +56,7 @@ def test_code_is_graded_against_a_problem_file(run, real_data):
     ("line", "cause"),
     [
         ("{", "not valid JSON"),
-        ("[]", "each line must be one JSON object"),
+        ("[]", "each row must be one JSON object"),
         ('{"gold": 1}', "no 'response'"),
         ('{"response": null, "gold": 1}', "'response' must be text"),
         ('{"response": "", "gold": true}', "'gold' must be text"),

@@ -76,7 +76,7 @@ def test_missing_and_empty_sources(tmp_path):
         read(tmp_path / "empty.jsonl")
     with pytest.raises(UserError, match=r"absent\.jsonl: no such"):
         read(tmp_path / "absent.jsonl")
-    with pytest.raises(UserError, match="chains/tset: the built-in splits are train"):
+    with pytest.raises(UserError, match="chains has no split 'tset'; choose from train"):
         read("chains/tset")
 
 

@@ -27,14 +27,13 @@ class TransformersEngine:
         temperature: float = 1.0,
         *,
         cache_tokens: int = 65_536,
-        plain: bool = False,
     ) -> None:
         """A batch holds at most `cache_tokens` in its KV cache, and so do paused sequences."""
         self.model = model
         self.temperature = temperature
         self.ends_V = np.zeros(model.get_output_embeddings().weight.shape[0], dtype=bool)
         self.ends_V[[token for token in end_tokens if token < len(self.ends_V)]] = True
-        decoder = SlotDecoder if not plain and enable_layouts(model) else PaddedDecoder
+        decoder = SlotDecoder if enable_layouts(model) else PaddedDecoder
         self.decoder: Decoder = decoder(model, cache_tokens)
 
     @property

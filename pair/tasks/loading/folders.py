@@ -4,7 +4,7 @@ import json
 from fnmatch import fnmatch
 from pathlib import Path
 
-from pair.errors import UserError, require
+from pair.errors import UserError, first_line, require
 from pair.tasks.loading.files import SUFFIXES
 from pair.tasks.loading.named import HubSet
 
@@ -61,7 +61,7 @@ def download(wanted: HubSet) -> Path:
             allow_patterns=list(wanted.files) or ["README.md", *data],
         )
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise UserError(
             f"{wanted.repository} is no file or folder, and the hub did not supply it: {cause}"
         ) from error

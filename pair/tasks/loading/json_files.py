@@ -14,7 +14,7 @@ MAX_NESTING = 64
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 
 
-class _Number(str):
+class Number(str):
     """A number as the file spells it, so that no digit is lost."""
 
 
@@ -24,7 +24,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return json.loads(value) if isinstance(value, _Number) else value
+    return json.loads(value) if isinstance(value, Number) else value
 
 
 def lines_of(path: Path, file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -43,9 +43,14 @@ def read_jsonl(path: Path, file: IO[bytes]) -> Iterator[Row]:
         yield from read_json(path, file)
         return
     file.seek(0)
+    for number, cells in objects_by_line(path, file):
+        yield make_row(path, number, cells)
+
+
+def objects_by_line(path: Path, file: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in lines_of(path, file):
         if not line.isspace():
-            yield _row(path, number, _parse(path, number, line))
+            yield number, _checked(path, number, _parse(path, number, line))
 
 
 def read_json(path: Path, file: IO[bytes]) -> Iterator[Row]:
@@ -66,7 +71,7 @@ def read_json(path: Path, file: IO[bytes]) -> Iterator[Row]:
         rows = tables[0] if tables else [rows]
     require(isinstance(rows, list), f"{path} must hold a list of objects")
     for number, cells in enumerate(rows, start=1):
-        yield _row(path, number, cells)
+        yield make_row(path, number, _checked(path, number, cells))
 
 
 def _has_a_row_a_line(content: bytes) -> bool:
@@ -82,7 +87,7 @@ def _is_table(value: Any) -> bool:
 def _parse(path: Path, line: int, content: bytes) -> Any:
     try:
         text = content.decode("utf-8-sig").rstrip()
-        return json.loads(text, parse_int=_Number, parse_float=_Number)
+        return json.loads(text, parse_int=Number, parse_float=Number)
     except json.JSONDecodeError as error:
         cause = f"not valid JSON ({error.msg}: column {error.colno})"
         raise row_error(path, line + error.lineno - 1, cause) from error
@@ -92,7 +97,7 @@ def _parse(path: Path, line: int, content: bytes) -> Any:
         raise row_error(path, line, TOO_DEEP) from error
 
 
-def _row(path: Path, number: int, cells: Any) -> Row:
+def _checked(path: Path, number: int, cells: Any) -> dict[str, Any]:
     if not isinstance(cells, dict):
         raise row_error(path, number, "each row must be one JSON object")
     level: list[Any] = [cells]
@@ -100,5 +105,5 @@ def _row(path: Path, number: int, cells: Any) -> Row:
         inside = (each.values() if isinstance(each, dict) else each for each in level)
         level = [item for items in inside for item in items if isinstance(item, dict | list)]
         if not level:
-            return make_row(path, number, cells)
+            return cells
     raise row_error(path, number, TOO_DEEP)
