@@ -1,4 +1,5 @@
 # From the top of the checkout: conda env create --file environment.yml
+# In a folder from `pair init`, first replace the dot in the last line by the checkout's path.
 name: pair
 channels:
   - conda-forge

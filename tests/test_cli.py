@@ -25,7 +25,7 @@ def test_init_never_overwrites(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["slurm"]
 
 
-def test_a_wheel_alone_gives_a_folder_whose_studies_plan(tmp_path):
+def test_a_wheel_alone_gives_a_folder_that_works(tmp_path):
     def python(*arguments, **options):
         return subprocess.run(
             [sys.executable, *arguments], check=True, capture_output=True, text=True, **options
@@ -42,6 +42,8 @@ def test_a_wheel_alone_gives_a_folder_whose_studies_plan(tmp_path):
         return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
 
     assert files(installed / "pair") == files(PACKAGE)
-    for name in ("config", "smollm2"):
-        dry_run = ("-m", "snakemake", "--dry-run", "--configfile", f"config/{name}.yaml")
-        assert "rule report:" in python(*dry_run, cwd=study, **alone)
+    dry_run = ("--dry-run", "--configfile", "config/smollm2.yaml")
+    assert "rule report:" in python("-m", "snakemake", *dry_run, cwd=study, **alone)
+    # A real job, since Snakemake reads some of the workflow's files only as one ends.
+    python("-m", "snakemake", "--cores", "1", "--until", "model", cwd=study, **alone)
+    assert list(study.glob("results/quickstart/versions/model/*/manifest.json"))

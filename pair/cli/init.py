@@ -9,7 +9,7 @@ import typer
 
 from pair.errors import UserError, require
 
-PARTS = ("Snakefile", "config", "docs", "slurm", "workflow")
+PARTS = ("Snakefile", "config", "docs", "slurm", "workflow", "environment.yml")
 
 
 def init(folder: Annotated[Path, typer.Argument(help="A new folder for your studies.")]) -> None:
