@@ -1,4 +1,4 @@
-# Every method, control and ablation on the built-in task. About two hours on two CPU cores.
+# Every method, control and ablation on the built-in task. A few hours on two CPU cores.
 study: reference
 seeds: [0, 1, 2, 3, 4]
 contrast: [pair, grpo]

@@ -78,7 +78,7 @@ def paired_test(benchmarks: Sequence[np.ndarray]) -> Difference:
         return Difference(Estimate(mean), seeds, 0.5 ** (seeds - 1) if mean else 1.0)
     radius = float(max(test.isf(TAIL) for test in tests))
     p = float(max(2 * test.sf(abs(mean)) for test in tests))
-    return Difference(Estimate(mean, mean - radius, mean + radius), seeds, p)
+    return Difference(Estimate(mean, max(-1, mean - radius), min(1, mean + radius)), seeds, p)
 
 
 def corrected(

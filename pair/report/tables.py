@@ -44,8 +44,9 @@ class Column:
         """The value, and its interval if it has one."""
         if not isinstance(cell, Estimate):
             return self.show(cell), None
-        interval = None if cell.low is None else f"{self.show(cell.low)} to {self.show(cell.high)}"
-        return self.show(cell.mean), interval
+        if cell.low == cell.high:
+            return self.show(cell.mean), None
+        return self.show(cell.mean), f"{self.show(cell.low)} to {self.show(cell.high)}"
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,12 @@ def _ranking(reference: str, tested: Mapping[str, Difference]) -> Iterator[str]:
         ]
 
     if clear(+1):
-        yield f"At equal tokens, {reference} is clearly beaten by {listed(clear(+1))}."
+        best = max(each.estimate.mean for each in tested.values() if each.is_clear)
+        higher = sum(each.estimate.mean > best for each in tested.values())
+        yield f"At equal tokens, {reference} is clearly beaten by {listed(clear(+1))}." + (
+            f" That names no best arm: the test fails for {higher} with a higher mean."
+            * bool(higher)
+        )
     else:
         yield f"At equal tokens, no arm beats {reference} by more than noise can explain."
     if clear(-1):

@@ -108,7 +108,7 @@ def test_a_copy_of_a_reference_that_levels_off_saves_nothing():
 
 
 def test_with_no_spread_between_problems_it_is_the_paired_t_test():
-    first_S, second_S = np.random.default_rng(4).random((2, 6))
+    first_S, second_S = np.random.default_rng(4).uniform(0.3, 0.7, (2, 6))
     found = paired_test([np.repeat((first_S - second_S)[:, None], 9, axis=1)])
     peer = stats.ttest_rel(first_S, second_S)
     assert found.p == pytest.approx(peer.pvalue)
