@@ -72,7 +72,7 @@ def test_each_checkpoint_is_sampled_with_the_untrained_models_luck(tmp_path, eva
 
     save_model(tmp_path / "run/early", [0, 99, 0, 0])
     save_model(tmp_path / "run/model", [0, 1, 1, 1.5])
-    ledger = {"generated_tokens": 0}
+    ledger = {"generated_tokens": 0, "flops": 0, "seconds": 0}
     checkpoints = [
         {"step": step, "path": path, "fractions": [], "matched": False, "ledger": ledger}
         for step, path in ((3, "early"), (9, "model"))
