@@ -108,7 +108,9 @@ def _costs(results: Results) -> Iterator[Row]:
     claim, paper = "GRPO's accuracy on half of its tokens", 0.49
     if pair and grpo and (found := reach(results, pair, grpo)):
         ratio = found.ratios["generated_tokens"]
-        ours = "not reached" if ratio.mean == inf else f"{ratio.mean:.2f}×"
+        value, interval = Column("ratio", "Ratio", ".2f").parts(ratio)
+        ours = "not reached" if ratio.mean == inf else f"{value}×"
+        ours += f" (95% interval {interval})" if interval else ""
         holds = None if ratio.high is None else ratio.mean <= paper + SLACK and ratio.high < 1
         yield _claim(claim, f"{paper}×", ours, holds, pair, grpo)
     else:
