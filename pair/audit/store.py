@@ -11,33 +11,31 @@ from pair.storage.documents import read_document, write_document
 from pair.storage.spreadsheets import read_csv, write_csv
 
 
-def _schema(**columns: str) -> pl.Schema:
-    kinds = {"text": pl.String, "numbers": pl.Float64, "flags": pl.Boolean, "counts": pl.Int64}
-    return pl.Schema(
-        {
-            name: kinds[kind.rstrip("_")]()
-            for kind, names in columns.items()
-            for name in names.split()
-        }
-    )
+def _columns(kind: pl.DataType, names: str) -> dict[str, pl.DataType]:
+    return dict.fromkeys(names.split(), kind)
 
 
 SCHEMAS = {
-    "audit": _schema(
-        text="estimator checkpoint",
-        numbers="bias noise_floor mse tokens efficiency efficiency_low efficiency_high "
-        "flops flop_efficiency flop_efficiency_low flop_efficiency_high cosine gain "
-        "overrun overrun_p95 value",
-        flags="biased",
-        counts="draws",
-        text_="method sweep note",
+    "audit": pl.Schema(
+        _columns(pl.String(), "estimator checkpoint")
+        | _columns(pl.Float64(), "bias noise_floor mse tokens")
+        | _columns(pl.Float64(), "efficiency efficiency_low efficiency_high flops")
+        | _columns(pl.Float64(), "flop_efficiency flop_efficiency_low flop_efficiency_high")
+        | _columns(pl.Float64(), "cosine gain overrun overrun_p95 value")
+        | {"biased": pl.Boolean(), "draws": pl.Int64()}
+        | _columns(pl.String(), "method sweep note")
     ),
-    "selection": _schema(
-        text="estimator checkpoint",
-        flags="unbiased",
-        numbers="bias noise_floor mse tokens relative_bias relative_mse exact_mse efficiency",
+    "selection": pl.Schema(
+        _columns(pl.String(), "estimator checkpoint")
+        | {"unbiased": pl.Boolean()}
+        | _columns(pl.Float64(), "bias noise_floor mse tokens")
+        | _columns(pl.Float64(), "relative_bias relative_mse exact_mse efficiency")
     ),
-    "calibration": _schema(text="head checkpoint", numbers="predicted observed", counts="rollouts"),
+    "calibration": pl.Schema(
+        _columns(pl.String(), "head checkpoint")
+        | _columns(pl.Float64(), "predicted observed")
+        | {"rollouts": pl.Int64()}
+    ),
 }
 
 

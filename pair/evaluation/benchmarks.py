@@ -9,9 +9,13 @@ from pair.tasks.store import load_prompts
 PREFIX = "benchmark:"
 
 
-def load_benchmarks(inputs: Mapping[str, Path]) -> dict[str, list[Prompt]]:
+def benchmark_folders(inputs: Mapping[str, Path]) -> dict[str, Path]:
     return {
-        name.removeprefix(PREFIX): load_prompts(folder)
+        name.removeprefix(PREFIX): folder
         for name, folder in inputs.items()
         if name.startswith(PREFIX)
     }
+
+
+def load_benchmarks(inputs: Mapping[str, Path]) -> dict[str, list[Prompt]]:
+    return {name: load_prompts(folder) for name, folder in benchmark_folders(inputs).items()}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pair.config.schema import ProblemSet, Study
+from pair.evaluation.benchmarks import benchmark_folders
 from pair.forecast.footprint import snapshots_per_run
 from pair.forecast.pace import Pace
 from pair.methods.base import Method
@@ -40,9 +41,8 @@ class Work:
 def count_benchmarks(plan: Plan) -> dict[str, Count]:
     generate = next(job for job in plan.jobs.values() if job.kind == "generate")
     return {
-        name.removeprefix("benchmark:"): count_problems(plan.jobs[folder])
-        for name, folder in generate.inputs.items()
-        if name.startswith("benchmark:")
+        name: count_problems(plan.jobs[folder])
+        for name, folder in benchmark_folders(generate.inputs).items()
     }
 
 
@@ -63,7 +63,7 @@ def workload(study: Study, plan: Plan, pace: Pace) -> list[Work]:
     """Benchmarks of unknown size are left out."""
 
     def problems_of(job: Job) -> int:
-        folders = [folder for name, folder in job.inputs.items() if name.startswith("benchmark:")]
+        folders = benchmark_folders(job.inputs).values()
         return sum(count_problems(plan.jobs[folder]).problems or 0 for folder in folders)
 
     def tokens_of(job: Job) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from statistics import fmean
 
-from pair.report.differences import Difference, MatchedOn, corrected, difference, measurements
+from pair.report.differences import Difference, MatchedOn, corrected, difference, paired
 from pair.report.results import AVERAGE, Arm, Results
 from pair.report.statistics import MIN_SEEDS
 from pair.report.summary import pool
@@ -95,12 +95,12 @@ def _accuracy(results: Results, families: Families) -> Iterator[Row]:
 
 def _costs(results: Results) -> Iterator[Row]:
     pair, grpo = _arm(results, "pair"), _arm(results, "grpo")
-    own, other = (measurements(arm, "steps") if arm else {} for arm in (pair, grpo))
-    seeds = own.keys() & other.keys()
     for claim, (paper, cost) in COST_RATIOS.items():
-        if pair and grpo and seeds and len(own) + len(other) == len(pair.runs) + len(grpo.runs):
-            spent, full = (fmean(getattr(each[s], cost) for s in seeds) for each in (own, other))
-            holds = spent / full <= paper + SLACK if len(seeds) >= MIN_SEEDS else None
+        if pair and grpo and (pairs := paired(pair, grpo, "steps")):
+            spent, full = (
+                fmean(getattr(each, cost) for each in side) for side in zip(*pairs, strict=True)
+            )
+            holds = spent / full <= paper + SLACK if len(pairs) >= MIN_SEEDS else None
             yield _claim(claim, f"{paper}×", f"{spent / full:.2f}×", holds, pair, grpo)
         else:
             yield _claim(claim, f"{paper}×")

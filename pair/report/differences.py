@@ -38,19 +38,30 @@ def measurements(arm: Arm, matched_on: MatchedOn) -> dict[int, Measurement]:
     return {seed: measurement for seed, measurement in found.items() if measurement}
 
 
+def paired(
+    arm: Arm, reference: Arm, matched_on: MatchedOn
+) -> list[tuple[Measurement, Measurement]]:
+    """For the seeds that both have. Empty if a run spent its budget before the matched step, since
+    only the cheap ones would count.
+    """
+    own, other = measurements(arm, matched_on), measurements(reference, matched_on)
+    if len(own) < len(arm.runs) or len(other) < len(reference.runs):
+        return []
+    return [(own[seed], other[seed]) for seed in sorted(own.keys() & other.keys())]
+
+
 def difference(
     arm: Arm, reference: Arm, benchmarks: Sequence[str], matched_on: MatchedOn = "tokens"
 ) -> Difference | None:
-    """In average accuracy, over the seeds that both have. None if that would leave out a run that
-    spent its budget before the matched step, since only the cheap ones would count.
-    """
-    own, other = measurements(arm, matched_on), measurements(reference, matched_on)
-    seeds = sorted(own.keys() & other.keys())
-    if not seeds or len(own) + len(other) < len(arm.runs) + len(reference.runs):
+    """In average accuracy. None if no seeds can be paired."""
+    pairs = paired(arm, reference, matched_on)
+    if not pairs:
         return None
     found = paired_test(
         [
-            np.stack([own[s].scores[name].reward_P - other[s].scores[name].reward_P for s in seeds])
+            np.stack(
+                [own.scores[name].reward_P - other.scores[name].reward_P for own, other in pairs]
+            )
             for name in benchmarks
         ]
     )

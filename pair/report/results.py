@@ -85,8 +85,9 @@ class Results:
     @property
     def reference(self) -> str:
         """It follows from the study alone, never from the results."""
-        names = list(self.study["arms"])
-        return [*self.study["contrast"][1:], "grpo" if "grpo" in names else names[0]][0]
+        if contrast := self.study["contrast"]:
+            return contrast[1]
+        return "grpo" if "grpo" in self.study["arms"] else next(iter(self.study["arms"]))
 
     @property
     def columns(self) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
+from pair.evaluation.benchmarks import benchmark_folders
 from pair.storage.tables import read_table
 from pair.tasks.store import load_texts
 
@@ -17,9 +18,8 @@ def load_samples(
     arms: Sequence[str], seeds: Sequence[int], inputs: Mapping[str, Path]
 ) -> pl.DataFrame:
     prompts = {
-        (name.removeprefix("benchmark:"), problem): text
-        for name, folder in inputs.items()
-        if name.startswith("benchmark:")
+        (name, problem): text
+        for name, folder in benchmark_folders(inputs).items()
         for problem, text in list(load_texts(folder).items())[:PROBLEMS_PER_BENCHMARK]
     }
     rows: dict[tuple[str, str], list[tuple[str, ...]]] = {key: [] for key in prompts}

@@ -9,22 +9,17 @@ from pair.audit.frozen import FrozenPolicy
 from pair.config.schema import Audit, Grading
 from pair.errors import require
 from pair.evaluation.checkpoints import read_run_record
-from pair.models.embedding import with_features
 from pair.models.loading import decode
 from pair.sampling.keys import derive_key, stream
-from pair.steps.rig import load_rig
-from pair.storage.trees import read_tree
+from pair.steps.rig import load_pool, load_rig
 from pair.tasks.grading import make_grader
-from pair.tasks.store import load_prompts
 from pair.workflow.job import Job
 
 
 @contextmanager
 def load_auditor(job: Job) -> Iterator[Auditor]:
     audit, seed = job.section("audit", Audit), derive_key(job.settings["seed"], "audit")
-    pool = load_prompts(job.inputs["data"])
-    if "embed" in job.inputs:
-        pool = with_features(pool, read_tree(job.inputs["embed"] / "features.safetensors"))
+    pool = load_pool(job)
     # To the model, problems with the same tokens are one prompt.
     pool = list({prompt.tokens: prompt for prompt in pool}.values())
     require(len(pool) >= 2, "the audit needs two different problems, and has one")

@@ -4,9 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pair.config.schema import Compute, Generation, Training
+from pair.models.embedding import with_features
+from pair.storage.trees import read_tree
 from pair.tasks.problem import Prompt
+from pair.tasks.store import load_prompts
 from pair.training.assembly import Rig
 from pair.workflow.job import Job
+
+
+def load_pool(job: Job) -> list[Prompt]:
+    """The job's problems, with their embeddings if it has any."""
+    prompts = load_prompts(job.inputs["data"])
+    if "embed" in job.inputs:
+        return with_features(prompts, read_tree(job.inputs["embed"] / "features.safetensors"))
+    return prompts
 
 
 def load_rig(job: Job, prompts: Sequence[Prompt], checkpoint: Path | None = None) -> Rig:

@@ -13,14 +13,12 @@ from tqdm import tqdm
 from pair.config.schema import Grading
 from pair.methods.base import Context
 from pair.methods.registry import method_class
-from pair.models.embedding import with_features
 from pair.sampling.ledger import Ledger
-from pair.steps.rig import load_rig
+from pair.steps.rig import load_pool, load_rig
 from pair.storage.documents import read_document, write_document
 from pair.storage.tables import write_table
 from pair.storage.trees import read_tree
 from pair.tasks.grading import make_grader
-from pair.tasks.store import load_prompts
 from pair.tracking.live import live_metrics
 from pair.training.health import health_warnings
 from pair.training.milestones import Milestones
@@ -34,12 +32,10 @@ log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
-    seed, prompts = job.settings["seed"], load_prompts(job.inputs["data"])
+    seed, prompts = job.settings["seed"], load_pool(job)
     if "tune" in job.inputs:
         chosen = read_document(job.inputs["tune"] / "search.json")["learning_rate"]
         job.settings["training"]["learning_rate"] = chosen
-    if "embed" in job.inputs:
-        prompts = with_features(prompts, read_tree(job.inputs["embed"] / "features.safetensors"))
     pretrained: dict[str, Any] = {"heads": None, "ledger": asdict(Ledger())}
     if "heads" in job.inputs:
         pretrained = read_tree(job.inputs["heads"] / "heads.safetensors")

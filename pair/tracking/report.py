@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import wandb_workspaces.reports.v2 as wr
 
-from pair.evaluation.benchmarks import PREFIX
+from pair.evaluation.benchmarks import benchmark_folders
 from pair.storage.documents import read_document
 from pair.tracking.destination import Destination
 from pair.tracking.finished import Finished
@@ -46,7 +46,7 @@ def _blocks(charted: Sequence[Finished]) -> list[object]:
     else:
         blocks.append(wr.P(NO_VERDICT))
     if grades:
-        names = [name.removeprefix(PREFIX) for name in grades[0].job.inputs if PREFIX in name]
+        names = benchmark_folders(grades[0].job.inputs)
         metrics = [f"accuracy/{name}" for name in ("average", *names)]
         blocks += [wr.H1("Evaluation"), _curves(grades, metrics)]
     if runs:

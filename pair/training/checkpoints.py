@@ -27,9 +27,10 @@ def saving(parent: Path, step: int, learner: Learner) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
     ranks.wait()
+    # By name, since a new version of a library may list the same weights in another order.
     tensors = {
         f"{key}.{name}": _local(tensor).detach().cpu().contiguous()
-        for key, weight in _trained(learner).items()
+        for key, weight in learner.named_weights.items()
         for name, tensor in {"weight": weight, **learner.optimizer.state.get(weight, {})}.items()
     }
     with replacing(draft / f"rank-{ranks.rank:03}.safetensors") as scratch:
@@ -61,7 +62,7 @@ def restore(folder: Path, learner: Learner) -> None:
 
             return distribute_tensor(rows, like.device_mesh, like.placements, src_data_rank=None)
 
-        for key, weight in _trained(learner).items():
+        for key, weight in learner.named_weights.items():
             weight.copy_(read(f"{key}.weight", weight))
             if f"{key}.step" in stored:
                 learner.optimizer.state[weight] = {
@@ -69,12 +70,6 @@ def restore(folder: Path, learner: Learner) -> None:
                     "exp_avg": read(f"{key}.exp_avg", weight),
                     "exp_avg_sq": read(f"{key}.exp_avg_sq", weight),
                 }
-
-
-def _trained(learner: Learner) -> dict[str, Tensor]:
-    """By name, since a new version of a library may list the same weights in another order."""
-    named = learner.policy.model.named_parameters()
-    return {name: weight for name, weight in named if weight.requires_grad}
 
 
 def _local(tensor: Any) -> Tensor:

@@ -43,7 +43,9 @@ class Learner:
         self.ranks = ranks or Ranks()
         self.reference = reference
         self.max_logprob_gap = max_logprob_gap
-        self.weights = [weight for weight in policy.parameters() if weight.requires_grad]
+        named = policy.model.named_parameters()
+        self.named_weights = {name: weight for name, weight in named if weight.requires_grad}
+        self.weights = list(self.named_weights.values())
         self.optimizer = torch.optim.Adam(self.weights, training.learning_rate, fused=True)
 
     def update(self, minibatch: Minibatch) -> Update:

@@ -53,6 +53,8 @@ def plan_audit(maker: JobMaker, checkpoints: Mapping[str, Checkpoint]) -> Path:
         arms[arm.name] = {"method": arm.method, "settings": settings, "variant": variant}
         arms[arm.name] |= {"sweep": each.sweep, "value": each.value}
 
+    freeze_code = source.of_modules("pair.steps.freeze", within=_PACKAGES)
+    replay_code = source.of_modules("pair.steps.replay", within=_PACKAGES)
     inputs = {}
     for name, checkpoint in checkpoints.items():
         data = maker.training_inputs["data"]
@@ -67,17 +69,15 @@ def plan_audit(maker: JobMaker, checkpoints: Mapping[str, Checkpoint]) -> Path:
             "generation": maker.generation,
             "grading": maker.grading,
         }
-        code: Any = source.of_modules("pair.steps.freeze", within=_PACKAGES)
-        frozen = maker.add("freeze", settings, policy, code=code, reward=maker.reward)
+        frozen = maker.add("freeze", settings, policy, code=freeze_code, reward=maker.reward)
         inputs[f"freeze:{name}"] = frozen
         for number, ((method, embedder), chosen) in enumerate(variants.items()):
             embedded = {"embed": maker.embed(embedder, data)} if embedder else {}
-            code = [source.of_modules("pair.steps.replay", within=_PACKAGES)]
             inputs[f"replay:{number}:{name}"] = maker.add(
                 "replay",
                 settings | {"method": method, "variants": chosen},
                 policy | embedded | {"freeze": frozen},
-                code=[*code, maker.method_code(method)],
+                code=[replay_code, maker.method_code(method)],
             )
 
     settings = {
