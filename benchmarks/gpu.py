@@ -26,6 +26,7 @@ from pair.engines.contract import Exchange
 from pair.methods import Context, Minibatch, Sample
 from pair.methods.pair.method import Pair
 from pair.methods.pair.settings import PairSettings
+from pair.parallel.processes import leave
 from pair.tasks.problem import Problem, Prompt
 from pair.training.assembly import Rig
 from pair.training.loop import train
@@ -97,7 +98,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         save_random_qwen3(options.size, Path(folder))
         benchmark(Path(folder), options)
-    sys.exit(failed)
+    leave(failed)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from support import builtin_rig, make_method
 
 from pair.config.schema import Training
 from pair.models.weights import whole
+from pair.parallel.processes import leave, torchrun_options
 from pair.parallel.ranks import Ranks
 from pair.training import checkpoints
 
@@ -49,8 +50,7 @@ def outcomes(case, folder):
 @pytest.fixture(scope="module")
 def sharded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
+    command = [sys.executable, "-m", "torch.distributed.run", *torchrun_options(2)]
     subprocess.run([*command, __file__, folder], check=True, timeout=600)
     return folder
 
@@ -76,8 +76,16 @@ def test_ranks_get_about_as_many_tokens():
     assert [sum(costs[index] for index in share) for share in shares] == [10, 10, 10]
 
 
+def test_a_process_leaves_with_its_output_and_status_and_no_teardown():
+    script = "import atexit, os; from pair.parallel.processes import leave; "
+    script += "atexit.register(os.abort); print('written'); leave(3)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "written\n")
+
+
 if __name__ == "__main__":
     for each in CASES:
         results = outcomes(each, Path(sys.argv[1]))
         if os.environ["RANK"] == "0":
             save_file(results, Path(sys.argv[1], f"{each}.safetensors"))
+    leave()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pair import usercode
 from pair.errors import UserError, require
+from pair.parallel.processes import leave, torchrun_options
 from pair.workflow import deadline, lease
 from pair.workflow.job import Job
 from pair.workflow.manifest import restore_manifest, write_manifest
@@ -35,8 +36,6 @@ def main(folder: Path, as_rank: bool = False) -> int:
         if as_rank:
             lease.watch()
             _run(job, leads)
-            # If another rank ended badly now, torchrun would kill the first as it writes.
-            import_module("torch.distributed").barrier()
             return 0
         deadline.start_clock()
         _set_threads(job)
@@ -89,12 +88,8 @@ def _launch(job: Job) -> int:
         device == "cpu" or gpus >= ranks or (device, gpus) == ("auto", 0),
         f"compute.ranks is {ranks}, and {gpus} GPUs are visible",
     )
-    # Port 0 is any free one, so that jobs on one node do not meet.
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     try:
-        torchrun(
-            [*meeting, f"--nproc-per-node={ranks}", "-m", "pair.steps", str(job.folder), AS_RANK]
-        )
+        torchrun([*torchrun_options(ranks), "-m", "pair.steps", str(job.folder), AS_RANK])
     except ChildFailedError as error:
         # The rank has logged its own cause.
         return max(1, error.get_first_failure()[1].exitcode)
@@ -128,8 +123,4 @@ def _set_threads(job: Job) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[2:] not in ([], [AS_RANK]):
         sys.exit(__doc__)
-    status = main(Path(sys.argv[1]), AS_RANK in sys.argv)
-    # All is written, and tearing down CUDA, NCCL or a sleeping vLLM can only fail or hang.
-    logging.shutdown()
-    sys.stdout.flush()
-    os._exit(status)
+    leave(main(Path(sys.argv[1]), AS_RANK in sys.argv))

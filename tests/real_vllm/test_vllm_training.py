@@ -18,6 +18,7 @@ from pair.config.schema import Compute, Generation, Training
 from pair.engines.contract import Exchange, Request
 from pair.errors import UserError
 from pair.methods.base import Context
+from pair.parallel.processes import leave, torchrun_options
 from pair.tasks.chains.grader import ChainGrader
 from pair.tasks.chains.problems import generate
 from pair.tasks.problem import Prompt
@@ -147,8 +148,7 @@ def test_duet_aborts_at_its_deadline_and_every_token_is_counted(duet):
 
 
 def test_two_ranks_with_an_engine_each_train_as_one_does(duet, tmp_path):
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node=2"]
+    command = [sys.executable, "-m", "torch.distributed.run", *torchrun_options(2)]
     paths = os.pathsep.join(str(folder) for folder in Path(__file__).parents[1:3])
     environment = os.environ | {"PYTHONPATH": paths}
     subprocess.run([*command, __file__, tmp_path], check=True, timeout=600, env=environment)
@@ -162,3 +162,4 @@ def test_two_ranks_with_an_engine_each_train_as_one_does(duet, tmp_path):
 
 if __name__ == "__main__":
     Path(sys.argv[1], f"{os.environ['RANK']}.json").write_text(json.dumps(duet_steps()))
+    leave()
