@@ -93,14 +93,20 @@ def test_sketches_keep_the_gram_matrix_of_the_scores():
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2", "mamba"])
-def test_a_tokens_state_is_the_one_that_it_was_drawn_from(architecture):
+def test_a_reading_is_of_the_place_that_its_token_was_drawn_at(architecture, monkeypatch):
+    monkeypatch.setattr("pair.models.policy.LOGITS_PER_CHUNK", 30)
     model = tiny_model(architecture)
-    states = PolicyScorer(Policy(model, micro_batch_tokens=12)).states(EXCHANGES)
-    twin = untouched_copy(model).base_model
-    for state_TH, (prompt, response) in zip(states, EXCHANGES, strict=True):
-        assert len(state_TH) == len(response)
-        for length, state_H in enumerate(state_TH):
-            last_H = twin(torch.tensor([[*prompt, *response[:length]]])).last_hidden_state[0, -1]
+    readings = PolicyScorer(Policy(model, 0.7, micro_batch_tokens=12)).readings(EXCHANGES)
+    twin = untouched_copy(model)
+    for reading, (prompt, response) in zip(readings, EXCHANGES, strict=True):
+        for length, (token, state_H, chance, took) in enumerate(
+            zip(response, *reading, strict=True)
+        ):
+            before = torch.tensor([[*prompt, *response[:length]]])
+            last_H = twin.base_model(before).last_hidden_state[0, -1]
+            chance_V = (twin(before).logits[0, -1] / 0.7).softmax(-1)
+            assert chance == pytest.approx(chance_V.max().item(), abs=1e-4)
+            assert took == (token == chance_V.argmax())
             expected_H = (last_H / last_H.square().mean().sqrt()).detach()
             np.testing.assert_allclose(state_H, expected_H, atol=1e-4)
 

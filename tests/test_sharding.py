@@ -19,6 +19,7 @@ from pair.training import checkpoints
 
 CASES = {
     "uneven groups": ("vigor", Training(), {"micro_batch_tokens": 200}),
+    "readings": ("pair_plus", Training(), {}),
     "one sample": ("grpo", Training(), {}),
     "lora": ("duet", Training(lora_rank=2, kl_weight=0.5), {"activation_checkpointing": True}),
 }
@@ -32,8 +33,10 @@ def outcomes(case, folder):
     name, training, compute = CASES[case]
     rig, sampler, context = builtin_rig(training=training, **compute)
     method, learner = make_method(name, context, prompts=3, group_size=8), rig.learner()
-    sampler.begin_step()
-    (minibatch,) = method.step(sampler)
+    # A method that learns must have had a step to learn from.
+    for _ in range(2 if case == "readings" else 1):
+        sampler.begin_step()
+        (minibatch,) = method.step(sampler)
     if case == "one sample":
         useful = [sample for sample in minibatch.samples if sample.advantage_T.any()]
         minibatch = replace(minibatch, samples=useful[:1])

@@ -15,6 +15,16 @@ class Exchange(NamedTuple):
     response: Sequence[int]
 
 
+class Reading(NamedTuple):
+    """What the policy made of each place in a response. Its favourite is its likeliest token."""
+
+    state_TH: np.ndarray
+    """The last hidden state, normalised and at most 256 wide."""
+    favourite_T: np.ndarray
+    """The favourite's probability."""
+    took_favourite_T: np.ndarray
+
+
 class Ending(StrEnum):
     EOS = "eos"
     LENGTH = "length"

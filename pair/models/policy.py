@@ -1,6 +1,6 @@
 """The log-probabilities of responses under a model, with gradients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,14 +40,27 @@ class Policy(torch.nn.Module):
         with computing_in(self.dtype, self.model.device):
             return self.packed(exchanges) if self.packs else self.padded(exchanges)
 
-    def states(self, exchanges: Sequence[Exchange]) -> Tensor:
-        """The last hidden state from which each response token is drawn."""
+    def read(self, exchanges: Sequence[Exchange]) -> tuple[Tensor, Tensor, Tensor]:
+        """Before each response token: the last hidden state, the likeliest token and its chance."""
         with computing_in(self.dtype, self.model.device):
             if self.packs:
                 hidden_NH, node_T = self._read_packed(exchanges)
-                return hidden_NH[torch.as_tensor(node_T, device=hidden_NH.device)]
-            outputs, scored_RT = self._read_padded(self.model.base_model, exchanges)
-            return outputs.last_hidden_state[scored_RT]
+                state_TH = hidden_NH[torch.as_tensor(node_T, device=hidden_NH.device)]
+                logits: Iterable[Tensor] = map(
+                    self.model.get_output_embeddings(), state_TH.split(self.chunk)
+                )
+            else:
+                outputs, scored_RT = self._read_padded(exchanges, output_hidden_states=True)
+                state_TH = outputs.hidden_states[-1][scored_RT]
+                logits = [outputs.logits[scored_RT]]
+            best = [log_probabilities(logit_TV, self.temperature).max(-1) for logit_TV in logits]
+        logprob_T, token_T = map(torch.cat, zip(*best, strict=True))
+        return state_TH, token_T, logprob_T.exp()
+
+    @property
+    def chunk(self) -> int:
+        """How many places get their logits at once."""
+        return max(1, LOGITS_PER_CHUNK // self.model.config.vocab_size)
 
     def weights(self) -> dict[str, Tensor]:
         """What an engine takes. The master weights stand as they are if that needs no copy."""
@@ -78,7 +91,7 @@ class Policy(torch.nn.Module):
             yield slice(start, len(exchanges))
 
     def padded(self, exchanges: Sequence[Exchange]) -> Tensor:
-        outputs, scored_RT = self._read_padded(self.model, exchanges)
+        outputs, scored_RT = self._read_padded(exchanges)
         tokens = [token for _, response in exchanges for token in response]
         return self.pick(outputs.logits[scored_RT], torch.tensor(tokens, device=self.model.device))
 
@@ -91,11 +104,10 @@ class Policy(torch.nn.Module):
         edge_E, edge_T = np.unique(node_T * vocabulary + token_T, return_inverse=True)
         edges = torch.as_tensor(edge_E, device=device)
         hidden_EH, token_E = hidden_NH.index_select(0, edges // vocabulary), edges % vocabulary
-        chunk = max(1, LOGITS_PER_CHUNK // vocabulary)
-        if len(edges) <= chunk:
+        if len(edges) <= self.chunk:
             logprob_E = self.project(hidden_EH, token_E)
         else:
-            chunks = zip(hidden_EH.split(chunk), token_E.split(chunk), strict=True)
+            chunks = zip(hidden_EH.split(self.chunk), token_E.split(self.chunk), strict=True)
             logprob_E = torch.cat(
                 [checkpoint(self.project, *inputs, use_reentrant=False) for inputs in chunks]
             )
@@ -107,16 +119,16 @@ class Policy(torch.nn.Module):
     def pick(self, logit_TV: Tensor, token_T: Tensor) -> Tensor:
         return log_probabilities(logit_TV, self.temperature).gather(1, token_T[:, None])[:, 0]
 
-    def _read_padded(self, module: Any, exchanges: Sequence[Exchange]) -> tuple[Any, Tensor]:
-        """The module's outputs, and the places in them that predict a response token."""
+    def _read_padded(self, exchanges: Sequence[Exchange], **options: bool) -> tuple[Any, Tensor]:
+        """The model's outputs, and the places in them that predict a response token."""
         rows = [torch.tensor([*prompt, *response[:-1]]) for prompt, response in exchanges]
         # Padding follows every real token, so a causal model needs no mask.
         read_RT = pad_sequence(rows, batch_first=True).to(self.model.device)
         scored_RT = torch.zeros(read_RT.shape, dtype=torch.bool)
         for row, (prompt, response) in enumerate(exchanges):
             scored_RT[row, len(prompt) - 1 : len(prompt) - 1 + len(response)] = True
-        outputs = module(
-            input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False
+        outputs = self.model(
+            input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False, **options
         )
         return outputs, scored_RT
 

@@ -1,6 +1,6 @@
 """What a sampler can ask of the policy about responses that exist already."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, rms_norm
 
-from pair.engines.contract import Exchange
+from pair.engines.contract import Exchange, Reading
 from pair.models.policy import Policy
 
 # A prime, so that no weight matrix has all of one column fall in one bucket.
@@ -25,21 +25,24 @@ class PolicyScorer:
         self.weight_count = sum(weight.numel() for weight in policy.parameters())
         self.signs: dict[int, Tensor] = {}
 
+    @torch.no_grad()
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
-        return self.by_response(self.policy, exchanges)
-
-    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
-        return self.by_response(lambda part: shortened(self.policy.states(part)), exchanges)
+        return [
+            logprob_T
+            for part in self.policy.micro_batches(exchanges)
+            for logprob_T in by_response(self.policy(exchanges[part]), exchanges[part])
+        ]
 
     @torch.no_grad()
-    def by_response(
-        self, read: Callable[[Sequence[Exchange]], Tensor], exchanges: Sequence[Exchange]
-    ) -> list[np.ndarray]:
-        values: list[np.ndarray] = []
+    def readings(self, exchanges: Sequence[Exchange]) -> list[Reading]:
+        readings: list[Reading] = []
         for part in self.policy.micro_batches(exchanges):
-            lengths = [len(response) for _, response in exchanges[part]]
-            values += [row.numpy() for row in read(exchanges[part]).cpu().split(lengths)]
-        return values
+            state_TH, favourite_T, chance_T = self.policy.read(exchanges[part])
+            tokens = [token for _, response in exchanges[part] for token in response]
+            took_T = favourite_T == favourite_T.new_tensor(tokens)
+            columns = (shortened(state_TH), chance_T, took_T)
+            readings += map(Reading, *(by_response(each, exchanges[part]) for each in columns))
+        return readings
 
     @torch.enable_grad()
     def sketches(
@@ -81,6 +84,11 @@ class PolicyScorer:
         folded_K += pad(signed[whole:], (0, width + whole - len(signed)))
         # Shifted, or all the small weights would share the first buckets.
         sketch_K += folded_K.roll(index * 1009)
+
+
+def by_response(value_T: Tensor, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
+    lengths = [len(response) for _, response in exchanges]
+    return [each.numpy() for each in value_T.cpu().split(lengths)]
 
 
 def shortened(state_TH: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pair.engines.contract import Continuation, Engine, Exchange, Request
+from pair.engines.contract import Continuation, Engine, Exchange, Reading, Request
 from pair.parallel.ranks import Ranks
 from pair.sampling.sampler import Scorer
 from pair.tasks.problem import Grade, Grader, Problem
@@ -81,8 +81,8 @@ class CollectiveScorer:
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
         return shared_out(self.ranks, self.own.logprobs, exchanges)
 
-    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
-        return shared_out(self.ranks, self.own.states, exchanges)
+    def readings(self, exchanges: Sequence[Exchange]) -> list[Reading]:
+        return shared_out(self.ranks, self.own.readings, exchanges)
 
     def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray:
         return np.array(shared_out(self.ranks, self.own.sketches, exchanges))

@@ -8,7 +8,7 @@ from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 
-from pair.engines.contract import Continuation, Ending, Engine, Exchange, Request, StopRule
+from pair.engines.contract import Continuation, Ending, Engine, Exchange, Reading, Request, StopRule
 from pair.errors import require
 from pair.sampling.keys import derive_key, stream
 from pair.sampling.ledger import Ledger
@@ -25,7 +25,7 @@ class Scorer(Protocol):
 
     def logprobs(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]: ...
 
-    def states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]: ...
+    def readings(self, exchanges: Sequence[Exchange]) -> list[Reading]: ...
 
     def sketches(self, exchanges: Sequence[Exchange]) -> np.ndarray: ...
 
@@ -164,11 +164,11 @@ class Sampler:
         self._charge(2, exchanges)
         return self._scorer.logprobs(exchanges)
 
-    def token_states(self, exchanges: Sequence[Exchange]) -> list[np.ndarray]:
-        """The policy's last hidden state before each response token, in at most 256 numbers."""
+    def read(self, exchanges: Sequence[Exchange]) -> list[Reading]:
+        """The policy's hidden state before each response token, and its favourite there."""
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         self._charge(2, exchanges)
-        return self._scorer.states(exchanges)
+        return self._scorer.readings(exchanges)
 
     def sketch(self, exchanges: Sequence[Exchange]) -> np.ndarray:
         """A short vector for each response's score, with nearly the same inner products."""

@@ -2,14 +2,16 @@
 
 from itertools import product
 from math import exp, prod
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from support import END, RuleGrader, Toy, flat_gradient, letters, reference_logprobs, tiny_model
 
-from pair.engines.contract import Continuation, Ending
+from pair.engines.contract import Continuation, Ending, Reading
 from pair.errors import UserError
+from pair.methods.pair_plus import credit
 from pair.methods.pair_plus import method as pair_plus
 from pair.methods.pair_plus.regression import MEMORY, RIDGE, Regression
 
@@ -84,10 +86,13 @@ def policy():
 
 def bad_heads(features):
     """Confident, and fitted to nothing that is true."""
-    draws, regression = np.random.default_rng(0), Regression(rollouts=1e6)
-    feature_NF = draws.normal(size=(50, 1, features))
-    regression.add((each, np.ones(1), 0.6 + 0.15 * each.sum()) for each in feature_NF)
-    return vars(regression)
+    draws, state = np.random.default_rng(0), {}
+    for name, level in zip(credit.REGRESSIONS, (0.7, 0.3, 0.6), strict=True):
+        regression, slope_F = Regression(rollouts=1e6), draws.normal(0, 0.1, features)
+        feature_NF = draws.normal(size=(50, 1, features))
+        regression.add((each, np.ones(1), level + each @ slope_F) for each in feature_NF)
+        state[name] = vars(regression)
+    return state
 
 
 def relative_error(policy, state, **settings):
@@ -98,9 +103,9 @@ def relative_error(policy, state, **settings):
 @pytest.mark.parametrize(
     ("state", "settings"),
     [
-        ({}, {}),
-        (bad_heads(11), {}),
-        (bad_heads(11), {"rollouts_per_prompt": 2}),
+        ({name: {} for name in credit.REGRESSIONS}, {}),
+        (bad_heads(12), {}),
+        (bad_heads(12), {"rollouts_per_prompt": 2}),
         (bad_heads(0), {"baseline": "constant"}),
     ],
     ids=["untrained", "bad heads", "bad heads, two a prompt", "bad constant"],
@@ -111,9 +116,55 @@ def test_its_mean_is_the_true_gradient(policy, state, settings):
 
 
 def test_the_enumeration_sees_a_baseline_that_reads_its_own_token(policy, monkeypatch):
-    honest = pair_plus.token_features
-    monkeypatch.setattr(pair_plus, "token_features", lambda *each: np.roll(honest(*each), -1, 0))
-    assert relative_error(policy, bad_heads(11)) > 0.01
+    honest = credit.token_features
+    monkeypatch.setattr(credit, "token_features", lambda *each: np.roll(honest(*each), -1, 0))
+    assert relative_error(policy, bad_heads(12)) > 0.01
+
+
+def test_the_enumeration_sees_luck_whose_mean_is_not_zero(policy, monkeypatch):
+    honest = policy.toy.sampler.read
+
+    def overconfident(exchanges):
+        return [each._replace(favourite_T=each.favourite_T**0.5) for each in honest(exchanges)]
+
+    monkeypatch.setattr(policy.toy.sampler, "read", overconfident)
+    assert relative_error(policy, bad_heads(12)) > 0.01
+
+
+def learned_noise(draw, steps):
+    """Σ (advantage × score)² in a last batch, over that of the best constant in hindsight."""
+    draws = np.random.default_rng(0)
+    regressions = {name: Regression() for name in credit.REGRESSIONS}
+    for _ in range(steps):
+        rollouts, readings = [], []
+        for _ in range(128):
+            chance_T, took_T, value = draw(draws)
+            logprob_T = np.log(np.where(took_T, chance_T, 1 - chance_T))
+            rollouts.append(SimpleNamespace(logprobs=logprob_T, reward=value))
+            readings.append(Reading(draws.normal(size=(len(took_T), 4)), chance_T, took_T))
+        advantages = credit.advantages_then_learn(regressions, rollouts, readings, np.zeros(128))
+    square_RT = np.expm1([each.logprobs for each in rollouts]) ** 2
+    reward_R, square_R = np.array([each.reward for each in rollouts]), square_RT.sum(1)
+    constant = np.average(reward_R, weights=square_R)
+    return (np.square(advantages) * square_RT).sum() / (square_R @ (reward_R - constant) ** 2)
+
+
+def test_a_slip_is_not_held_against_the_tokens_before_it():
+    def only_the_last_choice_counts(draws):
+        chance_T = np.array([0.6] * 9 + [0.7])
+        took_T = draws.random(10) < chance_T
+        return chance_T, took_T, float(took_T[-1])
+
+    # No baseline could get below 0.9 here, since nothing before the last token tells of it.
+    assert learned_noise(only_the_last_choice_counts, steps=12) < 0.6
+
+
+def test_long_responses_whose_tokens_tell_nothing_are_no_noisier_than_with_a_constant():
+    def coin_flips(draws):
+        chance_T = draws.uniform(0.5, 1, 1000)
+        return chance_T, draws.random(1000) < chance_T, float(draws.random() < 0.6)
+
+    assert learned_noise(coin_flips, steps=4) < 1.1
 
 
 def test_the_regression_is_a_weighted_ridge_that_forgets():

@@ -1,1 +1,1 @@
-"""PAIR+: the method, and the regression that gives its baselines."""
+"""PAIR+: the method, its credit for each token, and the regression behind that."""

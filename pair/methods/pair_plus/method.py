@@ -1,16 +1,12 @@
-"""PAIR+: one rollout for each prompt, and for each token the baseline that leaves the least noise.
+"""PAIR+: one rollout for each prompt, and for each token an advantage with less luck in it.
 
-A token's advantage is r − b. The b with least variance is E[r‖s‖²] / E[‖s‖²], where s is the
-token's score (Weaver and Tao, 2001; Greensmith, Bartlett and Baxter, 2004). Here it is a regression
-of the reward on what came before the token, with (1 − token probability)² standing in for ‖s‖².
-
-The gradient is unbiased whatever the regression predicts: it is fitted on earlier steps alone, and
-reads neither the token nor anything after it.
+`credit` has the formulas. Its regressions are fitted online, on earlier steps alone.
 
 It is ours, not the paper's. Unlike PAIR it finishes every rollout; docs/audit.md says why.
 """
 
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +14,9 @@ import numpy as np
 from pair.config.schema import require_positive
 from pair.errors import require
 from pair.methods.base import Context, Method, MethodSettings, Minibatch, Sample
+from pair.methods.pair_plus.credit import REGRESSIONS, advantages_then_learn
 from pair.methods.pair_plus.regression import Regression
-from pair.sampling.rollouts import Group, Rollout
+from pair.sampling.rollouts import Rollout
 from pair.sampling.sampler import Sampler
 
 # A true score costs a backward pass, so the constant baseline measures one rollout in this many.
@@ -50,7 +47,7 @@ class PairPlus(Method):
 
     def __init__(self, settings: PairPlusSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.regression = Regression()
+        self.regressions = {name: Regression() for name in REGRESSIONS}
 
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings
@@ -60,57 +57,37 @@ class PairPlus(Method):
         rollouts = [rollout for group in groups for rollout in group.rollouts]
 
         if settings.baseline == "token":
-            baselines = self.token_baselines(sampler, groups, rollouts)
+            readings = sampler.read([rollout.exchange for rollout in rollouts])
+            others_R = np.concatenate([reward_of_others(group.reward_R) for group in groups])
+            advantages = advantages_then_learn(self.regressions, rollouts, readings, others_R)
         else:
-            baselines = self.constant_baselines(sampler, rollouts)
+            advantages = self.against_constant(sampler, rollouts)
 
         samples = []
-        for rollout, baseline_T in zip(rollouts, baselines, strict=True):
-            rollout.notes["baseline"] = float(baseline_T.mean())
-            advantage_T = rollout.reward - baseline_T
+        for rollout, advantage_T in zip(rollouts, advantages, strict=True):
+            rollout.notes["baseline"] = float(rollout.reward - advantage_T.mean())
             samples.append(Sample(rollout.exchange, advantage_T, np.array(rollout.logprobs)))
-        sampler.log(baseline=np.concatenate(baselines).mean())
+        sampler.log(baseline=fmean(rollout.notes["baseline"] for rollout in rollouts))
         return [Minibatch(samples, denominator=len(samples) * sampler.max_tokens)]
 
-    def token_baselines(
-        self, sampler: Sampler, groups: list[Group], rollouts: list[Rollout]
-    ) -> list[np.ndarray]:
-        states = sampler.token_states([rollout.exchange for rollout in rollouts])
-        others_R = np.concatenate([reward_of_others(group.reward_R) for group in groups])
-        features = list(map(token_features, states, rollouts, others_R))
-        intercept, slope_F = self.regression.coefficients(features[0].shape[1])
-        self.regression.add(
-            (feature_TF, np.expm1(rollout.logprobs) ** 2, rollout.reward)
-            for feature_TF, rollout in zip(features, rollouts, strict=True)
-        )
-        return [(intercept + feature_TF @ slope_F).clip(0, 1) for feature_TF in features]
-
-    def constant_baselines(self, sampler: Sampler, rollouts: list[Rollout]) -> list[np.ndarray]:
-        constant, _ = self.regression.coefficients(0)
+    def against_constant(self, sampler: Sampler, rollouts: list[Rollout]) -> list[np.ndarray]:
+        regression = self.regressions["baseline"]
+        constant, _ = regression.coefficients(0)
         measured = rollouts[::MEASURE_EVERY]
         score_RK = sampler.sketch([rollout.exchange for rollout in measured])
-        self.regression.add(
+        regression.add(
             (np.empty((1, 0)), np.array([score_K @ score_K]), rollout.reward)
             for score_K, rollout in zip(score_RK, measured, strict=True)
         )
-        return [np.full(len(rollout.tokens), constant) for rollout in rollouts]
+        return [np.full(len(rollout.tokens), rollout.reward - constant) for rollout in rollouts]
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.regression)
+        return {name: asdict(each) for name, each in self.regressions.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.regression = Regression(**state)
+        self.regressions = {name: Regression(**state[name]) for name in REGRESSIONS}
 
 
 def reward_of_others(reward_R: np.ndarray) -> np.ndarray:
     """Zero for a lone rollout. A feature that never varies gets no slope."""
     return (reward_R.sum() - reward_R) / max(1, len(reward_R) - 1)
-
-
-def token_features(state_TH: np.ndarray, rollout: Rollout, others: float) -> np.ndarray:
-    """What is known before each token: the policy's state, and how unlikely its path has been."""
-    earlier_T = np.array([0.0, *rollout.logprobs[:-1]])
-    least_likely_T = np.exp(np.minimum.accumulate(earlier_T))
-    surprise_T = np.log1p(-earlier_T.cumsum())
-    columns = [state_TH, least_likely_T, surprise_T, np.full(len(state_TH), others)]
-    return np.column_stack(columns).astype(np.float32)

@@ -1,6 +1,6 @@
-"""A weighted ridge regression of reward on features, which forgets old rollouts.
+"""A weighted ridge regression, which forgets old rollouts.
 
-Axes: N examples, F features. The moments also have a first row for 1 and a last for the reward.
+Axes: N examples, F features. The moments also have a first row for 1 and a last for the target.
 """
 
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ import numpy as np
 MEMORY = 512
 RIDGE = 200
 
-Examples = tuple[np.ndarray, np.ndarray, float]
-"""One rollout's features, their weights, and its reward."""
+Examples = tuple[np.ndarray, np.ndarray, np.ndarray | float]
+"""One rollout's features, their weights, and their targets."""
 
 
 @dataclass
@@ -35,9 +35,9 @@ class Regression:
 
     def add(self, batch: Iterable[Examples]) -> None:
         moments, count = np.zeros(()), 0
-        for feature_NF, weight_N, reward in batch:
+        for feature_NF, weight_N, target in batch:
             one_N = np.ones(len(weight_N))
-            rows = np.column_stack([one_N, feature_NF, reward * one_N])
+            rows = np.column_stack([one_N, feature_NF, target * one_N])
             moments, count = moments + (rows.T * weight_N) @ rows, count + 1
         # A policy that has diverged for a step must not spoil all later baselines.
         if np.isfinite(moments).all():

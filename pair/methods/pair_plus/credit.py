@@ -1,0 +1,94 @@
+"""Each token's advantage: the reward, less the luck of later tokens, less a baseline.
+
+At each place the policy takes its favourite token, whose probability is p, or another. Two
+regressions forecast the reward after either, as f and g. A slip leaves little trace in later hidden
+states, so the forecasts are scaled by `intact`: the product of g / f over the other tokens so far.
+
+    luck = intact · (f − g) · (took the favourite − p)
+    baseline = intact · ((1 − p) · f + p · g) + (1 − intact) · b
+
+Whatever the regressions say, luck has mean zero given all that came before it, and a baseline reads
+neither its token nor a later one. So the gradient is unbiased. Such luck is a trajectory-wise
+control variate (Cheng, Yan and Boots, 2019).
+
+The baseline with least variance weights each outcome by its squared score (Weaver and Tao, 2001;
+Greensmith, Bartlett and Baxter, 2004), for which (1 − token probability)² stands in. Between two
+outcomes, that gives the mixture of f and g above. A third regression, b, has those weights too. It
+takes over as `intact` fades, which it does in a long response with many free choices.
+
+Axes: T tokens, F features.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pair.engines.contract import Reading
+from pair.methods.pair_plus.regression import Examples, Regression
+from pair.sampling.rollouts import Rollout
+
+REGRESSIONS = ("favourite", "other", "baseline")
+# Forecasts that are both about zero say nothing of their ratio.
+SMALLEST_FORECAST = 1e-3
+TINY = 1e-6
+
+
+def advantages_then_learn(
+    regressions: Mapping[str, Regression],
+    rollouts: Sequence[Rollout],
+    readings: Sequence[Reading],
+    others_R: np.ndarray,
+) -> list[np.ndarray]:
+    """Credit the rollouts by what earlier steps taught, and only then fit on them."""
+    features = list(map(token_features, readings, rollouts, others_R))
+    fits = [regressions[name].coefficients(features[0].shape[1]) for name in REGRESSIONS]
+    advantages, lessons = [], []
+    for rollout, reading, feature_TF in zip(rollouts, readings, features, strict=True):
+        forecasts = [(intercept + feature_TF @ slope_F).clip(0, 1) for intercept, slope_F in fits]
+        advantage_T, examples = credit(rollout, reading, feature_TF, *forecasts)
+        advantages.append(advantage_T)
+        lessons.append(examples)
+    for name, batch in zip(REGRESSIONS, zip(*lessons, strict=True), strict=True):
+        regressions[name].add(batch)
+    return advantages
+
+
+def credit(
+    rollout: Rollout,
+    reading: Reading,
+    feature_TF: np.ndarray,
+    after_favourite_T: np.ndarray,
+    after_other_T: np.ndarray,
+    baseline_T: np.ndarray,
+) -> tuple[np.ndarray, list[Examples]]:
+    """One rollout's advantages, and its examples for each of the regressions."""
+    chance_T, took_T = reading.favourite_T, reading.took_favourite_T
+    ratio_T = (after_other_T + SMALLEST_FORECAST) / (after_favourite_T + SMALLEST_FORECAST)
+    kept_T = np.where(took_T, 1, ratio_T.clip(max=1))
+    intact_T = np.append(1, kept_T[:-1].cumprod()).clip(TINY)
+
+    luck_T = intact_T * (after_favourite_T - after_other_T) * (took_T - chance_T)
+    later_luck_T = luck_T.sum() - luck_T.cumsum()
+    mixture_T = (1 - chance_T) * after_favourite_T + chance_T * after_other_T
+    unexplained_T = rollout.reward - later_luck_T - intact_T * mixture_T
+
+    # To fit y by scale · x is to fit y / scale by x, with the weight scale².
+    faded_T, scaled_reward_T = 1 - intact_T, rollout.reward / intact_T
+    score_T = np.expm1(rollout.logprobs)
+    examples: list[Examples] = [
+        # A favourite that was all but certain holds no luck, so it need not be forecast well.
+        (feature_TF, intact_T**2 * took_T * (1 - chance_T), scaled_reward_T),
+        (feature_TF, intact_T**2 * ~took_T, scaled_reward_T),
+        (feature_TF, (faded_T * score_T) ** 2, unexplained_T / faded_T.clip(TINY)),
+    ]
+    return unexplained_T - faded_T * baseline_T, examples
+
+
+def token_features(reading: Reading, rollout: Rollout, others: float) -> np.ndarray:
+    """What is known before each token: the policy's state, and how unlikely its path has been."""
+    earlier_T = np.array([0.0, *rollout.logprobs[:-1]])
+    least_likely_T = np.exp(np.minimum.accumulate(earlier_T))
+    surprise_T = np.log1p(-earlier_T.cumsum())
+    others_T = np.full(len(earlier_T), others)
+    columns = [reading.state_TH, reading.favourite_T, least_likely_T, surprise_T, others_T]
+    return np.column_stack(columns).astype(np.float32)
