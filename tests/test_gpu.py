@@ -45,7 +45,8 @@ def test_the_bfloat16_gradient_is_near_the_float32_one():
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("pair", {}), ("duet", {}), ("grpo", {"lora_rank": 4, "kl_weight": 0.1})]
+    ("name", "options"),
+    [("pair", {}), ("pair_plus", {}), ("duet", {}), ("grpo", {"lora_rank": 4, "kl_weight": 0.1})],
 )
 def test_sampler_and_trainer_agree_as_the_weights_move(name, options):
     training = Training(learning_rate=3e-4, **options)

@@ -123,6 +123,23 @@ def test_pair_trains_and_stale_weights_stop_it(monkeypatch):
         next(steps)
 
 
+def test_pair_plus_trains_and_reads_the_chances_that_vllm_drew_with():
+    rig = vllm_rig()
+    sampler, steps = training(rig, "pair_plus")
+    for row in islice(steps, 2):
+        assert row["logprob_gap"] < TOLERANCE / 10 < row["gradient_norm"]
+    assert row["baseline"] > 0
+
+    sampler.begin_step()
+    (group,) = sampler.take(1)
+    sampler.sample([group], 8)
+    readings = sampler.read([rollout.exchange for rollout in group.rollouts])
+    for rollout, (_, favourite_T, took_T) in zip(group.rollouts, readings, strict=True):
+        assert took_T.any()
+        drawn_T = np.exp(rollout.logprobs)
+        np.testing.assert_allclose(favourite_T[took_T], drawn_T[took_T], atol=TOLERANCE)
+
+
 def duet_steps():
     """Two steps' rows, each with its rollouts' endings and lengths."""
     sampler, steps = training(vllm_rig(max_tokens=64), "duet")
