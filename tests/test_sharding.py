@@ -79,11 +79,14 @@ def test_ranks_get_about_as_many_tokens():
     assert [sum(costs[index] for index in share) for share in shares] == [10, 10, 10]
 
 
-def test_a_process_leaves_with_its_output_and_status_and_no_teardown():
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_process_leaves_with_its_output_and_status_and_no_teardown(status, monkeypatch):
     script = "import atexit, os; from pair.parallel.processes import leave; "
-    script += "atexit.register(os.abort); print('written'); leave(3)"
+    script += f"atexit.register(os.abort); print('written'); leave({status})"
+    # A job script may export this for a process that is no rank.
+    monkeypatch.setenv("WORLD_SIZE", "2")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (3, "written\n")
+    assert (done.returncode, done.stdout) == (status, "written\n")
 
 
 if __name__ == "__main__":

@@ -136,6 +136,8 @@ def test_a_study_outlives_a_cancelled_job_and_a_killed_snakemake(cluster):
         wait_for(lambda: starts(run) == 2, first, cluster.output)
         _, retried = cluster.jobs("train")
         cluster.call("scontrol", "suspend", retried)
+        generated = "results/smoke/versions/generate/*/manifest.json"
+        wait_for(lambda: any(cluster.project.glob(generated)), first, cluster.output)
     before = finished(cluster.project)
     assert not (run / "manifest.json").exists()
 

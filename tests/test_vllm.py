@@ -28,7 +28,9 @@ def test_real_vllm():
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TORCH_COMPILE_DISABLE": "1"}
     # The environment is installed without bytecode, and several processes import it.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    command = [python, "-m", "pytest", "--tb=short", "-p", "no:cacheprovider", "tests/real_vllm"]
+    # vLLM leaves gloo's threads running.
+    script = "import pytest; from pair.parallel.processes import leave; leave(pytest.main())"
+    command = [python, "-c", script, "--tb=short", "-p", "no:cacheprovider", "tests/real_vllm"]
     subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=1200)
 
 

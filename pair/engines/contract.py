@@ -20,7 +20,7 @@ class Reading(NamedTuple):
 
     state_TH: np.ndarray
     """The last hidden state, normalised and at most 256 wide."""
-    favourite_T: np.ndarray
+    chance_T: np.ndarray
     """The favourite's probability."""
     took_favourite_T: np.ndarray
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-from importlib import import_module
 from typing import NoReturn
 
 
@@ -18,9 +17,14 @@ def leave(status: int = 0) -> NoReturn:
 
     In teardown, gloo's threads can abort the process, and CUDA, NCCL or a sleeping vLLM can hang.
     """
-    if status == 0 and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        # If this rank ended badly now, torchrun would kill another as it writes.
-        import_module("torch.distributed").barrier()
+    dist = sys.modules.get("torch.distributed")
+    if status == 0 and dist and dist.is_initialized() and dist.get_world_size() > 1:
+        try:
+            # If this rank ended badly now, torchrun would kill another as it writes.
+            dist.barrier()
+        except RuntimeError:
+            logging.getLogger(__name__).exception("another rank did not finish")
+            status = 1
     logging.shutdown()
     sys.stdout.flush()
     os._exit(status)

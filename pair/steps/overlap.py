@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from pair.config.schema import ProblemSet
+from pair.evaluation.benchmarks import benchmark_folders
 from pair.storage.documents import write_document
 from pair.tasks.loading.overlap import find_overlap
 from pair.tasks.sources import read_problems
@@ -18,8 +19,8 @@ def run(job: Job) -> None:
     problem_set = replace(job.section("set", ProblemSet), limit=None)
     training = {problem.id: problem.prompt for problem in read_problems(problem_set)}
     report = {}
-    for key, folder in job.inputs.items():
-        name, benchmark = key.removeprefix("benchmark:"), load_texts(folder)
+    for name, folder in benchmark_folders(job.inputs).items():
+        benchmark = load_texts(folder)
         found = find_overlap(training, benchmark)
         report[name] = {"problems": len(benchmark), "overlapping": len(found), "matches": found}
     write_document(job.folder / "overlap.json", {"benchmarks": report})

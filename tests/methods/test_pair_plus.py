@@ -125,10 +125,24 @@ def test_the_enumeration_sees_luck_whose_mean_is_not_zero(policy, monkeypatch):
     honest = policy.toy.sampler.read
 
     def overconfident(exchanges):
-        return [each._replace(favourite_T=each.favourite_T**0.5) for each in honest(exchanges)]
+        return [each._replace(chance_T=each.chance_T**0.5) for each in honest(exchanges)]
 
     monkeypatch.setattr(policy.toy.sampler, "read", overconfident)
     assert relative_error(policy, bad_heads(12)) > 0.01
+
+
+def test_credit_for_a_slip_between_two_favourites_worked_by_hand(monkeypatch):
+    monkeypatch.setattr(credit, "SMALLEST_FORECAST", 0)
+    rollout = SimpleNamespace(reward=1.0, logprobs=np.log([0.5, 0.1, 0.6]))
+    reading = Reading(None, np.array([0.5, 0.8, 0.6]), np.array([True, False, True]))
+    forecasts = np.array([[0.6, 0.8, 0.9], [0.4, 0.2, 0.4], [0.3, 0.3, 0.2]])
+    advantage_T, examples = credit.credit(rollout, reading, None, *forecasts)
+
+    # intact is 1, 1, 0.25; luck 0.1, −0.48, 0.05; the mixture 0.5, 0.32, 0.6.
+    np.testing.assert_allclose(advantage_T, [1 + 0.43 - 0.5, 1 - 0.05 - 0.32, 1 - 0.15 - 0.15])
+    weights = [[0.5, 0, 0.4 / 16], [0, 1, 0], [0, 0, (0.75 * 0.4) ** 2]]
+    np.testing.assert_allclose([each[1] for each in examples], weights)
+    np.testing.assert_allclose([each[2][2] for each in examples], [4, 4, 0.85 / 0.75])
 
 
 def learned_noise(draw, steps):
@@ -159,12 +173,13 @@ def test_a_slip_is_not_held_against_the_tokens_before_it():
     assert learned_noise(only_the_last_choice_counts, steps=12) < 0.6
 
 
-def test_long_responses_whose_tokens_tell_nothing_are_no_noisier_than_with_a_constant():
+@pytest.mark.parametrize("steps", [2, 4])
+def test_long_responses_whose_tokens_tell_nothing_are_no_noisier_than_with_a_constant(steps):
     def coin_flips(draws):
         chance_T = draws.uniform(0.5, 1, 1000)
         return chance_T, draws.random(1000) < chance_T, float(draws.random() < 0.6)
 
-    assert learned_noise(coin_flips, steps=4) < 1.1
+    assert learned_noise(coin_flips, steps) < 1.1
 
 
 def test_the_regression_is_a_weighted_ridge_that_forgets():

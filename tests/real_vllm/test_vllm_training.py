@@ -134,10 +134,10 @@ def test_pair_plus_trains_and_reads_the_chances_that_vllm_drew_with():
     (group,) = sampler.take(1)
     sampler.sample([group], 8)
     readings = sampler.read([rollout.exchange for rollout in group.rollouts])
-    for rollout, (_, favourite_T, took_T) in zip(group.rollouts, readings, strict=True):
+    for rollout, (_, chance_T, took_T) in zip(group.rollouts, readings, strict=True):
         assert took_T.any()
         drawn_T = np.exp(rollout.logprobs)
-        np.testing.assert_allclose(favourite_T[took_T], drawn_T[took_T], atol=TOLERANCE)
+        np.testing.assert_allclose(chance_T[took_T], drawn_T[took_T], atol=TOLERANCE)
 
 
 def duet_steps():

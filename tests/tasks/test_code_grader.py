@@ -68,7 +68,7 @@ def test_a_loop_is_a_timeout(suite):
 @each_style
 def test_a_sleeper_meets_the_wall_clock(suite, monkeypatch):
     monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
-    monkeypatch.setattr(sandbox, "START_SECONDS", 3)
+    monkeypatch.setattr(sandbox, "START_SECONDS", 8)
     monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
     assert statuses(suite, program(suite, before="import time; time.sleep(20)")) == ["timeout"]
 

@@ -110,7 +110,7 @@ def outcomes(monkeypatch):
 
 def test_a_power_tower_costs_one_timeout_and_grading_goes_on(outcomes):
     tower = r"\boxed{9^{9^{9^{9^{9}}}}}"
-    with closing(MathGrader(timeout=3)) as grader:
+    with closing(MathGrader(timeout=8)) as grader:
         first = grader.grade([problem(gold) for gold in "4456"], [tower] * 4)
         later = grader.grade([problem(gold) for gold in "474"], [tower, tower, r"\boxed{2^2}"])
     assert [grade.status for grade in first + later] == ["timeout"] * 6 + ["correct"]

@@ -2,14 +2,15 @@
 
 At each place the policy takes its favourite token, whose probability is p, or another. Two
 regressions forecast the reward after either, as f and g. A slip leaves little trace in later hidden
-states, so the forecasts are scaled by `intact`: the product of g / f over the other tokens so far.
+states, so the forecasts are scaled by `intact`: the product of min(1, g / f) over the earlier
+places at which the favourite was not taken.
 
     luck = intact · (f − g) · (took the favourite − p)
     baseline = intact · ((1 − p) · f + p · g) + (1 − intact) · b
 
 Whatever the regressions say, luck has mean zero given all that came before it, and a baseline reads
-neither its token nor a later one. So the gradient is unbiased. Such luck is a trajectory-wise
-control variate (Cheng, Yan and Boots, 2019).
+neither its token nor a later one. So the gradient is unbiased, as far as the engine's probabilities
+are the trainer's. Such luck is a trajectory-wise control variate (Cheng, Yan and Boots, 2019).
 
 The baseline with least variance weights each outcome by its squared score (Weaver and Tao, 2001;
 Greensmith, Bartlett and Baxter, 2004), for which (1 − token probability)² stands in. Between two
@@ -42,6 +43,9 @@ def advantages_then_learn(
     """Credit the rollouts by what earlier steps taught, and only then fit on them."""
     features = list(map(token_features, readings, rollouts, others_R))
     fits = [regressions[name].coefficients(features[0].shape[1]) for name in REGRESSIONS]
+    if not regressions["baseline"].is_fitted:
+        # It has no examples until `intact` first fades, and g is a better guess than zero.
+        fits[2] = fits[1]
     advantages, lessons = [], []
     for rollout, reading, feature_TF in zip(rollouts, readings, features, strict=True):
         forecasts = [(intercept + feature_TF @ slope_F).clip(0, 1) for intercept, slope_F in fits]
@@ -62,7 +66,7 @@ def credit(
     baseline_T: np.ndarray,
 ) -> tuple[np.ndarray, list[Examples]]:
     """One rollout's advantages, and its examples for each of the regressions."""
-    chance_T, took_T = reading.favourite_T, reading.took_favourite_T
+    chance_T, took_T = reading.chance_T, reading.took_favourite_T
     ratio_T = (after_other_T + SMALLEST_FORECAST) / (after_favourite_T + SMALLEST_FORECAST)
     kept_T = np.where(took_T, 1, ratio_T.clip(max=1))
     intact_T = np.append(1, kept_T[:-1].cumprod()).clip(TINY)
@@ -90,5 +94,5 @@ def token_features(reading: Reading, rollout: Rollout, others: float) -> np.ndar
     least_likely_T = np.exp(np.minimum.accumulate(earlier_T))
     surprise_T = np.log1p(-earlier_T.cumsum())
     others_T = np.full(len(earlier_T), others)
-    columns = [reading.state_TH, reading.favourite_T, least_likely_T, surprise_T, others_T]
+    columns = [reading.state_TH, reading.chance_T, least_likely_T, surprise_T, others_T]
     return np.column_stack(columns).astype(np.float32)

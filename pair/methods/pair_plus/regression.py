@@ -21,9 +21,13 @@ class Regression:
     moments: np.ndarray | None = None
     rollouts: float = 0.0
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.moments is not None and self.moments[0, 0] > 0
+
     def coefficients(self, features: int) -> tuple[float, np.ndarray]:
         """The intercept and the slopes. With nothing to go on, they are zero."""
-        if self.moments is None or self.moments[0, 0] <= 0:
+        if self.moments is None or not self.is_fitted:
             return 0.0, np.zeros(features)
         mean = self.moments[0, 1:] / self.moments[0, 0]
         covariance = self.moments[1:, 1:] / self.moments[0, 0] - np.outer(mean, mean)
@@ -37,8 +41,9 @@ class Regression:
         moments, count = np.zeros(()), 0
         for feature_NF, weight_N, target in batch:
             one_N = np.ones(len(weight_N))
-            rows = np.column_stack([one_N, feature_NF, target * one_N])
-            moments, count = moments + (rows.T * weight_N) @ rows, count + 1
+            counted_N = weight_N != 0
+            rows = np.column_stack([one_N, feature_NF, target * one_N])[counted_N]
+            moments, count = moments + (rows.T * weight_N[counted_N]) @ rows, count + 1
         # A policy that has diverged for a step must not spoil all later baselines.
         if np.isfinite(moments).all():
             kept = np.exp(-count / MEMORY)
