@@ -38,9 +38,10 @@ RECORDED = results/$(STUDY)/recorded
 record:
 	test -f results/$(STUDY)/report/manifest.json
 	rm -rf $(RECORDED)
-	mkdir -p $(RECORDED)/audit
+	mkdir -p $(RECORDED)
 	cd results/$(STUDY)/report && cp -r index.html *.csv verdict.json tables figures $(CURDIR)/$(RECORDED)
-	cd results/$(STUDY)/audit && cp *.csv audit.json $(CURDIR)/$(RECORDED)/audit
+	test ! -e results/$(STUDY)/audit || { mkdir $(RECORDED)/audit && \
+		cd results/$(STUDY)/audit && cp *.csv audit.json $(CURDIR)/$(RECORDED)/audit; }
 
 $(INSTALLED):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
