@@ -74,7 +74,7 @@ def test_a_semicolon_file_of_numbers_has_decimal_commas(tmp_path):
         ("a.csv", b"problem;answer\nq;2,125\nr;7\n", "row 2: '2,125' may have a decimal comma"),
         ("a.csv", b"q,1\n", "no header"),
         ("a.json", b'[\n{"problem": "q",\n]', "row [23]: not valid JSON"),
-        ("a.jsonl.gz", gzip.compress(b"{}")[:-9], "cannot be read"),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-9], "cannot be read"),
         ("a.parquet", b"version 1", "cannot be read"),
         ("a.xlsx", b"", "name ends in"),
     ],
