@@ -15,6 +15,7 @@ include: "rules/publish.smk"
 
 onstart:
     check_cluster()
+    drop_default_rate_limit()
     with one_line_errors():
         start_jobs()
 

@@ -47,8 +47,13 @@ class Broken(Method):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = checkout(tmp_path_factory.mktemp("a study"))
-    snakemake(folder, *SMOKE)
+    (folder / "first-run.txt").write_text(snakemake(folder, *SMOKE, "--verbose"))
     return folder
+
+
+def test_the_scheduler_wakes_only_when_a_job_ends(project):
+    output = (project / "first-run.txt").read_text()
+    assert 0 < output.count("Resources before job selection") <= output.count("Finished jobid") + 1
 
 
 def test_fixed_paths_hold_the_results(project):

@@ -26,6 +26,8 @@ MULTI_NODE_RULES, MULTI_NODE_RESOURCES = ("preflight", "train"), (
     "mpi",
     "tasks",
 )
+# Snakemake's own default for --max-jobs-per-timespan: 100 jobs in one second.
+DEFAULT_RATE_LIMIT = (100, 1)
 SCHEDULES = {}
 
 
@@ -231,6 +233,17 @@ def check_cluster():
         with one_line_errors():
             check_options(queued)
             check_queues(dict(job.resources.items()) for job in queued)
+
+
+def drop_default_rate_limit():
+    """Under a rate limit, each finished job leaves a timer that wakes the scheduler every second.
+
+    After some hundreds of jobs those timers take much of a core, and so slow the jobs being timed.
+    Snakemake has no flag for no limit. A limit that the user set is kept.
+    """
+    limiter = workflow.scheduler.job_rate_limiter
+    if limiter and (limiter.max_jobs, limiter.timespan) == DEFAULT_RATE_LIMIT:
+        workflow.scheduler.job_rate_limiter = None
 
 
 def start_jobs():
