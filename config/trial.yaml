@@ -44,6 +44,13 @@ arms:
   single_rollout: {method: pair_plus, baseline: constant, group_size: 8}
   # With half_group, this separates PAIR's loss from its allocation.
   half_group_pair_loss: {method: grpo, group_size: 8, loss: pair, learning_rate_from: half_group}
+  # These four were chosen from the other arms' results, so no contrast uses them. The first two
+  # give the leading rivals PAIR's loss. The others show what a lower rate than GRPO's cost.
+  dppo_pair_loss: {method: dppo, group_size: 9, loss: pair, learning_rate_from: dppo}
+  vigor_pair_loss: {method: vigor, fraction: 0.49, loss: pair, learning_rate_from: vigor}
+  pair_batch_grpo_rate:
+    {method: pair, monitor: evidence, token_share: 0.49, budget: batch, learning_rate_from: grpo}
+  duet_grpo_rate: {method: duet, fraction: 0.49, learning_rate_from: grpo}
 
 model: {name: builtin-two-digit}
 generation: {max_tokens: 288}
