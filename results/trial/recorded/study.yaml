@@ -23,6 +23,11 @@ arms:
   single_rollout: {group_size: 8, method: pair_plus, baseline: constant}
   half_group_pair_loss: {group_size: 8, method: grpo, learning_rate_from: half_group,
     loss: pair}
+  dppo_pair_loss: {group_size: 9, method: dppo, learning_rate_from: dppo, loss: pair}
+  vigor_pair_loss: {method: vigor, learning_rate_from: vigor, fraction: 0.49, loss: pair}
+  pair_batch_grpo_rate: {method: pair, learning_rate_from: grpo, budget: batch, monitor: evidence,
+    token_share: 0.49}
+  duet_grpo_rate: {method: duet, learning_rate_from: grpo, fraction: 0.49}
 contrasts:
   pair_keeps_accuracy: {arm: pair, against: grpo, test: non_inferiority, margin_points: 5.0}
   batch_keeps_accuracy: {arm: pair_batch, against: grpo, test: non_inferiority, margin_points: 5.0}
