@@ -1,0 +1,22 @@
+# A second audit for `trial`, whose own 256 prompts cannot rank the arms that have one rollout per
+# prompt. It has the most prompts that an audit allows. docs/audit.md gives the command.
+arms:
+  pair_plus: {group_size: 8, history: true, candidates: 2}
+  pair: {monitor: evidence, token_share: 0.49}
+  pair_batch: {method: pair, monitor: evidence, token_share: 0.49, budget: batch}
+  # Controls (simple baselines).
+  single_rollout: {method: pair_plus, baseline: constant, group_size: 8}
+  groups_of_2: {method: rloo, group_size: 2}
+  groups_of_4: {method: rloo, group_size: 4}
+  groups_of_8: {method: rloo, group_size: 8}
+
+generation: {max_tokens: 288}
+training: {prompts: 8}
+
+audit:
+  prompts: 2048
+  # Four rollouts for each audited prompt, as in `trial`.
+  head_tokens: 1200000
+  sweep: false
+  arms:
+    constant: {method: "config/reference/constant.py:Constant", grid: {baseline: [0.1, 0.2, 0.3, 0.4]}}
