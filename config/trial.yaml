@@ -3,7 +3,7 @@
 # About two and a half hours on two CPU cores. Repeat the command to resume it.
 study: trial
 seeds: [20, 21, 22, 23, 24, 25, 26, 27]
-# The margins are the smallest difference that a study of this size can detect.
+# The margins were planned as the smallest difference that a study of this size could detect.
 effect_points: 5
 
 contrasts:
@@ -51,6 +51,12 @@ arms:
   pair_batch_grpo_rate:
     {method: pair, monitor: evidence, token_share: 0.49, budget: batch, learning_rate_from: grpo}
   duet_grpo_rate: {method: duet, fraction: 0.49, learning_rate_from: grpo}
+  # Three more were added later. At 0.49, VIGOR rounds its groups up to 0.56, and Reinforce-Ada has
+  # little left after two rounds. The paper's PAIR probably standardises its advantages.
+  vigor_exact: {method: vigor, fraction: 0.5, learning_rate_from: vigor}
+  reinforce_ada_uncapped: {method: reinforce_ada, prompts: 4, learning_rate_from: reinforce_ada}
+  pair_standardised:
+    {method: pair, monitor: evidence, token_share: 0.49, budget: batch, standardise: true}
 
 model: {name: builtin-two-digit}
 generation: {max_tokens: 288}

@@ -18,5 +18,6 @@ audit:
   # Four rollouts for each audited prompt, as in `trial`.
   head_tokens: 1200000
   sweep: false
+  extended: true
   arms:
     constant: {method: "config/reference/constant.py:Constant", grid: {baseline: [0.1, 0.2, 0.3, 0.4]}}
