@@ -55,6 +55,11 @@ training:
   learning_rate: 1.0e-6
   mismatch_cap: 2.0
 
+heads:
+  # Pretraining counts against PAIR. At the matched step, this adds 0.05 to its share of GRPO's
+  # tokens if responses average 2,048.
+  budget_share: 0.01
+
 evaluation:
   fractions: [0.25, 0.5, 1.0]
   # Every arm reaches this step within its budget, however long its responses grow.
