@@ -10,7 +10,8 @@ Guesses:
   per prompt, rounded. By default there are four rounds, or fewer if the first would have under two
   rollouts.
 - Each round keeps half of the prompts, rounded up, even if no rewards vary. So the budget is exact
-  only if 2^(rounds − 1) divides `prompts`: four prompts at n̄ = 8 get 40 rollouts, not 32.
+  only if n̄ / `rounds` is whole and 2^(rounds − 1) divides `prompts`. Four prompts at n̄ = 8 get 40
+  rollouts, not 32, and n̄ = 7.84 is rounded to three rounds of 3, which is 9 for each prompt.
 - The loss is a mean over all tokens, so a larger group weighs more.
 
 Departure: the share kept and the growth are fixed at the paper's defaults, a half and two.

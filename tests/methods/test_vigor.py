@@ -52,6 +52,13 @@ def test_group_sizes_for_four_prompts(size, expected):
     assert sorted(len(group.rollouts) for group in toy.sampler.groups) == expected
 
 
+@pytest.mark.parametrize(("fraction", "mean_size"), [(0.5, 8), (0.49, 9)])
+def test_a_first_round_that_is_not_whole_is_rounded(fraction, mean_size):
+    toy = Toy(max_tokens=2)
+    toy.step(toy.method("vigor", prompts=8, group_size=16, fraction=fraction))
+    assert sum(len(group.rollouts) for group in toy.sampler.groups) == 8 * mean_size
+
+
 @pytest.mark.parametrize(("prompts", "size"), list(product([1, 3], range(4, 9))))
 def test_small_defaults_give_every_prompt_a_pair(prompts, size):
     toy = Toy(max_tokens=2)
