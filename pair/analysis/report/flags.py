@@ -22,7 +22,7 @@ SUMMARIES = {
     "collapsed": "Runs that collapsed",
     "lagging": "Runs far behind their arm's other seeds",
     "truncated": "Runs with many responses cut off at the length cap",
-    "fallen back": "Runs in which PAIR often fell back to choosing rollouts at random",
+    "fallen back": "Runs in which PAIR often set its predictions aside",
 }
 
 
