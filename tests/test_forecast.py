@@ -236,7 +236,7 @@ def test_planning_needs_no_torch_and_writes_nothing(tmp_path):
 def test_overrides_merge_as_in_snakemake():
     output = plan("only=pair,grpo", "seeds=[0,1]", "training={budget_tokens: 1000000}")
     assert "train 4 0 finished" in output
-    assert "training 3,900,000 heads 100,000" in output
+    assert "training 3,980,000 heads 20,000" in output
     # The study's batch of 32 × 16 survives the override of its section.
     assert "lasts about 1 full-group" in output
     # Three seeds of twelve arms and five ablations. The sixth, pair_shuffled, is among the arms.
