@@ -1,4 +1,4 @@
-# Every method, control and ablation on the one-digit task. About an hour and a quarter on two CPU cores.
+# Every method, control and ablation on the one-digit task. About an hour on two CPU cores.
 study: reference
 seeds: [10, 11, 12, 13, 14]
 ablations: true
@@ -47,6 +47,12 @@ arms:
   single_rollout: {method: pair_plus, baseline: constant}
   # A control that spends about as many tokens per step as PAIR, and so takes as many steps.
   half_groups: {method: rloo, group_size: 8}
+  # These two were chosen from the other arms' results, so no contrast uses them. The search gave
+  # pair and pair_plus other rates than their controls, and these show how much that matters.
+  pair_control_rate:
+    {method: pair, monitor: evidence, token_share: 0.49, learning_rate_from: half_groups}
+  pair_plus_control_rate:
+    {method: pair_plus, history: true, candidates: 2, learning_rate_from: single_rollout}
 
 data:
   # Small enough for several epochs, since some methods act only on prompts that they have seen.
