@@ -12,6 +12,7 @@ arms:
 
 generation: {max_tokens: 288}
 training: {prompts: 8}
+compute: {threads: 1}
 
 audit:
   prompts: 2048
