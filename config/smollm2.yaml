@@ -7,6 +7,8 @@ arms:
   pair: {prefix_tokens: 4, monitor: evidence}
   pair_plus: {history: true, candidates: 2}
   grpo: {}
+  # The control (simple baseline) of pair_plus.
+  single_rollout: {method: pair_plus, baseline: constant}
 
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -43,7 +45,6 @@ audit:
   # Only the controls, since each further setting of pair_plus costs a backward pass per rollout.
   sweep: false
   arms:
-    single_rollout: {method: pair_plus, baseline: constant}
     groups_of_2: {method: rloo, prompts: 8, group_size: 2}
     groups_of_4: {method: rloo, prompts: 4, group_size: 4}
     groups_of_8: {method: rloo}
