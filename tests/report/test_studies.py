@@ -7,6 +7,7 @@ import pytest
 from fake_study import fake_results
 
 from pair.analysis.report.arms import describe
+from pair.analysis.report.setting import settings_line
 from pair.analysis.report.studies import differences_in_words, settings_table
 from pair.core.settings import Training
 from pair.errors import UserError
@@ -60,6 +61,20 @@ def test_a_users_method_is_described_by_its_docstring():
     code = {"my.py": 'class Mine:\n    """Retries hard\n    prompts.\n\n    More."""\n'}
     text = describe({"method": "my.py:Mine", "settings": {}}, code)
     assert text == "Retries hard prompts. It is the study's own method, my.py:Mine."
+
+
+def test_arms_that_differ_in_kind_are_described_differently(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    arms = resolve_arms(read_study([Path("config/reference.yaml")], []))
+    texts = {arm.name: describe(asdict(arm), {}) for arm in arms}
+    assert "newest" in texts["naive_replay"] and "however far" in texts["naive_replay"]
+    assert "win rates" in texts["win_rates"]
+    assert not any("Here" in texts[name] for name in ("headroom_drift", "rap_walk", "pair"))
+
+
+def test_a_setting_that_was_switched_off_is_listed(tmp_path):
+    arm = fake_results(tmp_path, {("grpo", 0): RUN}).arms["grpo"]
+    assert "max_drift: null" in settings_line(replace(arm, changes={"max_drift": None}))
 
 
 def two_studies(folder, runs, **options):

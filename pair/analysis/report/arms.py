@@ -14,15 +14,23 @@ Arm = Mapping[str, Any]
 FIXED_GROUPS = ("grpo", "rloo", "dr_grpo")
 BATCH_SHAPE = tuple(vars(MethodSettings()))
 SINGLE_ROLLOUT = "This is PAIR+ with one constant baseline in place of its predictions."
-PAIR_VARIANTS = {
-    ("correction", "none"): "Here nothing is reweighted, so the gradient is biased.",
-    ("correction", "marginal"): "Here single rollouts are reweighted, instead of pairs.",
-    ("correction", "self_normalised"): "Here a group's pair weights are divided by their sum.",
-    ("budget", "batch"): "Here all the prompts of a step share one token budget.",
-    ("design", "uniform"): "Here every rollout has the same chance of being finished.",
-    ("design", "pointwise"): "Here each rollout's chance is set without regard to its group.",
-    ("cost_head", False): "Here the length of a rollout is not predicted.",
-    ("shuffle", True): "Here its predictions are shuffled, so they carry no information.",
+VARIANTS: dict[str, dict[tuple[str, Any], str]] = {
+    "pair": {
+        ("correction", "none"): "Here nothing is reweighted, so the gradient is biased.",
+        ("correction", "marginal"): "Here single rollouts are reweighted, instead of pairs.",
+        ("correction", "self_normalised"): "Here a group's pair weights are divided by their sum.",
+        ("budget", "batch"): "Here all the prompts of a step share one token budget.",
+        ("design", "uniform"): "Here every rollout has the same chance of being finished.",
+        ("design", "pointwise"): "Here each rollout's chance is set without regard to its group.",
+        ("cost_head", False): "Here the length of a rollout is not predicted.",
+        ("shuffle", True): "Here its predictions are shuffled, so they carry no information.",
+        ("standardise", True): "Here its advantages are standardised, so the gradient is biased.",
+    },
+    "headroom_drift": {
+        ("rank", "newest"): "Here it replays the newest groups instead.",
+        ("max_drift", None): "Here a group is replayed however far the policy has moved.",
+    },
+    "rap_walk": {("walk", False): "Here it uses plain win rates, and ignores cycles."},
 }
 
 
@@ -41,10 +49,9 @@ def describe(arm: Arm, user_code: Mapping[str, str]) -> str:
             text += f" It draws its prompts from {candidates * prompts}, favouring uncertain ones."
         return text
     sentences = [headline(method)]
-    if method == "pair":
-        sentences += [
-            text for (key, value), text in PAIR_VARIANTS.items() if settings.get(key) == value
-        ]
+    sentences += [
+        text for setting, text in VARIANTS.get(method, {}).items() if setting in settings.items()
+    ]
     if settings.get("loss") == "pair" and method != "rloo":
         sentences.append("Here it trains with PAIR's loss.")
     elif (advantage := settings.get("advantage")) and advantage != _defaults(method)["advantage"]:

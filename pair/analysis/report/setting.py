@@ -99,8 +99,8 @@ def settings_line(arm: ArmResults) -> str:
     if arm.learning_rate_from:
         origin = f" (from {'the search of ' * bool(arm.search)}{arm.learning_rate_from})"
     rate = arm.learning_rate and f"{arm.learning_rate:g}{origin}"
-    shown = arm.batch_shape | {"learning_rate": rate} | arm.changes
-    return ", ".join(f"{key}: {value}" for key, value in shown.items() if value is not None)
+    shown = arm.batch_shape | ({} if rate is None else {"learning_rate": rate}) | arm.changes
+    return ", ".join(f"{key}: {'null' if value is None else value}" for key, value in shown.items())
 
 
 def limits(results: Results) -> Iterator[str]:
