@@ -173,6 +173,21 @@ def test_an_audit_replays_only_the_methods_that_changed(change, expected):
     assert due(plan(f"audit: {change}")) == expected | {"audit": 1, "report": 1}
 
 
+def test_a_method_is_replayed_again_if_an_arm_with_its_defaults_joins_it():
+    tuned = "tuned: {method: hora, fraction: 0.75}"
+    finish(plan(f"audit: {{arms: {{{tuned}}}}}"))
+    both = plan(f"audit: {{arms: {{{tuned}, hora: }}}}")
+    assert due(both) == {"replay": 1, "audit": 1, "report": 1}
+
+
+def test_an_empty_mapping_counts_as_a_setting_and_an_empty_section_does_not():
+    def recipe(**sections):
+        return recipes.recipe_of("train", sections | {"user_code": {}})
+
+    assert recipe(method_settings={"weights": {}}) != recipe(method_settings={})
+    assert recipe(method_settings={}) == recipe()
+
+
 def test_every_arm_without_a_rate_gets_the_same_trials():
     planned = plan(
         "{arms: {pair: , grpo: , fixed: {method: rloo, learning_rate: 0.1}},"

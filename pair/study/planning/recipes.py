@@ -84,7 +84,8 @@ def _defaults(schema: type) -> dict[str, Any]:
 
 
 def _flatten(value: Any, key: str, texts: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
+    # Within a section, an empty mapping is a value, such as an audited arm with all its defaults.
+    if isinstance(value, dict) and (value or "." not in key):
         for name, item in value.items():
             yield from _flatten(item, f"{key}.{name}" if key else str(name), texts)
     elif isinstance(value, list | tuple):
