@@ -28,6 +28,10 @@ arms:
   pair_batch_grpo_rate: {method: pair, learning_rate_from: grpo, budget: batch, monitor: evidence,
     token_share: 0.49}
   duet_grpo_rate: {method: duet, learning_rate_from: grpo, fraction: 0.49}
+  vigor_exact: {method: vigor, learning_rate_from: vigor}
+  reinforce_ada_uncapped: {prompts: 4, method: reinforce_ada, learning_rate_from: reinforce_ada}
+  pair_standardised: {method: pair, budget: batch, monitor: evidence, standardise: true,
+    token_share: 0.49}
 contrasts:
   pair_keeps_accuracy: {arm: pair, against: grpo, test: non_inferiority, margin_points: 5.0}
   batch_keeps_accuracy: {arm: pair_batch, against: grpo, test: non_inferiority, margin_points: 5.0}
