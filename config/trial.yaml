@@ -1,6 +1,6 @@
 # Does PAIR keep GRPO's accuracy on half of the tokens? Every arm takes the same 80 steps on the
 # two-digit task. GRPO samples full groups, and the others are set to spend about 0.49 of its tokens.
-# About two and a half hours on two CPU cores. Repeat the command to resume it.
+# About three hours on two CPU cores. Repeat the command to resume it.
 study: trial
 seeds: [20, 21, 22, 23, 24, 25, 26, 27]
 # The margins were planned as the smallest difference that a study of this size could detect.
