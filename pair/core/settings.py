@@ -104,9 +104,17 @@ class Grading:
     reward: str | None = None
     rewards: dict[str, Reward] = field(default_factory=dict)
     maths_checker: MathsChecker = "pair"
+    reward_seconds: float = 300.0
+    """How long one call of a user's reward may take."""
+    on_error: float | None = None
+    """The value of a reward whose call keeps failing. None stops the job."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "answer_seconds", "test_seconds", "memory_mb")
+        require_positive(self, "answer_seconds", "test_seconds", "memory_mb", "reward_seconds")
+        require(
+            self.on_error is None or isfinite(self.on_error),
+            f"on_error must be finite, not {self.on_error}",
+        )
         require(bool(self.answer_prefix.strip()), "answer_prefix must not be empty")
         if self.reward is not None:
             require(usercode.is_reference(self.reward), "reward must be named as file.py:function")
