@@ -171,6 +171,10 @@ class Arrol(Method):
         self.window: list[np.ndarray] = []
         """The latest finished prefixes, as three columns: state, score and success."""
 
+    @classmethod
+    def needs_correctness(cls, settings: ArrolSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings
         groups = sampler.take(settings.prompts)

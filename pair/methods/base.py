@@ -100,6 +100,11 @@ class Method(ABC):
         return False
 
     @classmethod
+    def needs_correctness(cls, settings: Any) -> bool:
+        """Whether it reads which responses are correct, which a reward alone does not say."""
+        return False
+
+    @classmethod
     def is_approximate(cls, settings: Any) -> bool:
         """Whether these settings give up a guarantee that the method otherwise has."""
         return False

@@ -150,6 +150,10 @@ class Coba(Method):
         # it.
         self.failure_rate = 1.0
 
+    @classmethod
+    def needs_correctness(cls, settings: CobaSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         groups = sampler.take(self.settings.prompts)
         rate_P = np.array([self.rates.get(group.prompt.id, np.nan) for group in groups])

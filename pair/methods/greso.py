@@ -89,6 +89,10 @@ class Greso(Method):
         """For each seen prompt, the kind of its last group, and how many in a row were of it."""
         self.explore = dict.fromkeys(TARGET_SHARES, settings.explore)
 
+    @classmethod
+    def needs_correctness(cls, settings: GresoSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings, draws = self.settings, sampler.random("skip")
         size = full = ceil(settings.oversample * settings.prompts)

@@ -68,6 +68,10 @@ class Hora(Method):
     Settings = HoraSettings
     settings: HoraSettings
 
+    @classmethod
+    def needs_correctness(cls, settings: HoraSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         prompts, probes = self.settings.prompts, self.settings.probe_size
         groups = sampler.take(prompts)

@@ -113,6 +113,10 @@ class Knapsack(Method):
         super().__init__(settings, context)
         self.outcomes: dict[str, list[bool]] = {}
 
+    @classmethod
+    def needs_correctness(cls, settings: KnapsackSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         groups = sampler.take(self.settings.prompts)
         rate_P = np.array([fmean(self.outcomes.get(each.prompt.id, [np.nan])) for each in groups])

@@ -101,6 +101,10 @@ class ReinforceAda(Method):
     Settings = ReinforceAdaSettings
     settings: ReinforceAdaSettings
 
+    @classmethod
+    def needs_correctness(cls, settings: ReinforceAdaSettings) -> bool:
+        return True
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings, loss = self.settings, self.settings.make_loss()
         groups = sampler.take(settings.prompts)

@@ -52,6 +52,10 @@ class RapWalk(Method):
         """The rule-based judge reads partial credit, and would miss any reward beyond it."""
         return settings.judge == "rules"
 
+    @classmethod
+    def needs_correctness(cls, settings: RapWalkSettings) -> bool:
+        return settings.judge == "rules"
+
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings
         third = min(3, 1 + int(3 * sampler.progress))
