@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pair.core.storage.integrity import read_json, reading
+from pair.core.storage.migrations import migrated
 from pair.errors import require
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 
 
@@ -20,6 +21,11 @@ def check_version(version: int, path: Path) -> None:
         f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
         "upgrade PAIR",
     )
+
+
+def in_present_format(content: Any, version: int, path: Path) -> Any:
+    check_version(version, path)
+    return migrated(content, path, version, FORMAT_VERSION)
 
 
 @contextmanager
@@ -49,5 +55,4 @@ def write_document(path: Path, content: Mapping[str, Any]) -> None:
 def read_document(path: Path) -> dict[str, Any]:
     with reading(path):
         content = read_json(path)
-        check_version(content.pop("format_version"), path)
-    return content
+        return in_present_format(content, content.pop("format_version"), path)

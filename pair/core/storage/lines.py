@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pair.core.storage.documents import FORMAT_VERSION, check_version
+from pair.core.storage.documents import FORMAT_VERSION, in_present_format
 from pair.core.storage.integrity import reading
 
 
@@ -32,5 +32,4 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
             if not line.endswith(b"\n"):
                 return
             row = json.loads(line)
-            check_version(row.pop("format_version"), path)
-            yield row
+            yield in_present_format(row, row.pop("format_version"), path)

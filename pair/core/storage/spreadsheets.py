@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pair.core.storage.documents import FORMAT_VERSION, check_version, replacing
+from pair.core.storage.documents import FORMAT_VERSION, check_version, in_present_format, replacing
 from pair.core.storage.integrity import reading
 from pair.errors import DamagedFile
 
@@ -27,8 +27,9 @@ def read_csv(path: Path, schema: pl.Schema) -> pl.DataFrame:
         content = path.read_bytes()
         if not content.endswith(b"\n"):
             raise DamagedFile(path, "is cut short")
-        for version in pl.read_csv(content, columns=["format_version"]).to_series().unique():
-            check_version(version, path)
+        versions = pl.read_csv(content, columns=["format_version"]).to_series()
+        version = max(versions, default=FORMAT_VERSION)
+        check_version(version, path)
         table = pl.read_csv(content, schema_overrides=schema)
     as_written = pl.col(pl.String).str.replace(f"^'({FORMULA_START})", "${1}")
-    return table.drop("format_version").with_columns(as_written)
+    return in_present_format(table.drop("format_version").with_columns(as_written), version, path)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pair.core.storage.documents import FORMAT_VERSION, check_version, replacing
+from pair.core.storage.documents import FORMAT_VERSION, in_present_format, replacing
 from pair.core.storage.integrity import check_parquet, reading
 
 
@@ -16,5 +16,5 @@ def write_table(path: Path, table: pl.DataFrame) -> None:
 def read_table(path: Path) -> pl.DataFrame:
     check_parquet(path)
     with reading(path, pl.exceptions.PolarsError):
-        check_version(int(pl.read_parquet_metadata(path)["format_version"]), path)
-        return pl.read_parquet(path, glob=False)
+        version = int(pl.read_parquet_metadata(path)["format_version"])
+        return in_present_format(pl.read_parquet(path, glob=False), version, path)

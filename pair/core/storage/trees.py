@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from pair.core.storage.documents import FORMAT_VERSION, check_version, replacing
+from pair.core.storage.documents import FORMAT_VERSION, in_present_format, replacing
 from pair.core.storage.integrity import reading
 
 ARRAY = "__array__"
@@ -37,8 +37,9 @@ def write_tree(path: Path, tree: Any) -> None:
 def read_tree(path: Path) -> Any:
     with reading(path), safe_open(path, framework="numpy") as stored:
         metadata = stored.metadata() or {}
-        check_version(int(metadata["format_version"]), path)
-        return json.loads(
+        version = int(metadata["format_version"])
+        tree = json.loads(
             metadata["tree"],
             object_hook=lambda node: stored.get_tensor(node[ARRAY]) if ARRAY in node else node,
         )
+        return in_present_format(tree, version, path)
