@@ -39,17 +39,9 @@ lint: $(INSTALLED)
 	$(BIN)/snakefmt --check Snakefile workflow
 
 # make record STUDY=reference copies a finished study's report and audit tables to where git keeps
-# them. The folder that `pair audit` writes has no runs, and so no report.
-RECORDED = results/$(STUDY)/recorded
-LAST_PART = results/$(STUDY)/$(if $(wildcard results/$(STUDY)/runs),report,audit)
+# them.
 record:
-	test -f $(LAST_PART)/manifest.json
-	rm -rf $(RECORDED)
-	mkdir -p $(RECORDED)
-	test ! -e results/$(STUDY)/report || { cd results/$(STUDY)/report && \
-		cp -r index.html *.csv verdict.json rollouts.json study.yaml tables figures $(CURDIR)/$(RECORDED); }
-	test ! -e results/$(STUDY)/audit || { mkdir $(RECORDED)/audit && \
-		cd results/$(STUDY)/audit && cp *.csv audit.json $(CURDIR)/$(RECORDED)/audit; }
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pair.study.recording "results/$(STUDY)"
 
 $(INSTALLED):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

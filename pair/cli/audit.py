@@ -29,19 +29,21 @@ def audit(
     config: Overrides = None,
     more: MoreOverrides = None,
 ) -> None:
-    """Compare the methods' gradient noise for their cost on a model, without training."""
+    """Measure the bias and the noise of the methods' gradients on a model, without training."""
     from pair.analysis.audit.store import read_audit
     from pair.analysis.audit.text import describe
     from pair.core.sections import as_mapping
     from pair.core.settings import Model
     from pair.study.config.load import check_model, load_without_training
-    from pair.study.links import link
+    from pair.study.links import link_result
     from pair.study.local import run_here
+    from pair.study.outputs import require_own_folder
     from pair.study.planning.plan import plan_audit_alone
     from pair.tasks.loading.named import CHAINS
     from pair.tasks.workers import usable_cores
 
     require(len(set(model)) == len(model), "--model names one model twice")
+    require_own_folder(out, "audit")
     raw = merged_settings(configfile or [], config, more)
 
     def section(name: str) -> dict[str, Any]:
@@ -69,7 +71,7 @@ def audit(
         check_model(each)
 
     plan = run_here(plan_audit_alone(study, later, out), lambda plan: plan.due)
-    link(out / "audit", plan.links[out / "audit"])
+    link_result(out / "audit", plan.links[out / "audit"])
     print(describe(read_audit(out / "audit")))
     print(f"\nThe whole audit is {out / 'audit' / 'index.html'}")
 

@@ -1,16 +1,14 @@
 """`pair data`."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pair.errors import UserError, require
+from pair.errors import require
 
 if TYPE_CHECKING:
-    from pair.core.problems import Problem
     from pair.tasks.sources import Loaded
 
 LABELS = {
@@ -44,6 +42,7 @@ def data(
     ] = None,
 ) -> None:
     """Describe a problem file: count its usable problems, duplicates and bad gold answers."""
+    from pair.study.exporting import export_problems
     from pair.tasks.loading.overlap import find_overlap
 
     sets = _load(file, split, **_reading_keys(keys or []))
@@ -58,7 +57,7 @@ def data(
             print(f"  holds {len(found)} of {len(benchmark.problems)} problems of {label}", end="")
             print(_listed(list(found)))
         if export:
-            _export(export, loaded.problems)
+            export_problems(export, loaded.problems)
 
 
 def _reading_keys(given: list[str]) -> dict[str, str]:
@@ -117,14 +116,3 @@ def _prompts(loaded: "Loaded") -> dict[str, str]:
 def _listed(ids: list[str]) -> str:
     shown = ", ".join(name if name.isprintable() else repr(name) for name in ids[:SHOWN_IDS])
     return f" (ids {shown}{', ...' if len(ids) > SHOWN_IDS else ''})" if ids else ""
-
-
-def _export(path: Path, problems: list["Problem"]) -> None:
-    from pair.tasks.loading.columns import exported
-
-    try:
-        with path.open("w", encoding="utf-8") as out:
-            for problem in problems:
-                print(json.dumps(exported(problem)), file=out)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}") from error

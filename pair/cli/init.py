@@ -1,6 +1,8 @@
 """`pair init`."""
 
 import json
+import os
+import re
 import shlex
 import shutil
 from importlib.metadata import distribution
@@ -54,7 +56,7 @@ def init(
 def _create(folder: Path) -> None:
     for name in ("Snakefile", *COPIED):
         require(
-            not (folder / name).exists(),
+            not os.path.lexists(folder / name),
             f"{folder / name} exists already; nothing was copied. For a folder from an earlier "
             "release, use --upgrade",
         )
@@ -83,6 +85,11 @@ def _upgrade(folder: Path) -> None:
     """Update a study folder. The user's studies, examples, results and Slurm profile are kept."""
     require(
         (folder / "Snakefile").is_file(), f"{folder} has no Snakefile, so it is no study folder"
+    )
+    rules = [folder / "Snakefile", *folder.glob("workflow/rules/*.smk")]
+    require(
+        any(re.search(rb"\bfrom pair\.", path.read_bytes()) for path in rules),
+        f"{folder / 'Snakefile'} is not PAIR's, so nothing was changed",
     )
     require(not (folder / "pair" / "__init__.py").exists(), f"{folder} is a checkout; use git")
     manual = {name: text for name, text in _files(("docs",)).items() if name.suffix == ".md"}

@@ -32,7 +32,7 @@ def report(
 
 
 def _report_so_far(configfile: Files, config: Overrides, more: list[str] | None) -> None:
-    from pair.study.links import link
+    from pair.study.links import link_result
     from pair.study.local import run_job
     from pair.study.planning.plan import plan_partial_report
     from pair.study.progress import write_progress
@@ -54,5 +54,5 @@ def _report_so_far(configfile: Files, config: Overrides, more: list[str] | None)
     if folder in plan.due:
         stage(plan, [plan.jobs[folder]])
         run_job(plan.jobs[folder])
-    link(path, folder)
+    link_result(path, folder)
     print(f"The report is {path / 'index.html'}")

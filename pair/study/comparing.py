@@ -12,6 +12,7 @@ from pair.core.sections import build_section
 from pair.errors import UserError, require
 from pair.study.config.schema import Study
 from pair.study.jobs.job import JOB_FILE, Job
+from pair.study.outputs import require_own_file
 from pair.study.planning.plan import RESULTS
 
 
@@ -31,6 +32,7 @@ def compare_studies(names: Sequence[str], page: Path | None) -> list[str]:
         studies = loaded
     page = page or RESULTS / f"{file_name('-vs-'.join(studies))}.html"
     require(page.suffix == ".html", f"--out must name an .html file, not {page}")
+    require_own_file(page, "· PAIR comparison</title>")
     text = comparison_page(studies)
     try:
         page.parent.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,13 @@ from pair.study.planning.plan import Plan, plan_one_run
 
 log = logging.getLogger(__name__)
 
+# What an earlier call wrote. Anything else in its folder is the user's.
+_RUN_FOLDERS = ("model", "resume", "snapshots")
+_RUN_FILES = (
+    *("checkpoints.json", "responses.jsonl", "rollouts.parquet"),
+    *("steps.jsonl", "steps.parquet"),
+)
+
 
 def train_in_foreground(study: Study, arm: Arm, seed: int) -> Path:
     """The study's jobs supply the model, problems and heads. Returns the folder of the run, which
@@ -30,8 +37,11 @@ def train_in_foreground(study: Study, arm: Arm, seed: int) -> Path:
     job = replace(
         planned, folder=plan.root / "debug" / arm.name / f"seed-{seed}", settings=settings
     )
-    shutil.rmtree(job.folder, ignore_errors=True)
-    job.folder.mkdir(parents=True)
+    job.folder.mkdir(parents=True, exist_ok=True)
+    for name in _RUN_FOLDERS:
+        shutil.rmtree(job.folder / name, ignore_errors=True)
+    for name in _RUN_FILES:
+        (job.folder / name).unlink(missing_ok=True)
 
     import torch
 

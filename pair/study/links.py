@@ -22,19 +22,21 @@ SUMMARIES = ("audit", "report")
 
 def links_on_disk(root: Path) -> dict[Path, Path]:
     """Each with its folder. Links that lead anywhere but into `versions` are the user's own."""
-    targets = {path: path.readlink().parts for path in _paths(root) if path.is_symlink()}
-    return {
-        path: root.joinpath(*parts[-3:])
-        for path, parts in targets.items()
-        if parts[-3:-2] == ("versions",)
-    }
+    ours = filter(is_our_link, _paths(root))
+    return {path: root.joinpath(*path.readlink().parts[-3:]) for path in ours}
+
+
+def is_our_link(path: Path) -> bool:
+    return path.is_symlink() and path.readlink().parts[-3:-2] == ("versions",)
 
 
 def update_links(root: Path, wanted: Mapping[Path, Path]) -> None:
     """Point each run's path at its current job, once that has a folder, and never at an old one."""
-    for path in _paths(root):
-        if path.is_dir() and not path.is_symlink():
-            _restore_link(root, path, is_needed=path in wanted)
+    if is_our_link(root / "responses"):
+        # `pair eval` has used this folder, and its link would put ours inside its job.
+        (root / "responses").unlink()
+    for path in {*_paths(root), *wanted}:
+        _make_way(root, path, is_needed=path in wanted)
     present = links_on_disk(root)
     for path in present.keys() | wanted.keys():
         folder = wanted.get(path)
@@ -50,13 +52,17 @@ def update_links(root: Path, wanted: Mapping[Path, Path]) -> None:
                 path.parent.rmdir()
 
 
+def link_result(path: Path, folder: Path) -> None:
+    """Link a path at the top of a results folder, where the user may have put something."""
+    _make_way(path.parent, path, is_needed=True)
+    link(path, folder)
+
+
 def link(path: Path, target: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     draft.unlink(missing_ok=True)
     draft.symlink_to(relative(path, target), target_is_directory=True)
-    if path.is_dir() and not path.is_symlink():
-        _restore_link(path.parent, path, is_needed=True)
     draft.replace(path)
 
 
@@ -78,16 +84,19 @@ def _paths(root: Path) -> list[Path]:
     ]
 
 
-def _restore_link(root: Path, path: Path, is_needed: bool) -> None:
+def _make_way(root: Path, path: Path, is_needed: bool) -> None:
     """`cp -L`, `scp` and zip turn a link into a folder. Anything else in its place is kept."""
-    original = _original(root, path)
-    if original or not any(path.iterdir()):
+    if not os.path.lexists(path) or is_our_link(path):
+        return
+    is_folder = path.is_dir() and not path.is_symlink()
+    original = _original(root, path) if is_folder else None
+    if original or (is_folder and not any(path.iterdir())):
         shutil.rmtree(path)
         if original:
             link(path, original)
     elif is_needed:
         names = (path.with_name(f"moved-{number}-{path.name}") for number in count(1))
-        aside = path.rename(next(name for name in names if not name.exists()))
+        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
         log.warning("%s stood where the study keeps a link, and is now %s", path, aside)
 
 

@@ -6,7 +6,10 @@ from pair.analysis.report.progress import UnfinishedRun, progress_page
 from pair.core.storage.documents import replacing
 from pair.study.jobs import lease
 from pair.study.jobs.job import Job
+from pair.study.outputs import is_own_file, require_own_file
 from pair.study.planning.plan import Plan
+
+_TITLE_END = "· unfinished runs</title>"
 
 
 def write_progress(plan: Plan, report: Job) -> Path | None:
@@ -24,8 +27,10 @@ def write_progress(plan: Plan, report: Job) -> Path | None:
         and (job.folder / "steps.jsonl").exists()
     ]
     if not runs:
-        page.unlink(missing_ok=True)
+        if is_own_file(page, _TITLE_END):
+            page.unlink()
         return None
+    require_own_file(page, _TITLE_END)
     with replacing(page) as scratch:
         scratch.write_text(progress_page(plan.planner.study.study, runs), encoding="utf-8")
     return page

@@ -19,8 +19,9 @@ from pair.errors import UserError, require
 from pair.study.config.load import load_for_evaluation
 from pair.study.config.schema import Study
 from pair.study.jobs.job import JOB_FILE, Job
-from pair.study.links import link
+from pair.study.links import link_result
 from pair.study.local import run_here
+from pair.study.outputs import require_own_file, require_own_folder
 from pair.study.planning.plan import plan_evaluation_alone
 from pair.tasks.workers import usable_cores
 
@@ -37,6 +38,8 @@ def score_model(
     out: Path,
 ) -> pl.DataFrame:
     """`settings` are a study's, and the other arguments take precedence over them."""
+    require_own_folder(out, "responses", "grades")
+    require_own_file(out / "summary.csv", ",pass_at_samples,", ",format_version\n")
     names = ("model", "data", "generation", "evaluation", "grading", "compute")
     raw = {name: as_mapping(settings.get(name), name) for name in names}
     for name, trained_with in _settings_of_run(Path(model).expanduser()).items():
@@ -72,7 +75,7 @@ def score_model(
 
     plan = run_here(plan_evaluation_alone(study, out), lambda plan: plan.due)
     for path, folder in plan.links.items():
-        link(path, folder)
+        link_result(path, folder)
     grades = plan.jobs[plan.links[out / "grades"]]
     protocol = {key: getattr(study.evaluation, key) for key in ("temperature", "top_p", "top_k")}
     protocol["max_tokens"] = study.evaluation.max_tokens or study.generation.max_tokens

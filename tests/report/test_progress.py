@@ -1,6 +1,7 @@
 """`pair report` on runs that have not finished."""
 
 import html
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -69,11 +70,26 @@ def test_unfinished_runs_are_drawn_before_any_has_finished(runs, capsys):
 
 def test_with_no_step_yet_there_is_one_line_and_no_stale_page(runs):
     page = Path("results/watched/progress.html")
-    page.parent.mkdir(parents=True)
-    page.touch()
+    begin(runs["grpo"], 1)
+    report(FILES)
+    report(FILES)
+    assert page.exists()
+    shutil.rmtree(runs["grpo"].folder)
     with pytest.raises(UserError, match="no run of the study watched has taken a step"):
         report(FILES)
     assert not page.exists()
+
+
+def test_a_users_page_of_the_same_name_is_neither_deleted_nor_replaced(runs):
+    page = Path("results/watched/progress.html")
+    page.parent.mkdir(parents=True)
+    page.write_text("mine")
+    with pytest.raises(UserError, match="has taken a step"):
+        report(FILES)
+    begin(runs["grpo"], 1)
+    with pytest.raises(UserError, match=r"progress\.html exists"):
+        report(FILES)
+    assert page.read_text() == "mine"
 
 
 def test_a_curve_shows_each_step_and_their_running_mean():
