@@ -117,39 +117,17 @@ def test_a_non_finite_prediction_gives_uniform_probabilities():
     assert set(logged(toy, "probability").flat) <= {0.5, 1.0}
 
 
-def batch(correct):
-    ones = np.ones((1, 4))
-    predicted = Forecast(ones > 0, np.zeros((4, 1)), ones, np.array([correct]), 10 * ones)
-    reward = np.array([[1.0, 0, 1, 0]])
-    return predicted, CandidateOutcome(ones, ones > 0, reward, 10 * ones, reward)
+def test_the_head_is_measured_against_the_running_mean_of_earlier_rewards():
+    def watch(reward):
+        ones, reward = np.ones((1, 4)), np.array([reward])
+        predicted = Forecast(ones > 0, np.zeros((4, 1)), ones, 0.1 + 0.8 * reward, 10 * ones)
+        seen = CandidateOutcome(ones, ones > 0, reward, 10 * ones, reward)
+        return monitor.watch(predicted, seen, 20)
 
-
-@pytest.mark.parametrize(
-    ("correct", "budget"), [([0.1, 0.9, 0.1, 0.9], 40), ([0.9, 0.1, 0.9, 0.1], 20)]
-)
-def test_bad_heads_or_a_missed_budget_trigger_the_fallback_until_ten_calm_steps(correct, budget):
-    monitor, healthy = Monitor(), batch([0.9, 0.1, 0.9, 0.1])
-    for _ in range(5):
-        monitor.watch(*healthy, 40)
-    assert monitor.uniform_steps_left == 0
-    for _ in range(8):
-        monitor.watch(*batch(correct), budget)
-    countdown = []
-    for _ in range(30):
-        countdown.append(monitor.uniform_steps_left)
-        monitor.watch(*healthy, 40)
-    assert countdown[0] == 10
-    assert [left for left in countdown if 0 < left < 10] == list(range(9, 0, -1))
-    assert countdown[-1] == 0
-
-
-def test_the_fallback_makes_the_next_step_uniform():
-    toy = Toy()
-    method = pretrained(toy)
-    method.monitor.uniform_steps_left = 1
-    toy.step(method)
-    assert toy.sampler.metrics["fallback"]
-    assert set(logged(toy, "probability").flat) <= {0.5, 1.0}
+    monitor = Monitor()
+    assert "head_skill" not in watch([1.0, 0, 1, 0])
+    assert watch([1.0, 1, 1, 1])["head_skill"] == pytest.approx(1 - 0.1**2 / 0.5**2)
+    assert watch([0.0, 0, 0, 0])["constant_brier"] == pytest.approx(0.55**2)
 
 
 def test_the_monitors_bias_and_drift_on_v1():

@@ -148,7 +148,7 @@ def test_only_the_method_reads_warnings_from_its_own_columns():
     rows.append(sound | {"fallback": 1, "design_failed": 1})
     assert health_warnings(rows, toy.method("grpo")) == []
     assert health_warnings(rows, toy.method("pair")) == [
-        "3 of 20 steps fell back to uniform probabilities."
+        "2 of 20 steps fell back to uniform probabilities."
     ]
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from support import make_method, toy_prompts
 
 from pair.core.engine import Ending
@@ -80,7 +80,7 @@ def true(truth_R, noise_R):
 
 def pair_with(success=true, cost=true, **settings):
     """`success` gives a head's logit, and `cost` its log cost, from the truth and normal noise."""
-    settings = {"monitor": "evidence", "prompts": 8, "prefix_tokens": PREFIX} | settings
+    settings = {"prompts": 8, "prefix_tokens": PREFIX} | settings
     method = make_method("pair", Context(0, CAP, []), warmup_steps=0, monitor_every=0, **settings)
     method.heads = SimpleNamespace(
         predict=lambda RH: (expit(success(RH[:, 0], RH[:, 2])), np.exp(cost(RH[:, 1], RH[:, 3]))),
@@ -137,15 +137,12 @@ def test_harmless_heads_are_set_aside_on_under_a_twentieth_of_steps(heads, budge
         assert log["fallback"].mean() < 0.05
 
 
-def test_thresholds_distrust_a_stale_head_that_the_evidence_keeps_and_gains_from():
-    logs = {
-        monitor: run(
-            pair_with(**HARMLESS["stale intercept"], budget="batch", monitor=monitor), Simulation(0)
-        )
-        for monitor in ("thresholds", "evidence")
-    }
-    assert logs["thresholds"]["fallback"].mean() > 0.3
-    assert selection_noise(logs["evidence"]) < 0.85 * selection_noise(logs["thresholds"])
+def test_without_the_monitor_a_stale_head_is_used_as_it_is_and_adds_noise():
+    stale = HARMLESS["stale intercept"] | {"budget": "batch"}
+    watched = run(pair_with(**stale), Simulation(0))
+    raw = run(pair_with(**stale, monitor="none"), Simulation(0))
+    assert raw["predicted_correct"] == pytest.approx(expit(logit(raw["chance"]) - 2.5))
+    assert selection_noise(watched) < 0.85 * selection_noise(raw)
 
 
 def test_recalibration_recovers_the_true_chances_and_lengths_from_an_uneven_sample():
@@ -165,7 +162,7 @@ def surest_where_in_doubt(truth_R, noise_R):
 def test_a_confidently_wrong_head_is_caught_and_the_cost_head_is_kept(budget):
     wrong = {"success": surest_where_in_doubt, "budget": budget}
     watched = run(pair_with(**wrong), Simulation(0))
-    unwatched = run(pair_with(**wrong, monitor="thresholds", fallback=False), Simulation(0))
+    unwatched = run(pair_with(**wrong, monitor="none"), Simulation(0))
     uniform = run(pair_with(design="uniform"), Simulation(0))
     assert watched["outcome_fallback"].mean() > 0.8
     assert not watched["cost_fallback"].any()
@@ -280,8 +277,9 @@ def test_a_share_that_the_prefixes_use_up_gives_the_floor_and_a_warning():
     [
         *(({"token_share": each}, "^token_share must") for each in (0, 0.05, 1.5, np.nan)),
         ({"token_share": 0.49, "fraction": 0.4}, "^fraction has no effect"),
+        ({"monitor": "thresholds"}, "^monitor must be .* remove the key"),
     ],
 )
-def test_a_bad_share_is_refused(settings, message):
+def test_a_bad_setting_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         PairSettings(**settings)

@@ -1,6 +1,6 @@
 """PAIR+ against the exact gradient of a policy that is small enough to enumerate."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from math import exp, prod
 from types import SimpleNamespace
@@ -12,6 +12,7 @@ from support import END, RuleGrader, Toy, flat_gradient, letters, reference_logp
 
 from pair.core.engine import Continuation, Ending, Reading
 from pair.core.problems import Grade
+from pair.core.sections import build_section
 from pair.errors import UserError
 from pair.methods.pair_plus import credit
 from pair.methods.pair_plus import method as pair_plus
@@ -69,6 +70,7 @@ class Enumerated:
 
     def mean_gradient(self, state, **settings):
         """Over every pair of responses, so that one leaking into the other's baseline shows."""
+        settings = {"history": False, "candidates": 1} | settings
         method, total = self.toy.method("pair_plus", prompts=1, group_size=2, **settings), 0
         for self.script in product(RESPONSES, repeat=2):
             method.load_state_dict(state)
@@ -262,10 +264,37 @@ def test_the_constant_is_the_reward_weighted_by_the_squared_score():
     [
         ({"prompts": 1, "group_size": 5, "rollouts_per_prompt": 2}, "rollouts_per_prompt"),
         ({"history": True, "baseline": "constant"}, "history has no effect"),
-        ({"candidates": 2}, "candidates needs"),
+        ({"history": False, "candidates": 2}, "candidates needs"),
+        ({"baseline": "constant", "candidates": 2}, "candidates needs"),
         ({"history": True, "candidates": 0}, "candidates"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, cause):
     with pytest.raises(UserError, match=cause):
         Toy().method("pair_plus", **settings)
+
+
+@pytest.mark.parametrize(
+    ("given", "history", "candidates"),
+    [
+        ({}, True, 2),
+        ({"history": True}, True, 2),
+        ({"rollouts_per_prompt": 4}, True, 2),
+        ({"candidates": 1}, True, 1),
+        ({"history": False}, False, 1),
+        ({"baseline": "constant"}, False, 1),
+    ],
+)
+def test_history_and_candidates_are_on_wherever_they_can_act(given, history, candidates):
+    settings = build_section(pair_plus.PairPlusSettings, given)
+    stored = asdict(settings)
+    assert (stored["history"], stored["candidates"]) == (history, candidates)
+    assert build_section(pair_plus.PairPlusSettings, stored) == settings
+    assert asdict(replace(settings, prompts=2)) == stored | {"prompts": 2}
+
+
+def test_a_state_saved_without_history_names_the_setting_that_resumes_it():
+    toy = Toy()
+    state = toy.method("pair_plus", history=False).state_dict()
+    with pytest.raises(UserError, match="saved with history=False"):
+        toy.method("pair_plus").load_state_dict(state)

@@ -161,7 +161,7 @@ def test_a_setting_makes_due_only_what_reads_it_and_undoing_it_nothing(change, e
     [
         ("{draws: 9}", {}),
         ("{extended: true}", {"replay": 1}),
-        ("{arms: {more: {method: pair, monitor: evidence}}}", {"replay": 1}),
+        ("{arms: {more: {method: pair, monitor: none}}}", {"replay": 1}),
         ("{prompts: 9}", {"freeze": 1, "replay": 4}),
         ("{arms: {hora: }}", {"replay": 1}),
         ("{arms: {more: {method: pair, grid: {floor: [0.2, 0.3]}}}}", {"replay": 1}),

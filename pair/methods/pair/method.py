@@ -111,10 +111,6 @@ class Pair(Method):
             predicted = self.evidence.without(harmful, predicted)
             sampler.log(fallback=bool(harmful))
             sampler.log(outcome_fallback="outcome" in harmful, cost_fallback="cost" in harmful)
-        else:
-            falling_back = settings.fallback and self.monitor.uniform_steps_left > 0
-            is_uniform |= falling_back
-            sampler.log(fallback=falling_back and settings.design != "uniform")
         sampler.log(design_failed=False)
         if not is_uniform:
             if settings.shuffle:
@@ -188,17 +184,16 @@ class Pair(Method):
         self.heads.update(examples[seen.finished_PR[open_PR]], count)
 
     def health_warnings(self, steps: Sequence[Mapping[str, Any]]) -> list[str]:
-        uniform = ("design_failed",) if self.evidence else ("design_failed", "fallback")
         events = {
-            "fell back to uniform probabilities": uniform,
-            "set aside the head that predicts success": ("outcome_fallback",),
-            "set aside the head that predicts length": ("cost_fallback",),
-            "could not keep to token_share; lower prefix_tokens or floor": ("share_unreachable",),
+            "fell back to uniform probabilities": "design_failed",
+            "set aside the head that predicts success": "outcome_fallback",
+            "set aside the head that predicts length": "cost_fallback",
+            "could not keep to token_share; lower prefix_tokens or floor": "share_unreachable",
         }
         return [
             f"{count} of {len(steps)} steps {event}."
-            for event, columns in events.items()
-            if (count := sum(any(map(row.get, columns)) for row in steps))
+            for event, column in events.items()
+            if (count := sum(bool(row.get(column)) for row in steps))
         ]
 
     def state_dict(self) -> dict[str, Any]:
@@ -207,9 +202,7 @@ class Pair(Method):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.heads = restore_heads(state["heads"])
-        self.monitor = Monitor(
-            dict(state["monitor"]["smoothed"]), state["monitor"]["uniform_steps_left"]
-        )
+        self.monitor = Monitor(dict(state["monitor"]["smoothed"]))
         if self.evidence and "evidence" in state:
             self.evidence.load_state_dict(state["evidence"])
 

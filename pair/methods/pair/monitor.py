@@ -1,7 +1,7 @@
-"""The monitor's measurements, and the fallback to uniform probabilities of `monitor: thresholds`.
+"""What PAIR logs about its weights, its heads and its gradient. Nothing here changes a step.
 
-PAIR's estimator is unbiased, so the monitor measures the bias that its weights remove, and detects
-when the weights become noisy. The idea comes from a summary of the paper; the details are ours.
+PAIR's estimator is unbiased, so the monitor measures the bias that its weights remove, and how
+noisy they are. The idea comes from a summary of the paper; the details are ours.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,6 @@ from pair.estimator.variance import estimated_variance
 from pair.methods.pair.candidates import CandidateOutcome, Forecast
 
 SMOOTHING = 0.9
-CALM_STEPS = 10
-HEALTHY = {"head_skill": (0.0, 1.0), "effective_share": (0.5, np.inf), "cost_ratio": (0.75, 1.25)}
 # Each score (a log-probability's gradient) costs a backward pass, so only one prompt in this many
 # is inspected.
 PROMPTS_PER_LOOK = 16
@@ -26,11 +24,10 @@ PROMPTS_PER_LOOK = 16
 @dataclass
 class Monitor:
     smoothed: dict[str, float] = field(default_factory=dict)
-    uniform_steps_left: int = 0
-    """Steps left of the fallback. It depends only on earlier steps, so it adds no bias."""
+    """Running means over earlier steps."""
 
     def watch(self, predicted: Forecast, seen: CandidateOutcome, budget: float) -> dict[str, float]:
-        """Measure a batch before the heads train on it, and decide if the next falls back."""
+        """Measure a batch before the heads train on it."""
         weight_PR = seen.weight_PR
         metrics = {
             "weight_check": weight_PR.mean(),
@@ -42,44 +39,26 @@ class Monitor:
             metrics["effective_share"] = weight_PR.sum() ** 2 / spread
         if budget > 0:
             metrics["cost_ratio"] = seen.suffix_tokens_PR.sum() / budget
-        metrics |= self.measure_heads(predicted, seen)
-
-        self.smooth(metrics, "effective_share", "cost_ratio")
-        watched = dict(self.smoothed)
-        # Smooth the two errors separately: the skill of a single batch has no lower bound.
-        if watched.get("constant_brier"):
-            watched["head_skill"] = 1 - watched["head_brier"] / watched["constant_brier"]
-        triggered = any(
-            not low <= watched[name] <= high
-            for name, (low, high) in HEALTHY.items()
-            if name in watched
-        )
-        self.uniform_steps_left = CALM_STEPS if triggered else max(0, self.uniform_steps_left - 1)
-        return metrics
+        return metrics | self.measure_heads(predicted, seen)
 
     def measure_heads(self, predicted: Forecast, seen: CandidateOutcome) -> dict[str, float]:
         labelled = predicted.open_PR & seen.finished_PR & np.isfinite(predicted.correct_PR)
         if not labelled.any():
             return {}
         reward_R, weight_R = seen.success_PR[labelled], seen.weight_PR[labelled]
-        metrics = {"weighted_reward": np.average(reward_R, weights=weight_R)}
-        if "weighted_reward" in self.smoothed:
+        reward = float(np.average(reward_R, weights=weight_R))
+        metrics = {"weighted_reward": reward}
+        if (earlier := self.smoothed.get("weighted_reward")) is not None:
             for name, guess in (
                 ("head_brier", predicted.correct_PR[labelled]),
-                ("constant_brier", self.smoothed["weighted_reward"]),
+                ("constant_brier", earlier),
             ):
                 metrics[name] = np.average((guess - reward_R) ** 2, weights=weight_R)
             if metrics["constant_brier"] > 0:
                 metrics["head_skill"] = 1 - metrics["head_brier"] / metrics["constant_brier"]
-        self.smooth(metrics, "weighted_reward", "head_brier", "constant_brier")
+            reward = SMOOTHING * earlier + (1 - SMOOTHING) * reward
+        self.smoothed = {"weighted_reward": reward}
         return metrics
-
-    def smooth(self, metrics: dict[str, float], *names: str) -> None:
-        for name in names:
-            if name in metrics:
-                # One batch's realised cost is too noisy to start from.
-                earlier = self.smoothed.get(name, 1.0 if name == "cost_ratio" else metrics[name])
-                self.smoothed[name] = float(SMOOTHING * earlier + (1 - SMOOTHING) * metrics[name])
 
 
 def inspect_scores(

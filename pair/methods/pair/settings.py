@@ -39,9 +39,10 @@ class PairSettings(MethodSettings):
 
     warmup_steps: int = 10
     """Steps with uniform π, taken only when the heads are not pretrained."""
-    monitor: Literal["thresholds", "evidence"] = "thresholds"
-    """`evidence` recalibrates the heads, and sets aside only a head that is shown to do harm."""
+    monitor: str = "evidence"
+    """`evidence` recalibrates the heads, and tests whether they harm. `none` does neither."""
     fallback: bool = True
+    """Whether a head that is shown to harm is set aside."""
     monitor_every: int = 10
     """Steps between the monitor's estimates of gradient bias and variance; 0 for never."""
 
@@ -68,6 +69,10 @@ class PairSettings(MethodSettings):
         super().__post_init__()
         require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
         require_positive(self, "prefix_tokens", "floor")
+        require(
+            self.monitor in ("evidence", "none"),
+            f"monitor must be evidence or none, not {self.monitor!r}; remove the key for evidence",
+        )
         require(
             self.token_share is None or self.fraction == PairSettings.fraction,
             "fraction has no effect beside token_share; leave one of them out",

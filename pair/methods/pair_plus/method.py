@@ -37,21 +37,25 @@ class PairPlusSettings(MethodSettings):
 
     That baseline is the mean reward, with each rollout weighted by its squared gradient norm ‖s‖².
     """
-    history: bool = False
-    """Whether each prompt's earlier rewards inform its tokens' baselines."""
-    candidates: int = 1
-    """How many prompts a step considers for each one that it samples."""
+    history: bool | None = None
+    """Whether each prompt's earlier rewards inform its tokens' baselines. By default they do."""
+    candidates: int | None = None
+    """How many prompts a step considers for each one that it samples. With history, 2."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "rollouts_per_prompt", "candidates")
+        if self.history is None:
+            self.history = self.baseline == "token"
+        if self.candidates is None:
+            self.candidates = 2 if self.history else 1
         require(
             not self.history or self.baseline == "token",
             "history has no effect with `baseline: constant`; leave one of them out",
         )
         require(
             self.history or self.candidates == 1,
-            "candidates needs `history: true`, since prompts are chosen by their earlier rewards",
+            "candidates needs history and the token baseline, since earlier rewards choose prompts",
         )
         require(
             self.prompts * self.group_size % self.rollouts_per_prompt == 0,
@@ -68,7 +72,8 @@ class PairPlus(Method):
         super().__init__(settings, context)
         self.regressions = {name: Regression() for name in REGRESSIONS}
         self.history = History()
-        self.remembers_prompts = settings.history
+        self.remembers_prompts = bool(settings.history)
+        self.candidates = settings.candidates or 1
 
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings
@@ -86,7 +91,7 @@ class PairPlus(Method):
         for rollout, advantage_T in zip(rollouts, advantages, strict=True):
             rollout.notes["baseline"] = float(rollout.reward - advantage_T.mean())
             # It is 1 for every prompt if all have the same chance.
-            weight = 1 / (settings.candidates * rollout.inclusion_probability)
+            weight = 1 / (self.candidates * rollout.inclusion_probability)
             samples.append(
                 Sample(rollout.exchange, weight * advantage_T, np.array(rollout.logprobs), weight)
             )
@@ -95,8 +100,8 @@ class PairPlus(Method):
 
     def sample(self, sampler: Sampler, count: int) -> list[Group]:
         """Finished groups for `count` of the candidate prompts."""
-        groups = sampler.take(count * self.settings.candidates)
-        if self.settings.candidates == 1:
+        groups = sampler.take(count * self.candidates)
+        if self.candidates == 1:
             sampler.sample(groups, self.settings.rollouts_per_prompt)
             return groups
         # If a small pool repeats a prompt, its copies must be neighbours to be drawn evenly.
@@ -145,6 +150,11 @@ class PairPlus(Method):
         return state | ({"history": self.history.state_dict()} if self.settings.history else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        had_history = "history" in state
+        require(
+            had_history == self.settings.history,
+            f"this state of pair_plus was saved with history={had_history}; set that to resume it",
+        )
         self.regressions = {name: Regression(**state[name]) for name in REGRESSIONS}
         self.history = History(**state.get("history", {}))
 
