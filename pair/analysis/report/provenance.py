@@ -73,7 +73,7 @@ def shows_source(file: Path) -> bool:
 
 
 def _user_files(manifests: Iterable[Mapping[str, Any]]) -> list[tuple[str, str]]:
-    digests = (without_source(each["settings"])["user_digests"] for each in manifests)
+    digests = (without_source(each.get("settings", {}))["user_digests"] for each in manifests)
     return sorted({file for each in digests for file in each.items()})
 
 
