@@ -4,7 +4,7 @@ study: quickstart
 seeds: [0]
 
 arms:
-  pair: {monitor: evidence}
+  pair: {}
   grpo: {}
   dppo: {}
   vip: {}

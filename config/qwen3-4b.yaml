@@ -10,8 +10,8 @@ ablations: false
 
 arms:
   # The paper reports 0.49 of GRPO's tokens.
-  pair: {monitor: evidence, token_share: 0.49}
-  pair_plus: {history: true, candidates: 2}
+  pair: {token_share: 0.49}
+  pair_plus: {}
   grpo: {}
   # This rate spends about half of GRPO's tokens per step, as the other allocators do by default.
   dppo: {skip_rate: 0.9}
@@ -23,7 +23,7 @@ arms:
   # spread over more prompts, and PAIR with its predictions shuffled.
   rloo: {}
   small_groups: {method: rloo, prompts: 128, group_size: 4}
-  pair_shuffled: {method: pair, monitor: evidence, token_share: 0.49, shuffle: true}
+  pair_shuffled: {method: pair, token_share: 0.49, shuffle: true}
   # The control of pair_plus: one rollout for each prompt, with a constant baseline.
   single_rollout: {method: pair_plus, baseline: constant}
 

@@ -16,9 +16,9 @@ effect_points: 4.2
 
 arms:
   # The paper reports 0.49 of GRPO's tokens.
-  pair: {monitor: evidence, token_share: 0.49}
+  pair: {token_share: 0.49}
   # Half of GRPO's rollouts, each on a prompt of its own.
-  pair_plus: {group_size: 8, history: true, candidates: 2}
+  pair_plus: {group_size: 8}
   grpo: {}
   # A control (simple baseline) with no allocation: the same loss and number of steps as PAIR, and
   # about as many tokens.

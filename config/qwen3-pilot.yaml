@@ -7,8 +7,8 @@ ablations: false
 
 arms:
   # The paper reports 0.49 of GRPO's tokens.
-  pair: {monitor: evidence, token_share: 0.49}
-  pair_plus: {history: true, candidates: 2}
+  pair: {token_share: 0.49}
+  pair_plus: {}
   grpo: {}
   dppo: {skip_rate: 0.9}
   vip: {}

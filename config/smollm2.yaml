@@ -36,6 +36,7 @@ training:
 
 evaluation:
   fractions: [0.5, 1.0]
+  samples: 2
   temperature: 0.6
 
 audit:

@@ -18,10 +18,10 @@ from pair.backends.models.loading import load_model, load_tokenizer
 from pair.backends.models.policy import Policy
 from pair.backends.training.actor import Actor
 from pair.backends.training.loop import train
+from pair.core.digests import file_digest
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError
 from pair.methods.base import Context
-from pair.study.jobs.digests import file_digest
 from pair.study.jobs.input_files import model_files
 from pair.study.jobs.job import Job
 from pair.study.steps import model as model_step

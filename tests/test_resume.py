@@ -16,12 +16,12 @@ import polars as pl
 import pytest
 
 from pair.analysis.evaluation.checkpoints import read_run_record
+from pair.core.digests import file_digest
 from pair.core.storage.trees import read_tree
 from pair.methods.registry import METHODS
 from pair.study.config.load import load_study
 from pair.study.jobs import lease
 from pair.study.jobs.deadline import DEADLINE, LIMIT, OutOfTime
-from pair.study.jobs.digests import file_digest
 from pair.study.jobs.manifest import write_manifest
 from pair.study.planning.plan import plan_study
 

@@ -170,20 +170,6 @@ def test_json_and_a_byte_order_mark():
         assert read_settings([saved("\ufeff" + text.replace("\n", "\r\n"))], []) == data
 
 
-def test_a_template_is_rendered_as_snakemake_renders_it():
-    path = saved("""
-        __use_yte__: true
-        __variables__: {count: 3}
-        seeds: ?list(range(count))
-        arms:
-          ?for size in (2, 4):
-            ?f"g{size}": {method: grpo, group_size: "?size"}
-    """)
-    assert read_settings([path], []) == load_configfile(path)
-    with pytest.raises(UserError, match=r"^study\.yaml: the template failed: .*absent.*\Z"):
-        read("__use_yte__: true\nseeds: ?absent")
-
-
 @pytest.mark.parametrize("path", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
 def test_shipped_studies_mean_what_they_do_to_snakemake(path, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -29,9 +29,9 @@ def merged_settings(files: list[Path], overrides: Overrides, more: MoreOverrides
 
 
 def chosen_study(files: Files, overrides: Overrides, more: MoreOverrides) -> "Study":
-    from pair.study.config.files import read_study
+    from pair.study.naming import open_study
 
-    return read_study(files or [DEFAULT_STUDY], _words(overrides, more))
+    return open_study(files or [DEFAULT_STUDY], _words(overrides, more))
 
 
 def _words(overrides: Overrides, more: MoreOverrides) -> list[str]:

@@ -19,6 +19,8 @@ from typing import Any
 from pair.core.local_imports import LocalModule, Program
 from pair.errors import UserError, first_line
 
+USER_PACKAGE = "pair_user_"
+
 
 def run_program(program: Program) -> ModuleType:
     """Import the program's main module. It runs again only if the source changes."""
@@ -41,7 +43,7 @@ def full_path(file: str | Path) -> str:
 @cache
 def _install(program: Program, working_directory: Path) -> str:
     digest = hashlib.sha256(ascii((program, working_directory)).encode()).hexdigest()
-    package = f"pair_user_{digest[:16]}"
+    package = f"{USER_PACKAGE}{digest[:16]}"
     sys.meta_path.insert(0, _Importer(package, program))
     return package
 

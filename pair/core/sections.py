@@ -54,7 +54,9 @@ def located(key: str, names: Iterable[str] = ()) -> Iterator[None]:
 
 def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
     hints = get_type_hints(schema)
-    declared = {field.name: field for field in fields(schema)}
+    declared = {
+        each.name: each for each in fields(schema) if not each.metadata.get("omegaconf_ignore")
+    }
     check_keys(given, list(declared), key)
     try:
         typed = OmegaConf.structured(schema)

@@ -1,5 +1,6 @@
 """Objects in a user's own Python file, which a study names as `path/to/file.py:name`."""
 
+import ast
 import linecache
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from importlib.util import decode_source, find_spec
 from pathlib import Path
 from typing import Any
 
+from pair.core import file_reads
 from pair.core.importer import full_path, run_program
 from pair.core.local_imports import Program, find_program
 from pair.core.syntax import syntax_digest
@@ -23,7 +25,9 @@ def is_reference(text: object) -> bool:
 
 def load(reference: str) -> Any:
     file, name = _split(reference)
-    module = run_program(_program(file))
+    program = _program(file)
+    file_reads.watch(program.texts)
+    module = run_program(program)
     require(hasattr(module, name), f"{file} defines no {name}")
     return getattr(module, name)
 
@@ -41,6 +45,15 @@ def helper_digests(reference: str, texts: Mapping[str, str]) -> dict[str, str]:
     """
     program = find_program(_split(reference)[0], texts.get, is_installed=lambda name: False)
     return {module.name: syntax_digest(module.text) for module in program.helpers if module.file}
+
+
+def summary(reference: str, texts: Mapping[str, str]) -> str:
+    """The first paragraph of a class's docstring, or else of its file's. The code is never run."""
+    file, _, name = reference.rpartition(":")
+    module = ast.parse(texts.get(file, ""))
+    classes = [each for each in module.body if isinstance(each, ast.ClassDef) and each.name == name]
+    docstring = (classes and ast.get_docstring(classes[-1])) or ast.get_docstring(module) or ""
+    return " ".join(docstring.partition("\n\n")[0].split())
 
 
 def pin(texts: Mapping[str, str]) -> None:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from pair.core.digests import file_digest
 from pair.core.problems import Problem
 from pair.errors import UserError
-from pair.study.jobs.digests import file_digest
 from pair.study.outputs import is_own_file, not_ours
 from pair.tasks.loading.columns import exported
 

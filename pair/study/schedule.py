@@ -4,16 +4,17 @@ Snakemake decides what runs from which files exist. A job that is due has a new 
 missing manifest; nothing else about a file, such as its age, may make a job run.
 """
 
+import re
 import shlex
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
 from pair.errors import require
 from pair.study.config.schema import Study
 from pair.study.forecast.bound import check_disk
-from pair.study.jobs.digests import digest
 from pair.study.jobs.faults import has_faulted, log_exceeded_limit
 from pair.study.jobs.handover import start_server
 from pair.study.jobs.job import PREPARING, Job
@@ -22,6 +23,8 @@ from pair.study.links import SUMMARIES, links_on_disk, relative, update_links
 from pair.study.planning.notices import Command, notices, require_whole_inputs
 from pair.study.planning.plan import Plan, plan_study
 from pair.study.staging import snapshot, stage
+
+_FOR_ONE_COMMAND = re.compile(r"-n|--dry-?run|(rerun|only)=.*")
 
 
 class Schedule:
@@ -87,6 +90,8 @@ class Schedule:
         if folder not in self._reasons:
             return [prepared] if prepared.exists() else []
         checks = [prepared, *self.replanning()]
+        if plan.probe and job.kind not in ("preflight", "probe") and not job.reused_from:
+            checks.append(plan.probe.manifest)
         if self._on_cluster and job.kind != "preflight" and not job.reused_from:
             announced = prepared.with_name(f"announced-{plan.preflight.folder.name}")
             checks += [plan.preflight.manifest, announced]
@@ -171,15 +176,18 @@ class Schedule:
             self._reasons[plan.preflight.folder] = "it tries a run before other jobs are queued"
 
 
-def study_command(files: Sequence[Path], overrides: Sequence[str]) -> Command:
+def study_command(arguments: Sequence[str]) -> Command:
+    """From the user's own arguments to Snakemake, so that a cluster's profile is kept."""
+    kept = [each for each in arguments if not _FOR_ONE_COMMAND.fullmatch(each)]
+    flags = [index for index, each in enumerate(kept) if each.split("=")[0] in ("--config", "-C")]
+
     def command(word: str) -> str:
-        kept = [each for each in overrides if each.partition("=")[0] not in ("rerun", "only")]
-        names = [
-            file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
-            for file in files
-        ]
-        named = ["--configfile", *map(str, names)] if names else []
-        return shlex.join(["snakemake", "--cores", "2", *named, "--config", *kept, word])
+        words = [*kept, "--config", word]
+        if flags:
+            # Snakemake reads only the last `--config`.
+            at = flags[-1]
+            words = [*kept[:at], "--config", word, *kept[at].split("=", 1)[1:], *kept[at + 1 :]]
+        return f"run: {shlex.join(['snakemake', *words])}"
 
     return command
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from pair.core.storage.documents import replacing
 from pair.study.jobs.job import BEGUN_WITH, JOB_FILE, Job
 from pair.study.links import link
+from pair.study.planning.earlier_defaults import record
 from pair.study.planning.plan import Plan
 from pair.study.planning.versions import resumes_on
 
@@ -17,6 +18,7 @@ def stage(plan: Plan, jobs: Iterable[Job]) -> None:
     for job in jobs:
         if not job.manifest.exists():
             _prepare(job, snapshot(plan))
+    record(plan.root, plan.planner.study, plan.disk.history)
     plan.digests.save()
 
 

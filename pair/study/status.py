@@ -22,6 +22,8 @@ class Status(NamedTuple):
 
 def statuses(plan: Plan) -> Iterator[Status]:
     """Each run's status, which covers its upstream jobs and its evaluation too."""
+    if plan.probe and plan.probe.failure():
+        yield Status("probe", *_state(plan, plan.probe.folder))
     for link, folder in plan.links.items():
         top, *run = link.relative_to(plan.root).parts
         if top == "evaluations":

@@ -6,49 +6,45 @@ from typing import Any
 
 import yaml
 
-from pair.analysis.report.arms import BATCH_SHAPE, changes
-from pair.core.settings import ProblemSet
+from pair.core.settings import Compute, ProblemSet
 from pair.core.storage.documents import FORMAT_VERSION
-from pair.methods.registry import METHODS
-from pair.study.config.schema import Study
+from pair.core.storage.job_migrations import runnable
 
 
 def study_file(settings: Mapping[str, Any]) -> str:
-    """`settings` are those of the report's job. Keys that have their default are left out."""
+    """`settings` are those of the report's job. Defaults are written out, since they may change."""
     study = settings["study"]
-    arms = {name: _arm(name, arm, study) for name, arm in settings["arms"].items()}
-    defaults, unset = asdict(Study()), asdict(ProblemSet(""))
-    defaults["study"] = None
-    defaults["data"]["benchmarks"] = dict.fromkeys(study["data"]["benchmarks"], unset)
-    if study["audit"]["problems"]:
-        defaults["audit"]["problems"] = unset
-    changed = _changed(study | {"arms": arms, "compute": settings["compute"]}, defaults)
-    text = yaml.safe_dump(changed, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    data, search, audit = study["data"], study["search"], study["audit"]
+    benchmarks = {name: _set(each) for name, each in data["benchmarks"].items()}
+    whole = study | {
+        "arms": {name: _arm(arm) for name, arm in settings["arms"].items()},
+        "data": data | {"train": _set(data["train"]), "benchmarks": benchmarks},
+        "search": search | {"problems": _set(search["problems"])},
+        "audit": audit | {"problems": audit["problems"] and _set(audit["problems"])},
+        "compute": _changed(settings["compute"], asdict(Compute())),
+    }
+    used = {
+        key: value
+        for key, value in whole.items()
+        if value not in ({}, []) and (key != "search" or search["learning_rates"])
+    }
+    text = yaml.safe_dump(used, sort_keys=False, default_flow_style=None, allow_unicode=True)
     return f"# format_version {FORMAT_VERSION}\n{text}"
 
 
-def _arm(name: str, arm: Mapping[str, Any], study: Mapping[str, Any]) -> dict[str, Any]:
-    training, is_searched = study["training"], bool(study["search"]["learning_rates"])
-    given = {key: arm["settings"][key] for key in BATCH_SHAPE}
-    inherited = {key: training[key] for key in BATCH_SHAPE} if arm["method"] in METHODS else {}
-    given |= {"method": arm["method"], "learning_rate": arm["learning_rate"]}
-    inherited |= {
-        "method": name,
-        "learning_rate": None if is_searched else training["learning_rate"],
+def _arm(arm: Mapping[str, Any]) -> dict[str, Any]:
+    rate = next((key for key in ("learning_rate_from", "learning_rate") if arm.get(key)), None)
+    return {
+        "method": arm["method"],
+        **({rate: arm[rate]} if rate else {}),
+        **runnable(arm["method"], arm["settings"]),
+        **arm.get("training", {}),
     }
-    if "learning_rate_from" in arm:
-        del given["learning_rate"]
-        given["learning_rate_from"] = arm["learning_rate_from"]
-    return _changed(given, inherited) | changes(arm) | arm.get("training", {})
+
+
+def _set(problems: Mapping[str, Any]) -> dict[str, Any]:
+    return _changed(problems, asdict(ProblemSet("")))
 
 
 def _changed(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    changed = {}
-    for key, value in given.items():
-        default = defaults.get(key)
-        if isinstance(value, Mapping) and isinstance(default, Mapping) and default:
-            if inner := _changed(value, default):
-                changed[key] = inner
-        elif key not in defaults or value != default:
-            changed[key] = value
-    return changed
+    return {key: value for key, value in given.items() if value != defaults[key]}

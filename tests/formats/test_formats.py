@@ -25,6 +25,7 @@ from pair.backends.models.loading import decode, load_model, load_tokenizer
 from pair.backends.training import checkpoints
 from pair.backends.training.run import Run
 from pair.cli.settings import merged_settings
+from pair.core.digests import digest, file_digest
 from pair.core.settings import Compute, Generation
 from pair.core.storage import documents
 from pair.core.storage.documents import FORMAT_VERSION, read_document
@@ -39,7 +40,6 @@ from pair.methods.pair.method import restore_heads
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.files import read_study
 from pair.study.config.load import load_study
-from pair.study.jobs.digests import digest, file_digest
 from pair.study.jobs.job import Job
 from pair.study.jobs.manifest import restore_manifest
 from pair.study.planning.plan import plan_study

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from pair.compat.snakefile import OldPlan, plan_study
 from pair.core.settings import Compute
 from pair.errors import UserError
 from pair.study import schedule
@@ -97,19 +96,6 @@ def test_what_other_ranks_then_log_neither_makes_a_fault_nor_hides_its_cause(job
     job.log.write_text(error + later)
     assert job.failure() == "KeyError: 1"
 
-
-def test_after_a_fault_a_retry_does_no_work_until_the_command_is_given_again(job):
-    attempt(job, "{}['column']")
-    attempt(job, KILLED)
-    assert job.log.read_text().count(" starts, ") == 1
-
-    old = OldPlan.__new__(OldPlan)
-    old.preflight, old.is_staged = job, True
-    assert old.job(job.folder).resources["cpus_per_task"] == 1
-    job.write()
-    assert old.job(job.folder).resources["cpus_per_task"] == 8
-    attempt(job, KILLED)
-    assert job.log.read_text().count(" starts, ") == 2
     assert not has_faulted(job)
 
 
@@ -181,13 +167,11 @@ def test_options_that_the_plugin_would_refuse_are_refused_first():
         check(gres="gpu=4")
 
 
-def test_nodes_need_a_share_of_the_ranks_a_cluster_and_a_new_snakefile(tmp_path, monkeypatch):
+def test_nodes_need_a_share_of_the_ranks_and_a_cluster(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=r"compute\.ranks .* multiple of compute\.nodes \(2\)"):
         load_study({"compute": {"nodes": 2, "ranks": 3}})
     study = load_study({"arms": {"grpo": {}}, "compute": {"nodes": 2, "ranks": 2}})
-    with pytest.raises(UserError, match="pair init --upgrade"):
-        plan_study(study)
     local = schedule.Schedule(study, str)
     with pytest.raises(UserError, match="needs --profile slurm"):
         local.start(local.targets())

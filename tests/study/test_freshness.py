@@ -1,10 +1,9 @@
 """What is due and what is outdated after a change, by the planner alone."""
 
+import json
 import os
 import shutil
 from collections import Counter
-from dataclasses import asdict, make_dataclass
-from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,7 +11,6 @@ import pytest
 import yaml
 
 from pair.core.problems import Problem, Prompt
-from pair.core.settings import Training
 from pair.core.storage.documents import write_document
 from pair.errors import UserError
 from pair.study import cleaning
@@ -42,19 +40,10 @@ HUB_DATA = "data: {train: {source: gsm8k}, benchmarks: {a: {source: amc23}"
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Parsing the package for every job would be most of these tests' time.
-    monkeypatch.setattr("pair.study.jobs.source.imported_names", _imported_names)
-
-
-@cache
-def _imported_names(text, package):
-    from pair.study.jobs.used_code import imported_names
-
-    return list(imported_names(text, package))
 
 
 def study(text=""):
-    raw = {"arms": {"pair": None, "grpo": None}, "audit": {"enabled": False}}
+    raw = {"arms": {"pair": None, "grpo": None}, "audit": {"enabled": False}, "probe": False}
     return load_study(raw | (yaml.safe_load(text) or {}))
 
 
@@ -144,7 +133,8 @@ def said(planned):
         ("rerun: [outdated, damaged]", {}),
         (
             "search: {learning_rates: [1e-4, 2e-4]}",
-            {"data": 1, "heads": 1, "train": 6, "generate": 6, "grade": 6, "tune": 2, "report": 1},
+            {"data": 1, "heads": 2, "tune": 2, "report": 1}
+            | dict.fromkeys(["train", "generate", "grade"], 10),
         ),
     ],
 )
@@ -202,16 +192,6 @@ def test_every_arm_without_a_rate_gets_the_same_trials():
     assert trials == searched | {(None, 0, True): 2, (0.1, 0, False): 1}
 
 
-def test_a_key_that_a_later_release_adds_counts_only_once_it_is_set(monkeypatch):
-    later = make_dataclass("Later", [("decay", float, 0.0)], bases=(Training,))
-    monkeypatch.setitem(recipes._SECTIONS, "training", later)
-
-    def recipe(training):
-        return recipes.recipe_of("heads", {"training": asdict(training), "user_code": {}})
-
-    assert recipe(Training(prompts=2)) == recipe(later(prompts=2)) != recipe(later(2, decay=0.1))
-
-
 def test_each_due_job_says_why():
     assert {state.due for state in plan().states.values()} == {"it is new"}
     finish(plan())
@@ -242,7 +222,7 @@ EVERYONE = {"untrained seed-0", "pair seed-0", "grpo seed-0"}
         ("tasks/loading/csv_files.py", "chain", set()),
         ("methods/registry.py", "chain", set()),
         ("study/planning/plan.py", "chain", set()),
-        ("compat/moved.py", "chain", set()),
+        ("core/settings.py", "chain", EVERYONE),
         ("analysis/report/page.py", "chain", set()),
     ],
 )
@@ -309,19 +289,6 @@ def test_a_job_that_finishes_while_the_study_is_read_is_not_damaged():
     assert version.damage is None
 
 
-def test_a_comparison_that_mixes_code_versions_is_flagged():
-    def is_flagged(text, file):
-        planned = plan(text, edited(file))
-        notes = planned.jobs[planned.links[planned.root / "report"]].settings["code_notes"]
-        return any("mixes code versions" in note for note in notes)
-
-    finish(plan())
-    assert not is_flagged("", "backends/training/loss.py")
-    assert not is_flagged("", "methods/grpo.py")
-    assert is_flagged("rerun: grpo", "backends/training/loss.py")
-    assert is_flagged("arms: {pair: , grpo: , rloo: }", "backends/training/loss.py")
-
-
 @pytest.mark.parametrize("file", ["retry.py", "helper.py"])
 def test_a_users_code_counts_by_its_syntax_tree_and_is_pinned_in_its_jobs(file):
     example = (PACKAGE.parent / "docs/examples/retry.py").read_text()
@@ -367,14 +334,23 @@ def test_an_interrupted_repeat_is_carried_on_by_the_plain_command():
     assert plan().due == repeated.due == plan("rerun: grpo").due
 
 
-def test_only_runs_a_subset_and_keeps_finished_arms_in_the_report():
+def test_only_runs_a_subset_and_keeps_every_finished_run_in_the_report():
     run = plan().root / "runs/pair/seed-0"
     assert run not in plan("only: grpo").links
     whole = finish(plan())
     assert plan("only: grpo").links == whole.links
-    grown = plan("{only: grpo, seeds: [0, 1]}").links
-    assert run in grown
-    assert run.with_name("seed-1") not in grown
+    grown = plan("{only: grpo, seeds: [0, 1]}")
+    assert run in grown.links
+    assert run.with_name("seed-1") not in grown.links
+    reported = grown.jobs[grown.links[grown.root / "report"]].inputs
+    assert {"train:pair:0", "train:grpo:0", "train:grpo:1"} <= reported.keys()
+
+
+def test_finished_runs_that_leave_the_report_are_named():
+    finish(plan("seeds: [0, 1]"))
+    assert "2 finished runs are not in the report" in said(plan())
+    assert "grpo, seed 1; pair, seed 1" in said(plan())
+    assert not said(plan("{seeds: [0, 1], arms: {pair: , renamed: {method: grpo}}}"))
 
 
 def test_imports_are_followed_in_every_form(tmp_path):
@@ -584,6 +560,19 @@ def test_reuse_takes_nothing_damaged_or_different_and_keeps_a_results_age():
     assert outdated(plan("study: mine", source)) == {"grpo seed-0"}
     with pytest.raises(UserError, match="reuse: nowhere holds no results"):
         plan("reuse: nowhere")
+
+
+def test_reuse_skips_a_job_that_it_cannot_read_and_a_study_names_its_own():
+    theirs = finish(plan("study: theirs"))
+    for arm, change in (("pair", {"format_version": 99}), ("grpo", {"remark": "mine"})):
+        path = run_of(theirs, arm, "evaluations") / "job.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    mine = plan("{study: mine, reuse: results/theirs}")
+    made = Counter(job.kind for job in mine.jobs.values() if not job.reused_from)
+    assert made == {"grade": 2, "report": 1}
+    assert "format version 99" in said(mine) and "unknown key 'remark'" in said(mine)
+    with pytest.raises(UserError, match=r"job\.json has the unknown key 'remark'"):
+        plan("study: theirs")
 
 
 def test_status_tells_each_state_of_a_run():

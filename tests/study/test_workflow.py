@@ -25,10 +25,10 @@ from projects import (
     snakemake,
 )
 
+from pair.core.digests import file_digest
 from pair.core.storage.trees import read_tree
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.study.jobs.digests import file_digest
 from pair.study.jobs.job import Job
 from pair.study.jobs.source import PACKAGE
 from pair.study.local import run_here

@@ -42,7 +42,8 @@ def one_line_errors():
 if workflow.is_main_process:
     from pair.errors import UserError, require
     from pair.study.accounts import check_options, check_queues
-    from pair.study.config.files import read_settings, read_study
+    from pair.study.config.files import read_settings
+    from pair.study.naming import open_study
     from pair.study.planning.resources import takes_local_gpu
     from pair.study.schedule import Schedule, study_command
 
@@ -52,7 +53,8 @@ if workflow.is_main_process:
     DEFAULT_FILES = Path(workflow.basedir, "config")
     with one_line_errors():
         files = STUDY_FILES or [DEFAULT_FILES / "config.yaml"]
-        STUDY, SETTINGS = read_study(files, OVERRIDES), read_settings(files, OVERRIDES)
+        STUDY, SETTINGS = open_study(files, OVERRIDES), read_settings(files, OVERRIDES)
+    SETTINGS["study"] = STUDY.study
     config.update(SETTINGS)
 
     # Snakemake cannot tell a local job which GPU is free, so such jobs take turns.
@@ -74,7 +76,7 @@ def schedule(name=None):
             study, files = STUDY, STUDY_FILES
             if name != study.study and not files:
                 files = list(DEFAULT_FILES.glob(f"{name}.yaml"))
-                study = read_study(files, OVERRIDES) if files else study
+                study = open_study(files, OVERRIDES) if files else study
             require(
                 name == study.study,
                 f"results/{name} is not of the study {study.study}; name its file with --configfile",
@@ -85,7 +87,7 @@ def schedule(name=None):
             )
             SCHEDULES[name] = Schedule(
                 study,
-                study_command(files, OVERRIDES),
+                study_command(sys.argv[1:]),
                 forced_rules={rule.name for rule in workflow.dag.forcerules},
                 forced_files=set(workflow.dag.forcefiles),
                 on_cluster=workflow.non_local_exec,

@@ -1,6 +1,29 @@
+PROBE = Kind("probe")
 HEADS = Kind("heads")
 TRAIN = Kind("train")
 TUNE = Kind("tune")
+
+
+rule probe:
+    """Check that the starting model can learn. Every later job waits for it."""
+    input:
+        model=PROBE.reads("model"),
+        problems=PROBE.reads("data"),
+        checks=PROBE.checks(),
+    output:
+        PROBE.manifest,
+    log:
+        PROBE.log,
+    retries: PROBE.retries
+    threads: PROBE.threads
+    resources:
+        **PROBE.resources(),
+    params:
+        **PROBE.params(),
+    message:
+        "{params.what}"
+    shell:
+        "{params.command}"
 
 
 rule heads:

@@ -8,10 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pair.core.storage import job_migrations
+
 Migration = Callable[[Any, Path], Any]
 """Takes a file's content in one format and the file's path, and gives the content in the next."""
 
-_MIGRATIONS: dict[tuple[str, int], Migration] = {}
+_MIGRATIONS: dict[tuple[str, int], Migration] = {
+    ("job.json", 1): job_migrations.job_from_1,
+    ("job.json", 2): job_migrations.job_from_2,
+    ("manifest.json", 1): job_migrations.manifest_from_1,
+    ("manifest.json", 2): job_migrations.manifest_from_2,
+    (".manifest.json", 1): job_migrations.manifest_from_1,
+    (".manifest.json", 2): job_migrations.manifest_from_2,
+    ("tallies.safetensors", 2): job_migrations.tallies_from_2,
+}
 
 
 def migrated(content: Any, path: Path, version: int, present: int) -> Any:

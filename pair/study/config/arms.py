@@ -22,7 +22,7 @@ MAX_GRID_POINTS = 1000
 # With the learning rate, these are the keys of `training` that an arm may set for itself.
 ARM_TRAINING = (
     *("lr_warmup_ratio", "lr_decay", "lr_min_ratio", "weight_decay"),
-    *("kl_weight", "importance_ratio", "loss_function"),
+    *("kl_weight", "importance_ratio", "loss_function", "mismatch_cap"),
 )
 
 
@@ -43,6 +43,8 @@ class Arm:
     """The keys of `ARM_TRAINING` that it sets."""
     learning_rate_from: str | None = None
     """The arm whose rate it takes. If that one takes another's, this names the last in line."""
+    given: frozenset[str] = frozenset()
+    """The keys that do not take their defaults."""
 
 
 def resolve_arms(study: Study) -> list[Arm]:
@@ -100,7 +102,10 @@ def _with_inherited_rate(arm: Arm, arms: dict[str, Arm]) -> Arm:
         line.append(name)
     if source is arm:
         return arm
-    return replace(arm, learning_rate=source.learning_rate, learning_rate_from=source.name)
+    given = arm.given | (source.given & {"learning_rate"})
+    return replace(
+        arm, learning_rate=source.learning_rate, learning_rate_from=source.name, given=given
+    )
 
 
 def _grid_points(entry: str, raw: object, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -159,9 +164,14 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
         head_prefix = method_type.head_prefix(settings, study.generation)
     # If the method has a setting of the same name, the value goes to it and not to the trainer.
     changes = {each: given[each] for each in ARM_TRAINING if each in given and each not in names}
+    has_default_cap = study.training.mismatch_cap and "training.mismatch_cap" in study.unset
+    if has_default_cap and changes.get("loss_function"):
+        # The correction is part of the loss that this arm replaces.
+        changes.setdefault("mismatch_cap", None)
     training = _checked_training(changes, study, key)
     embedder = method_type.embedder(settings)
-    return Arm(name, entry, method, settings, rate, head_prefix, embedder, training, parent)
+    chosen = frozenset({*given, *changes, *(["learning_rate"] if rate is None else [])})
+    return Arm(name, entry, method, settings, rate, head_prefix, embedder, training, parent, chosen)
 
 
 def _checked_training(changes: dict[str, Any], study: Study, key: str) -> dict[str, Any]:

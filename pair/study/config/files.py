@@ -3,12 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from pair.errors import UserError, require
 from pair.study.config.documents import MAX_CHARACTERS, LineError
@@ -30,15 +28,23 @@ def read_settings(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, 
 
 
 def read_study(files: Sequence[Path], overrides: Sequence[str]) -> Study:
-    """The checked study. An error about a key ends with the file and line that set it."""
+    """The checked study, by default named after its first file.
+
+    An error about a key ends with the file and line that set it.
+    """
     settings = _read_all(files, overrides)
+    named = {"study": _name_of(files[0])} if files and "study" not in settings.data else {}
     try:
-        return load_study(settings.data)
+        return replace(load_study(named | settings.data), file_stem=named.get("study"))
     except UserError as error:
         keys = [key for key in settings.places if re.match(rf"{re.escape(key)}[ .:]", str(error))]
         if not keys:
             raise
         raise UserError(f"{error} ({settings.places[max(keys, key=len)]})") from error
+
+
+def _name_of(file: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_.+-]+", "-", Path(file).stem).strip("_.+-")[:100] or "study"
 
 
 def _read_all(files: Sequence[Path], overrides: Sequence[str]) -> _Settings:
@@ -71,8 +77,6 @@ def _read_file(path: Path) -> _Settings:
     except LineError as error:
         raise UserError(f"{path}, line {error.line}: {error}") from None
     data = values.data
-    if isinstance(data, dict) and data.pop("__use_yte__", False):
-        data = _render_template(data, path)
     require(isinstance(data, dict), f"{path}, line 1: a study holds keys, such as `arms:`")
     return _Settings(data, {key: f"{path}, line {line}" for key, line in values.lines.items()})
 
@@ -98,17 +102,6 @@ def _is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _render_template(template: dict[str, Any], path: Path) -> Any:
-    import yte
-
-    try:
-        return json.loads(json.dumps(yte.process_yaml(yaml.safe_dump(template, sort_keys=False))))
-    except Exception as error:
-        # A template runs its author's Python, which may raise anything.
-        cause = " ".join(str(error).split())
-        raise UserError(f"{path}: the template failed: {cause}") from None
 
 
 def _read_override(word: str) -> _Settings:

@@ -13,6 +13,7 @@ from pair.errors import require
 from pair.methods.base import prefix_length
 from pair.study.config.arms import pick_arms, resolve_arms
 from pair.study.config.audited import audited_arms
+from pair.study.config.defaults import apply_defaults, is_two_digit
 from pair.study.config.rewards import check_range, check_signatures
 from pair.study.config.schema import Data, Study
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
@@ -67,6 +68,8 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     keys = ("contrast", "only", "rerun", "reuse")
     lists = {key: raw[key].split(",") for key in keys if isinstance(raw.get(key), str)}
     study = build_section(Study, {**raw, **lists})
+    check_model(study.model)
+    apply_defaults(study, raw)
     if study.training.budget_steps:
         # The unused `budget_tokens` must not affect any job's recipe, so reset it.
         study.training.budget_tokens = Training.budget_tokens
@@ -82,7 +85,6 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     check_signatures(study.grading, "grading")
     check_signatures(benchmark_grading(study), "evaluation.grading")
 
-    check_model(study.model)
     _check_problems("data.train", study.data.train, not study.grading.uses_builtin())
     return study
 
@@ -187,9 +189,9 @@ def _check_search(study: Study, own_reward: bool) -> None:
         is_chains(data.train) or not is_chains(search.problems),
         "search.problems must name validation problems, such as `{source: validation.jsonl}`",
     )
-    if _is_two_digit(data.train) and is_chains(search.problems):
+    if is_two_digit(data.train) and is_chains(search.problems):
         require(
-            _is_two_digit(search.problems),
+            is_two_digit(search.problems),
             f"search.problems must be two-digit chains too, such as chains/{TWO_DIGIT}validation",
         )
     _check_problems("search.problems", search.problems, own_reward, "validation")
@@ -288,10 +290,6 @@ def _rows_of(problems: ProblemSet) -> object:
     return place, hub.split, problems.start_date, problems.end_date
 
 
-def _is_two_digit(problems: ProblemSet) -> bool:
-    return is_chains(problems) and problems.source.startswith(f"chains/{TWO_DIGIT}")
-
-
 def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
     if is_gym(data.train):
         return {"test": replace(data.train, split="test", limit=None)}
@@ -299,6 +297,6 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
         is_chains(data.train),
         "data.benchmarks is empty; name at least one, such as `test: {source: test.jsonl}`",
     )
-    if _is_two_digit(data.train):
+    if is_two_digit(data.train):
         return {"test": ProblemSet(f"chains/{TWO_DIGIT}test")}
     return {split: ProblemSet(f"chains/{split}") for split in ("test", "test_long")}

@@ -1,7 +1,7 @@
 """Every key of a study, with its default. `config/README.md` explains them.
 
-The defaults describe the built-in task. The sections that lower layers read are in
-`pair.core.settings`.
+The defaults here suit the built-in task, and `defaults.py` adapts them to other models. The
+sections that lower layers read are in `pair.core.settings`.
 """
 
 import re
@@ -20,18 +20,22 @@ from pair.core.settings import (
 from pair.errors import require
 
 CLUSTER_RULES = (
-    *("preflight", "heads", "train", "generate", "grade"),
+    *("preflight", "probe", "heads", "train", "generate", "grade"),
     *("freeze", "replay", "audit", "report"),
 )
 # The audit compares every pair of prompts.
 MAX_AUDITED_PROMPTS = 2048
+# Beyond this, the choice of problems decides a score's error, and more samples add little.
+MOST_SAMPLES = 16
+# Marks a field that the loader fills in, and that is no key of a study.
+DERIVED = {"omegaconf_ignore": True}
 
 
 @dataclass
 class Data:
     train: ProblemSet = field(default_factory=lambda: ProblemSet("chains/train"))
     benchmarks: dict[str, ProblemSet] = field(default_factory=dict)
-    max_prompt_tokens: int = 1024
+    max_prompt_tokens: int | None = None
     drop_overlap: bool = True
     chat_template: bool = True
     thinking: bool | None = None
@@ -57,12 +61,12 @@ class Search:
     """The same trials for every arm that sets no learning rate of its own."""
 
     learning_rates: list[float] = field(default_factory=list)
-    seeds: list[int] = field(default_factory=lambda: [1000])
+    seeds: list[int] = field(default_factory=lambda: [1000, 1001])
     problems: ProblemSet = field(default_factory=lambda: ProblemSet("chains/validation"))
-    rule: Literal["best", "stable"] = "best"
+    rule: Literal["best", "stable"] = "stable"
     budget_share: float = 1.0
     """A trial's budget, as a share of a run's."""
-    ablations_inherit: bool = False
+    ablations_inherit: bool = True
     """Whether the arms that `ablations` adds take the rate of the arm `pair`."""
 
     def __post_init__(self) -> None:
@@ -102,7 +106,9 @@ class Contrast:
 class Evaluation:
     fractions: list[float] = field(default_factory=lambda: [0.25, 0.5, 0.75, 1.0])
     matched_steps: int | None = None
-    samples: int = 2
+    samples: int | None = None
+    responses: int | None = None
+    """In place of `samples`: about how many responses each benchmark gets at a checkpoint."""
     samples_by_benchmark: dict[str, int] = field(default_factory=dict)
     temperature: float = 1.0
     top_p: float = 1.0
@@ -111,7 +117,7 @@ class Evaluation:
     grading: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_positive(self, "matched_steps", "samples", "top_k", "max_tokens")
+        require_positive(self, "matched_steps", "samples", "responses", "top_k", "max_tokens")
         require(
             0 <= self.temperature < float("inf"),
             f"temperature must be zero or more, not {self.temperature}",
@@ -128,10 +134,12 @@ class Evaluation:
             f"fractions must be in (0, 1], not {self.fractions}",
         )
 
-    def samples_of(self, benchmark: str) -> int:
-        """Greedy decoding would give the same response every time."""
-        is_greedy = self.temperature == 0 or self.top_k == 1
-        return 1 if is_greedy else self.samples_by_benchmark.get(benchmark, self.samples)
+    def samples_of(self, benchmark: str, problems: int = 1) -> int:
+        if self.temperature == 0 or self.top_k == 1:
+            # Greedy decoding would give the same response every time.
+            return 1
+        in_proportion = min(MOST_SAMPLES, max(1, (self.responses or 0) // problems))
+        return self.samples_by_benchmark.get(benchmark) or self.samples or in_proportion
 
 
 @dataclass
@@ -223,6 +231,9 @@ class Study:
     only: list[str] = field(default_factory=list)
     rerun: list[str] = field(default_factory=list)
     reuse: list[str] = field(default_factory=list)
+    probe: bool = True
+    """Whether to check, before any training, that the starting model can learn."""
+    allow_mixed_code: bool = False
     model: Model = field(default_factory=Model)
     data: Data = field(default_factory=Data)
     grading: Grading = field(default_factory=Grading)
@@ -235,6 +246,10 @@ class Study:
     compute: Compute = field(default_factory=Compute)
     cluster: Cluster = field(default_factory=Cluster)
     wandb: Tracking = field(default_factory=Tracking)
+    unset: tuple[str, ...] = field(default=(), metadata=DERIVED)
+    """The dotted keys that the user left to their defaults."""
+    file_stem: str | None = field(default=None, metadata=DERIVED)
+    """Of the study's file, if the user gave the study no name."""
 
     def __post_init__(self) -> None:
         require_positive(self, "max_disk_gb")

@@ -1,23 +1,13 @@
-"""Content hashes of settings and of input files."""
+"""Remembers the content hashes of large input files."""
 
-import hashlib
-import json
 from contextlib import suppress
 from pathlib import Path
 
+from pair.core.digests import file_digest
 from pair.core.storage.documents import read_document, write_document
 from pair.errors import DamagedFile
 
 LARGE_FILE_BYTES = 2**24
-
-
-def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class FileDigests:

@@ -1,12 +1,14 @@
 """One step of the workflow, as the planner hands it to the process that runs it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pair.core.sections import build_section
 from pair.core.storage.documents import MANIFEST, read_document, write_document
+from pair.core.storage.job_migrations import runnable
+from pair.errors import DamagedFile, UserError
 
 Section = TypeVar("Section")
 
@@ -17,7 +19,7 @@ BEGUN_WITH = "resume/.begun-with"
 PREPARING = ("model", "data", "overlap", "embed")
 # These kinds run on all the ranks of a training run.
 SHARDED = ("preflight", "train")
-ON_GPU = (*SHARDED, "heads", "generate", "freeze", "replay")
+ON_GPU = (*SHARDED, "probe", "heads", "generate", "freeze", "replay")
 # In a log, this comes before the id of each attempt on a cluster.
 SLURM_ATTEMPT = "runs as Slurm job"
 # As Python's faulthandler logs it.
@@ -58,6 +60,11 @@ class Job:
         return self.folder / "log.txt"
 
     @property
+    def reads(self) -> Path:
+        """The list of the files that the user's code has read."""
+        return self.folder / ".reads"
+
+    @property
     def saved_work(self) -> list[Path]:
         """The files from which an interrupted attempt carries on."""
         resume = self.folder / "resume"
@@ -85,7 +92,10 @@ class Job:
         return self.kind in SHARDED and self.settings["compute"]["ranks"] > 1
 
     def section(self, name: str, schema: type[Section]) -> Section:
-        return build_section(schema, self.settings[name], name)
+        values = self.settings[name]
+        if name == "method_settings":
+            values = runnable(self.settings["method"], values)
+        return build_section(schema, values, name)
 
     def write(self) -> None:
         # Inputs are stored relative to the study, so that its folder can move.
@@ -95,6 +105,12 @@ class Job:
 
     @classmethod
     def read(cls, folder: Path) -> "Job":
-        stored = read_document(folder / JOB_FILE)
-        inputs = {name: folder.parent.parent / path for name, path in stored["inputs"].items()}
+        stored = read_document(path := folder / JOB_FILE)
+        known = {each.name for each in fields(cls)} - {"folder"}
+        for key in sorted(stored.keys() - known):
+            raise UserError(f"{path} has the unknown key {key!r}; remove it")
+        for key in ("kind", "settings", "inputs"):
+            if key not in stored:
+                raise DamagedFile(path, f"is damaged: it has no {key!r}")
+        inputs = {name: folder.parent.parent / each for name, each in stored["inputs"].items()}
         return cls(**{**stored, "folder": folder, "inputs": inputs})

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from pair import __version__
+from pair.core.digests import digest, file_digest
+from pair.core.file_reads import files_read
 from pair.core.storage.documents import MANIFEST, read_document, replacing, write_document
 from pair.core.storage.integrity import is_complete
 from pair.errors import DamagedFile
-from pair.study.jobs.digests import digest, file_digest
 from pair.study.jobs.job import JOB_FILE, Job
 
 _LIBRARIES = (
@@ -51,6 +52,7 @@ def write_manifest(
         "release": __version__,
         "code_version": code_version,
         "code": dict(code),
+        "user_files": files_read(job.reads),
         "libraries": _libraries(),
         "hardware": _hardware(),
         "seconds": round(seconds, 3),
@@ -65,7 +67,9 @@ def seal(job: Job, made: Manifest) -> None:
         for name, folder in job.inputs.items()
     }
     placed = {"kind": job.kind, "identity": job.folder.name, "inputs": inputs}
-    content = made | placed
+    # People share manifests, so the user's source stays out.
+    settings = {key: value for key, value in made["settings"].items() if key != "user_code"}
+    content = made | placed | {"settings": settings}
     write_document(job.folder / _SPARE, content)
     write_document(job.manifest, content)
 
@@ -76,8 +80,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     for name in (MANIFEST, _SPARE):
         if (folder / name).exists():
             with suppress(DamagedFile):
-                # Format 1 did not record which code a job used.
-                return {"code": None} | read_document(folder / name)
+                return read_document(folder / name)
     return None
 
 

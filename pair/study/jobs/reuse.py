@@ -4,8 +4,8 @@ import logging
 import shutil
 from pathlib import Path
 
+from pair.core.digests import file_digest
 from pair.errors import UserError, require
-from pair.study.jobs.digests import file_digest
 from pair.study.jobs.job import Job
 from pair.study.jobs.manifest import read_manifest, seal
 

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from pair.core import usercode
+from pair.core import file_reads, usercode
 from pair.errors import DamagedFile, UserError
 from pair.study.jobs import deadline, lease, slurm
 from pair.study.jobs.compile_caches import compile_caches
@@ -45,9 +45,6 @@ def main(folder: Path, role: str | None = None) -> int:
         job = Job.read(folder)
     except UserError as error:
         sys.exit(f"Error: {error}")
-    if role is None and _on_cluster() and has_faulted(job):
-        # The Snakefile of release 0.1 retries whatever the cause.
-        sys.exit(f"Error: {job.failure()}")
     leads = role is None or (role == AS_RANK and os.environ["RANK"] == "0")
     _start_logging(job, leads)
     try:
@@ -97,7 +94,10 @@ def main(folder: Path, role: str | None = None) -> int:
 def _hold_and_run(job: Job) -> None:
     deadline.start_clock()
     _set_threads(job)
+    os.environ[file_reads.VARIABLE] = str(job.reads.absolute())
     with lease.holding(job.folder):
+        if not job.saved_work:
+            job.reads.unlink(missing_ok=True)
         if _on_cluster():
             log.info("%s %s", SLURM_ATTEMPT, slurm.job_id())
         if restore_manifest(job):

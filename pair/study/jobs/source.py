@@ -4,12 +4,13 @@ import ast
 import hashlib
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pair.core.digests import digest
 from pair.core.syntax import syntax_digest
-from pair.study.jobs.digests import digest
 
 PACKAGE = Path(__file__).parents[2]
 
@@ -76,8 +77,13 @@ class Source:
         return root
 
 
-def imported_names(text: str | bytes, package: str = "") -> Iterator[str]:
+@cache
+def imported_names(text: str | bytes, package: str = "") -> list[str]:
     """Every name in the text that may be a module which it runs."""
+    return list(_names(text, package))
+
+
+def _names(text: str | bytes, package: str) -> Iterator[str]:
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

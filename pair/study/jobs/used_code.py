@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+from pair.core.storage.documents import MANIFEST
 from pair.methods.registry import METHODS, method_class
 from pair.study.jobs.job import BEGUN_WITH, Job
 from pair.study.jobs.source import Source, imported_names
 
 # These keep the books and decide no result. The values of settings count apart.
 _BOOKKEEPING = (
-    *("pair.study.config", "pair.study.jobs", "pair.study.planning", "pair.study.tracking"),
-    *("pair.core.sections", "pair.core.settings", "pair.core.storage", "pair.core.usercode"),
+    *("pair.study.jobs", "pair.study.planning", "pair.study.tracking"),
+    *("pair.core.sections", "pair.core.storage", "pair.core.usercode"),
     *("pair.errors", "pair.methods.registry", "pair.backends.training.live_files"),
 )
 _GRADERS = {
@@ -26,10 +27,12 @@ _TEMPLATES = "pair/analysis/report/templates/"
 
 
 def used_code(job: Job, source: Source) -> dict[str, str | None]:
-    """Each file with the hash of its syntax tree. The job's inputs must have finished."""
+    """Each file with the hash of its syntax tree."""
     untaken = _untaken_branches(job)
 
     def follows(importer: str, imported: str) -> bool:
+        if imported.startswith("pair.study.config"):
+            return imported == "pair.study.config.schema"
         return imported != "pair" and not imported.startswith(
             (*_BOOKKEEPING, *untaken.get(importer, ()))
         )
@@ -61,11 +64,15 @@ def _untaken_branches(job: Job) -> dict[str, list[str]]:
         from pair.tasks.store import problem_kinds
 
         sets = [folder for folder in job.inputs.values() if folder.parent.name == "data"]
-        kinds = {kind for folder in sets for kind in problem_kinds(folder)}
+        kinds = {
+            kind
+            for folder in sets
+            for kind in (problem_kinds(folder) if (folder / MANIFEST).exists() else _GRADERS)
+        }
         graders = [package for kind, package in _GRADERS.items() if kind not in kinds]
         grading = settings["grading"]
-        own = [] if grading["reward"] or grading.get("rewards") else ["pair.tasks.reward"]
-        if grading.get("maths_checker") != "math-verify":
+        own = [] if grading["reward"] or grading["rewards"] else ["pair.tasks.reward"]
+        if grading["maths_checker"] != "math-verify":
             graders.append("pair.tasks.maths.stock")
         untaken["pair.tasks.grading"] = graders + own
     if "set" in settings:

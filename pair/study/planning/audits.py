@@ -1,23 +1,21 @@
 """The jobs of an audit: a frozen population for each checkpoint, and a replay for each method."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pair.core.digests import digest
 from pair.core.settings import UNTRAINED
 from pair.study.config.arms import Arm, pick_arms, resolve_arms
 from pair.study.config.audited import audited_arms
-from pair.study.jobs.digests import digest
-from pair.study.planning.graph import JobGraph
+from pair.study.planning.earlier_defaults import Defaults
+from pair.study.planning.graph import JobGraph, method_keys
 from pair.tasks.loading.named import is_chains
 
 _POPULATION_KEYS = ("prompts", "head_tokens", "group_size", "prefix_tokens")
 _ANALYSIS_KEYS = ("group_size", "fraction", "floor", "draws", "extended")
-# Stored replays are named by the digest of all of an arm's settings. So a setting that a method
-# gains after its first release is listed here, and is left out while it has its default.
-_ADDED_SETTINGS = {"pair": ("monitor", "token_share"), "pair_plus": ("history", "candidates")}
 
 
 @dataclass(frozen=True)
@@ -44,16 +42,11 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
     problems = study.audit.problems or study.data.train
 
     # Settings of one method share a job, since they share heads and any extra rollouts.
-    arms: dict[str, Any] = {}
-    variants: dict[tuple[str, str | None], dict[str, Any]] = defaultdict(dict)
-    for each in audited_arms(study):
-        arm, settings = each.arm, _stored_settings(each.arm)
-        variant = digest([arm.method, settings])
-        variants[arm.method, None if is_chains(problems) else arm.embedder][variant] = settings
-        arms[arm.name] = {"method": arm.method, "settings": settings, "variant": variant}
-        arms[arm.name] |= {"sweep": each.sweep, "value": each.value}
+    audited, by_method = audited_arms(study), defaultdict(list)
+    for each in audited:
+        by_method[each.arm.method, None if is_chains(problems) else each.arm.embedder] += [each.arm]
 
-    inputs = {}
+    frozen: dict[str, tuple[dict[str, Any], dict[str, Path]]] = {}
     for name, checkpoint in checkpoints.items():
         data = graph.training_inputs["data"]
         if study.audit.problems or checkpoint.model != graph.training_inputs["model"]:
@@ -67,22 +60,39 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
             "generation": graph.generation,
             "grading": graph.grading,
         }
-        frozen = graph.add("freeze", Path(name).name or name, settings, policy)
-        inputs[f"freeze:{name}"] = frozen
-        for number, ((method, embedder), chosen) in enumerate(variants.items()):
-            embedded = {"embed": graph.embed(embedder, data)} if embedder else {}
-            inputs[f"replay:{number}:{name}"] = graph.add(
-                "replay",
-                f"{method.rpartition(':')[2]} on {Path(name).name or name}",
-                settings | {"method": method, "variants": chosen},
-                policy | embedded | {"freeze": frozen},
-            )
+        policy["freeze"] = graph.add("freeze", Path(name).name or name, settings, dict(policy))
+        frozen[name] = settings, policy
 
+    inputs = {f"freeze:{name}": policy["freeze"] for name, (_, policy) in frozen.items()}
+    replayed: dict[str, dict[str, Any]] = {}
+    for number, ((_, embedder), chosen) in enumerate(by_method.items()):
+        for history in (graph.history, ()):
+            folders = {
+                name: _replay(graph, chosen, embedder, history, name, *frozen[name])
+                for name in frozen
+            }
+            kept = [graph.states[folder].changed_defaults for folder in folders.values()]
+            # Every checkpoint must have replayed the same settings.
+            if all(each == kept[0] for each in kept):
+                break
+        inputs |= {f"replay:{number}:{name}": folder for name, folder in folders.items()}
+        was = next((each for each in history if _changed(chosen, each) == kept[0]), None)
+        replayed |= {arm.name: _settings(arm, was) for arm in chosen}
+    arms = {
+        each.arm.name: {
+            "method": each.arm.method,
+            "settings": replayed[each.arm.name],
+            "variant": digest([each.arm.method, replayed[each.arm.name]]),
+            "sweep": each.sweep,
+            "value": each.value,
+        }
+        for each in audited
+    }
     settings = {
         "seed": study.seeds[0],
         "audit": {key: audit[key] for key in _ANALYSIS_KEYS},
         "arms": arms,
-        "replays": len(variants),
+        "replays": len(by_method),
         "checkpoints": list(checkpoints),
         "model": study.model.name,
         "problems": problems.source,
@@ -90,10 +100,34 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
     return graph.add("audit", "of every arm", settings, inputs)
 
 
-def _stored_settings(arm: Arm) -> dict[str, Any]:
-    added = _ADDED_SETTINGS.get(arm.method, ())
-    return {
-        key: value
-        for key, value in asdict(arm.settings).items()
-        if key not in added or value != getattr(type(arm.settings), key)
-    }
+def _replay(
+    graph: JobGraph,
+    arms: Sequence[Arm],
+    embedder: str | None,
+    history: Sequence[Defaults],
+    checkpoint: str,
+    settings: dict[str, Any],
+    inputs: dict[str, Path],
+) -> Path:
+    method = arms[0].method
+
+    def under(defaults: Defaults | None) -> dict[str, Any]:
+        variants = (_settings(arm, defaults) for arm in arms)
+        return settings | {
+            "method": method,
+            "variants": {digest([method, each]): each for each in variants},
+        }
+
+    embedded = {"embed": graph.embed(embedder, inputs["data"])} if embedder else {}
+    title = f"{method.rpartition(':')[2]} on {Path(checkpoint).name or checkpoint}"
+    earlier = [(under(each), _changed(arms, each)) for each in history]
+    return graph.add("replay", title, under(None), inputs | embedded, earlier)
+
+
+def _settings(arm: Arm, defaults: Defaults | None) -> dict[str, Any]:
+    return asdict(arm.settings) | (defaults.of_method(arm) if defaults else {})
+
+
+def _changed(arms: Sequence[Arm], defaults: Defaults) -> dict[str, Any]:
+    changed = {key: value for arm in arms for key, value in defaults.of_method(arm).items()}
+    return method_keys(arms[0].method, changed)

@@ -1,43 +1,29 @@
-"""Warnings for the report about results that another version of PAIR's code made."""
+"""Says why results are outdated, for the terminal and the report."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from pair.study.planning.freshness import EARLIER_RELEASE, State, listed, with_inputs
+from pair.study.planning.freshness import DEFAULT_OF, EARLIER_RELEASE, State, listed
 
 
 def cause_of(changes: Collection[str]) -> str:
-    files = [each for each in changes if each != EARLIER_RELEASE]
-    causes = [f"made by {EARLIER_RELEASE}"] if EARLIER_RELEASE in changes else []
+    defaults = [each.removeprefix(DEFAULT_OF) for each in changes if each.startswith(DEFAULT_OF)]
+    files = [each for each in changes if not each.startswith((DEFAULT_OF, EARLIER_RELEASE))]
+    causes = [f"made under earlier defaults ({', '.join(defaults)})"] if defaults else []
+    if EARLIER_RELEASE in changes:
+        causes.append(f"made by {EARLIER_RELEASE}")
     if files:
         causes.append(f"made before a change to {listed(files)}")
     return " or ".join(causes)
 
 
-def code_notes(
-    states: Mapping[Path, State], runs: Mapping[str, Path], others: Mapping[str, Path], now: str
-) -> list[str]:
-    """`runs` has the last job of each run that is compared, and `now` is the present version."""
+def code_notes(states: Mapping[Path, State], results: Mapping[str, Path]) -> list[str]:
+    """`results` has the last job of each run, and the audit."""
     by_cause: dict[str, list[str]] = {}
-    for name, folder in {**runs, **others}.items():
+    for name, folder in results.items():
         if changes := states[folder].outdated_by:
             by_cause.setdefault(cause_of(changes), []).append(name)
     notes = [f"Outdated, since {cause}: {'; '.join(names)}." for cause, names in by_cause.items()]
-
-    by_code: dict[frozenset[object], list[str]] = {}
-    versions = set()
-    for name, folder in runs.items():
-        parts = with_inputs(states, folder)
-        old_code = frozenset(item for part in parts for item in part.changed_code.items())
-        by_code.setdefault(old_code, []).append(name)
-        versions |= {(part.version and part.version.code_version) or now for part in parts}
-    # An edit to one method outdates only its runs, although one version made them all.
-    if len(by_code) > 1 and len(versions) > 1:
-        groups = " / ".join("; ".join(names) for names in by_code.values())
-        notes.append(
-            "This comparison mixes code versions, so a difference between arms may come from the "
-            f"code. Each of these groups was made by other code: {groups}."
-        )
     if notes:
         notes.append("To redo these results, add `--config rerun=outdated` to the study's command.")
     return notes

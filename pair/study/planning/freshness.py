@@ -2,35 +2,54 @@
 
 A stored result is valid for a job if it has the job's recipe (its settings and the user's files),
 and was made from the results that are now valid for the job's inputs. If there is none, the job is
-*due*, and gets a new folder. A result made by another version of PAIR's code is still valid, but it
-is *outdated*.
+*due*, and gets a new folder. A result made by another version of PAIR's code, or under a default
+that has since changed, is still valid, but it is *outdated*.
 """
 
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
+from pair.core.digests import digest
+from pair.core.file_reads import files_read
 from pair.core.storage.documents import MANIFEST, read_document
-from pair.study.jobs.digests import digest
+from pair.core.storage.job_migrations import UNRECORDED
+from pair.study.jobs.digests import FileDigests
 from pair.study.jobs.job import PREPARING, Job
 from pair.study.jobs.source import Source
 from pair.study.jobs.used_code import used_code
 from pair.study.links import links_on_disk
-from pair.study.planning import format1
-from pair.study.planning.recipes import HELPERS, Recipe, differences, recipe_of
+from pair.study.planning.recipes import Recipe, differences, recipe_of
 from pair.study.planning.versions import Version, Versions, resumes_on
 from pair.tasks.loading.overlap import overlapping_ids
 
 REUSED = ".reused"
 EARLIER_RELEASE = "an earlier release"
+DEFAULT_OF = "default "
+
+Earlier = tuple[dict[str, Any], dict[str, Any]]
+"""A job's settings under earlier defaults, and those defaults by their keys."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """Settings with which a stored result serves a job."""
+
+    settings: dict[str, Any]
+    recipe: Recipe
+    defaults: dict[str, Any]
+    """Those that have since changed. Today's settings have none."""
 
 
 @dataclass
 class State:
     job: Job
-    recipe: Recipe
+    options: list[Option]
+    """Today's come first."""
     version: Version | None = None
     """The job's stored version, in this study or in one that it reuses."""
     due: str | None = None
@@ -39,8 +58,10 @@ class State:
     """The upstream job that makes this one due."""
     changed_code: dict[str, str | None] = field(default_factory=dict)
     """The source files that it used itself and that have changed since, each as it was."""
+    changed_defaults: dict[str, Any] = field(default_factory=dict)
+    """Likewise the defaults that it alone keeps."""
     outdated_by: list[str] = field(default_factory=list)
-    """The changed source files of this job and of every job upstream."""
+    """The changed files and defaults of this job and of every job upstream."""
     provisional: bool = False
     """The result is valid only if a model or problem set that is still due turns out unchanged."""
     repeats: bool = False
@@ -49,6 +70,11 @@ class State:
     @property
     def result(self) -> Version | None:
         return self.version if self.version and self.version.manifest else None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has a result, or saved work from which to carry on."""
+        return bool(self.result or (self.version and self.version.job.saved_work))
 
     @property
     def damage(self) -> Path | None:
@@ -67,6 +93,17 @@ class Repeats:
     """These run again, and so does everything downstream."""
     mended: Collection[Path] = ()
     """These run again too, but jobs downstream of an unchanged model or problem set are kept."""
+    regraded: Collection[Path] = ()
+    """These run again, since other code grades the runs that they are compared with."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The earlier defaults that a whole study keeps."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    unaffected: Collection[Path] = ()
+    """The jobs that the study has under today's defaults too."""
 
 
 class Freshness:
@@ -75,40 +112,52 @@ class Freshness:
         own: Versions,
         others: Sequence[Versions],
         source: Source,
-        repeats: Repeats,
-        titled_folders: bool = True,
+        digests: FileDigests,
+        repeats: Repeats = Repeats(),
+        kept: Kept = Kept(),
     ) -> None:
         self.states: dict[Path, State] = {}
-        self.code_version = source.version
+        self.source = source
+        self.digests = digests
         self._own = own
         self._others = others
-        self._source = source
         self._repeats = repeats
-        self._titled_folders = titled_folders
+        self._kept = kept
         self._linked = own.with_inputs(links_on_disk(own.root).values())
         self._placed: dict[str, Path] = {}
         self._same_sets: dict[tuple[Path, Path], bool] = {}
         self._snapshots: dict[Path, Source] = {}
+        self._user_files: dict[str, str | None] = {}
 
-    def place(self, job: Job) -> Path:
+    def place(self, job: Job, earlier: Sequence[Earlier] = ()) -> Path:
         """Give a job its folder. Its inputs must have been placed, and equal jobs share one."""
-        recipe = recipe_of(job.kind, job.settings)
-        key = digest([job.kind, recipe, {name: each.name for name, each in job.inputs.items()}])
-        if key not in self._placed:
-            state = self._decide(State(job, recipe), key)
+        options = [
+            Option(settings, recipe_of(job.kind, settings), defaults)
+            for settings, defaults in ((job.settings, {}), *earlier)
+        ]
+        inputs = {name: each.name for name, each in job.inputs.items()}
+        key = digest([job.kind, options[0].recipe, inputs])
+        asked = digest([key, [each.defaults for each in options]])
+        if asked not in self._placed:
+            state = self._decide(State(job, options), key)
+            defaults = dict(state.changed_defaults)
+            if state.job.folder not in self._kept.unaffected:
+                defaults |= self._kept.values
+            own = {*state.changed_code, *(f"{DEFAULT_OF}{each}" for each in _spelt(defaults))}
             inherited = (self.states[each].outdated_by for each in job.inputs.values())
-            state.outdated_by = sorted(set(state.changed_code).union(*inherited))
-            self._placed[key] = state.job.folder
+            state.outdated_by = sorted(own.union(*inherited))
+            self._placed[asked] = state.job.folder
             self.states.setdefault(state.job.folder, state)
-        return self._placed[key]
+        return self._placed[asked]
 
     def _decide(self, state: State, key: str) -> State:
         job = state.job
         inputs = [self.states[each] for each in job.inputs.values()]
-        alike = [each for each in self._own.of_kind(job.kind) if self._has_recipe(each, state)]
+        alike = _serving(self._own, state)
         best = self._best(alike, state) or self._best_of_others(state)
         asked = best is not None and best.job.folder in self._repeats.forced
-        mended = best is not None and best.job.folder in self._repeats.mended
+        regraded = best is not None and best.job.folder in self._repeats.regraded
+        mended = regraded or (best is not None and best.job.folder in self._repeats.mended)
         state.repeats = (
             asked or (mended and job.kind not in PREPARING) or any(each.repeats for each in inputs)
         )
@@ -122,11 +171,16 @@ class Freshness:
         repeat = latest + 1 if best or (state.repeats and alike) else 0
         state.job = replace(job, folder=self._new_folder(job, key), repeat=repeat)
         state.due = "it was asked for again" if asked or mended else self._why_due(state)
+        if regraded:
+            state.due = "every arm must be graded by the same code, and that code has changed"
         return state
 
     def _take(self, version: Version, state: State, key: str) -> State:
-        job, stored = state.job, version.job
+        option = _option(version, state)
+        assert option
+        job, stored = replace(state.job, settings=option.settings), version.job
         state.version, state.changed_code = version, self._changed_code(version)
+        state.changed_defaults = option.defaults
         state.provisional = version.manifest is not None and any(
             self.states[each].provisional or not self.states[each].result
             for each in job.inputs.values()
@@ -164,9 +218,13 @@ class Freshness:
             begun = [] if self._best_of_others(state) else begun
 
         def rank(version: Version) -> tuple[object, ...]:
+            is_todays = _option(version, state) is state.options[0]
             return (
-                not self._changed_code(version),
+                is_todays and not self._changed_code(version),
                 version.job.repeat,
+                # Two arms may differ only in that one set what has since become the default.
+                len(state.options) > 1 and version.job.title == state.job.title,
+                is_todays,
                 version.job.inputs == state.job.inputs,
                 version.job.folder in self._linked,
             )
@@ -177,29 +235,21 @@ class Freshness:
         usable = [
             each
             for study in (self._others if state.job.kind != "report" else ())
-            for each in study.of_kind(state.job.kind)
+            for each in _serving(study, state)
             if each.manifest
-            and self._has_recipe(each, state)
             and self._has_inputs(each, state)
             and (not each.damage or each.lacks_only_weights)
         ]
         return max(
             usable,
-            key=lambda each: (not self._changed_code(each), not each.damage, each.job.repeat),
+            key=lambda each: (
+                _option(each, state) is state.options[0],
+                not self._changed_code(each),
+                not each.damage,
+                each.job.repeat,
+            ),
             default=None,
         )
-
-    def _has_recipe(self, version: Version, state: State) -> bool:
-        if not version.is_format_1:
-            return version.recipe == state.recipe
-        # Format 1 recorded neither the digests of files nor the modules that a user's code imports.
-        stored, settings = version.recipe, version.job.settings
-        if "files" in state.job.settings and "files" not in settings:
-            files = state.job.settings["files"]
-            if not format1.was_made_from(version, files):
-                return False
-            stored = recipe_of(version.job.kind, settings | {"files": files})
-        return all(key.startswith(HELPERS) for key in differences(stored, state.recipe))
 
     def _has_inputs(self, version: Version, state: State) -> bool:
         assert version.manifest
@@ -222,7 +272,7 @@ class Freshness:
         earlier = study.named(kind, recorded["identity"])
         if earlier is None:
             return result is None
-        if not self._has_recipe(earlier, present):
+        if not _option(earlier, present):
             return False
         if result is None:
             return self._may_come_out_as(earlier, present)
@@ -268,6 +318,11 @@ class Freshness:
         stored = version.job
         if stored.reused_from or stored.inputs.keys() != state.job.inputs.keys():
             return False
+        if _option(version, state) is not state.options[0] and not (
+            resumes_on(stored) or (stored.kind == "train" and stored.saved_work)
+        ):
+            # With nothing to lose, it starts afresh under today's defaults.
+            return False
         for name, folder in stored.inputs.items():
             present, earlier = self.states[state.job.inputs[name]], None
             if folder != present.job.folder:
@@ -284,32 +339,35 @@ class Freshness:
     def _changed_code(self, version: Version) -> dict[str, str | None]:
         job, used = version.job, version.manifest["code"] if version.manifest else {}
         snapshot = None if version.manifest else resumes_on(job)
-        if used is None or (snapshot and version.is_format_1):
+        if used is None or (snapshot and UNRECORDED in job.settings):
             return {EARLIER_RELEASE: version.code_version}
         if snapshot and all((folder / MANIFEST).exists() for folder in job.inputs.values()):
             if snapshot not in self._snapshots:
                 self._snapshots[snapshot] = Source(snapshot / "pair")
             used = used_code(job, self._snapshots[snapshot])
-        return {file: used[file] for file in self._source.changed(used)}
+        read = version.manifest["user_files"] if version.manifest else files_read(job.reads)
+        read = read if version.manifest or job.saved_work else {}
+        edited = {file: was for file, was in read.items() if self._user_file(file) != was}
+        return {file: used[file] for file in self.source.changed(used)} | edited
+
+    def _user_file(self, name: str) -> str | None:
+        if name not in self._user_files:
+            self._user_files[name] = self.digests.of(Path(name)) if Path(name).is_file() else None
+        return self._user_files[name]
 
     def _why_due(self, state: State) -> str:
         job = state.job
         for each in (self.states[folder] for folder in job.inputs.values()):
             if each.repeats and each.due:
                 return _due_through(each, state)
-        finished = [each for each in self._own.of_kind(job.kind) if each.manifest]
-        earlier = [each for each in finished if each.title == job.title] or [
-            each
-            for each in finished
-            if not each.title and job.kind != "train" and self._has_recipe(each, state)
-        ]
+        earlier = [each for each in self._own.titled(job.kind, job.title) if each.manifest]
         if not earlier:
             return "it is new"
         last = max(earlier, key=lambda each: each.job.folder in self._linked)
         if job.kind == "report":
             return "what it reports, or the code that writes it, has changed"
-        if not self._has_recipe(last, state):
-            keys = differences(last.recipe, state.recipe)
+        if not _option(last, state):
+            keys = min((differences(last.recipe, each.recipe) for each in state.options), key=len)
             return f"{listed(list(dict.fromkeys(_spoken(keys, job))))} changed"
         recorded = last.manifest["inputs"] if last.manifest else {}
         for name, folder in job.inputs.items():
@@ -327,8 +385,27 @@ class Freshness:
 
     def _folder(self, job: Job, identity: str, suffix: str = "") -> Path:
         words = re.sub(r"[^A-Za-z0-9_.+]+", "-", job.title).strip("-.")[:150]
-        name = f"{words}-{identity}{suffix}".lstrip("-") if self._titled_folders else identity
+        name = f"{words}-{identity}{suffix}".lstrip("-")
         return self._own.root / "versions" / job.kind / name
+
+
+def _serving(stored: Versions, state: State) -> list[Version]:
+    kind = state.job.kind
+    return [
+        version
+        for each in state.options
+        for version in stored.serving(kind, each.settings, each.recipe)
+    ]
+
+
+def _option(version: Version, state: State) -> Option | None:
+    return next(
+        (each for each in state.options if version.serves(each.settings, each.recipe)), None
+    )
+
+
+def _spelt(defaults: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{key}: {json.dumps(value).strip(chr(34))}" for key, value in defaults.items())
 
 
 def with_inputs(states: Mapping[Path, State], folder: Path) -> list[State]:

@@ -1,6 +1,6 @@
 """The jobs of a study: what each kind reads of the settings, and which jobs it follows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import product
@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from pair.core import usercode
+from pair.core.digests import text_digests
 from pair.core.settings import UNTRAINED, Grading, Model, ProblemSet, Training
 from pair.study.config.arms import Arm, resolve_arms
 from pair.study.config.load import benchmark_grading
 from pair.study.config.rewards import required_columns
-from pair.study.config.schema import Evaluation, Search, Study
-from pair.study.jobs.digests import FileDigests
+from pair.study.config.schema import Evaluation, Study
 from pair.study.jobs.input_files import local_folder, model_files, problem_files
 from pair.study.jobs.job import Job
-from pair.study.planning.freshness import Freshness
+from pair.study.planning.earlier_defaults import Defaults
+from pair.study.planning.freshness import Earlier, Freshness
 from pair.study.planning.recipes import without
 from pair.study.planning.resources import job_resources
 from pair.tasks.loading.named import is_chains, is_generated
@@ -25,14 +26,14 @@ from pair.tasks.loading.named import is_chains, is_generated
 class JobGraph:
     """Each method adds a job, unless an equal one is there, and returns its folder."""
 
-    def __init__(self, study: Study, freshness: Freshness, digests: FileDigests) -> None:
+    def __init__(self, study: Study, freshness: Freshness, history: Sequence[Defaults]) -> None:
         self.study = study
         self.states = freshness.states
-        self.code_version = freshness.code_version
+        self.source = freshness.source
+        self.history = history
         self.generation = asdict(study.generation)
         self.grading = asdict(study.grading)
         self._freshness = freshness
-        self._digests = digests
         self._searches: dict[str, Path] = {}
         self._machine = {key: asdict(getattr(study, key)) for key in ("compute", "wandb")}
 
@@ -74,7 +75,7 @@ class JobGraph:
         max_tokens: int | None = None,
         grading: Grading | None = None,
     ) -> Path:
-        """The set is checked against the rewards of `grading`, by default those of training."""
+        """A set that is scored has its own `grading`, and any other has that of training."""
         data = self.study.data
         settings = {
             "set": asdict(problems),
@@ -85,11 +86,18 @@ class JobGraph:
                 "instruction": data.instruction,
             },
             "max_tokens": max_tokens or self.study.generation.max_tokens,
-        }
+            "scored": grading is not None,
+        } | self._content(problem_files(problems))
         if (columns := required_columns(grading or self.study.grading)) is not None:
             settings["reward_columns"] = columns
         inputs = {"model": model or self._model} | ({"overlap": overlap} if overlap else {})
-        return self.add("data", title, settings | self._content(problem_files(problems)), inputs)
+        key = "data.max_prompt_tokens"
+        earlier = [
+            (settings | {"max_prompt_tokens": was[key]}, {key: was[key]})
+            for each in self.history
+            if key in (was := each.of_study(self.study))
+        ]
+        return self.add("data", title, settings, inputs, earlier)
 
     def benchmark(self, title: str, problems: ProblemSet) -> Path:
         max_tokens, grading = self.study.evaluation.max_tokens, benchmark_grading(self.study)
@@ -137,13 +145,7 @@ class JobGraph:
                 title = f"{arm.name}, trial at rate {rate:g}, seed {seed}"
                 trial = self.train(replace(arm, learning_rate=rate), seed, trial_title=title)
                 _, inputs[f"grade:{rate}:{seed}"] = self.evaluate(title, trial, seed, problems)
-            settings: dict[str, Any] = {
-                "learning_rates": search.learning_rates,
-                "seeds": search.seeds,
-            }
-            # A recipe keeps every top-level key, so the default would make stored searches due.
-            if search.rule != Search.rule:
-                settings["rule"] = search.rule
+            settings = {key: getattr(search, key) for key in ("learning_rates", "seeds", "rule")}
             self._searches[arm.name] = self.add("tune", arm.name, settings, inputs)
         return self._searches[arm.name]
 
@@ -178,13 +180,25 @@ class JobGraph:
             # For W&B. Arms with equal settings share the job, and the first names it.
             "labels": {"study": study.study, "arm": arm.name, "trial": bool(trial_title)},
         }
-        return self.add("train", trial_title or f"{arm.name}, seed {seed}", settings, inputs)
+        earlier = [self._under(each, arm, settings) for each in self.history]
+        title = trial_title or f"{arm.name}, seed {seed}"
+        return self.add("train", title, settings, inputs, earlier)
+
+    def probe(self) -> Path:
+        settings = {
+            "generation": self.generation,
+            "grading": self.grading,
+            "cap_is_chosen": "generation.max_tokens" not in self.study.unset,
+        }
+        return self.add("probe", "of the starting model", settings, self.training_inputs)
 
     def evaluate(
         self, title: str, run: Path | None, seed: int, benchmarks: dict[str, Path]
     ) -> tuple[Path, Path]:
         """The jobs that generate responses, and that grade them."""
         evaluation = without(asdict(self.study.evaluation), "grading")
+        if evaluation["samples"]:
+            evaluation["responses"] = None
         # Keep only these benchmarks' sample counts. Otherwise a change to another's would rerun the
         # learning-rate search, and so the training.
         counts = evaluation["samples_by_benchmark"].items()
@@ -197,10 +211,34 @@ class JobGraph:
         settings = {"grading": asdict(benchmark_grading(self.study))}
         return responses, self.add("grade", title, settings, {"generate": responses, **benchmarks})
 
-    def add(self, kind: str, title: str, settings: dict[str, Any], inputs: dict[str, Path]) -> Path:
-        settings = settings | {"user_code": usercode.sources(settings)} | self._machine
-        resources = job_resources(kind, self.study)
-        return self._freshness.place(Job(kind, Path(), settings, inputs, resources, title))
+    def add(
+        self,
+        kind: str,
+        title: str,
+        settings: dict[str, Any],
+        inputs: dict[str, Path],
+        earlier: Sequence[Earlier] = (),
+    ) -> Path:
+        texts = usercode.sources(settings)
+        # The audit and the report run none of the user's code, and their folders are for sharing.
+        common = {"user_code": {} if kind in ("audit", "report") else texts}
+        common |= {"user_digests": text_digests(texts)} | self._machine
+        job = Job(kind, Path(), settings | common, inputs, job_resources(kind, self.study), title)
+        distinct = {repr(was): (each | common, was) for each, was in earlier if was}
+        return self._freshness.place(job, list(distinct.values()))
+
+    def _under(self, defaults: Defaults, arm: Arm, settings: dict[str, Any]) -> Earlier:
+        """A training job's settings under earlier defaults."""
+        shared, own = defaults.of_study(self.study), defaults.of_method(arm)
+        training = {
+            name: shared[key]
+            for name in ("learning_rate", "mismatch_cap")
+            if (key := f"training.{name}") in shared and name not in arm.given
+        }
+        changed = {"training": settings["training"] | training}
+        changed["method_settings"] = settings["method_settings"] | own
+        keys = {f"training.{name}": value for name, value in training.items()}
+        return settings | changed, keys | method_keys(arm.method, own)
 
     def _nominal_tokens(self, training: Training) -> float:
         """The token budget. One in steps is estimated as full groups at half the length cap."""
@@ -213,7 +251,11 @@ class JobGraph:
         """A setting that identifies local files by their content hashes, in place of their path."""
         if files is None:
             return {}
-        return {"files": {name: self._digests.of(path) for name, path in files.items()}}
+        return {"files": {name: self._freshness.digests.of(path) for name, path in files.items()}}
+
+
+def method_keys(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{method}'s {name}": value for name, value in settings.items()}
 
 
 def _shortened(training: Training, share: float) -> Training:

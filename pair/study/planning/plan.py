@@ -1,53 +1,121 @@
 """Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from pair.core import usercode
+from pair.core.digests import digest, text_digests
 from pair.core.settings import Model
+from pair.core.storage.job_migrations import runnable
+from pair.errors import UserError
 from pair.study.config.arms import Arm, pick_arms, resolve_arms
+from pair.study.config.defaults import with_values
 from pair.study.config.load import repeated_states
 from pair.study.config.schema import Study
-from pair.study.jobs.digests import FileDigests, digest
+from pair.study.installed import RESULTS
+from pair.study.jobs.digests import FileDigests
 from pair.study.jobs.job import PREPARING, Job
 from pair.study.jobs.source import Source
 from pair.study.planning.audits import Checkpoint, plan_audit, study_checkpoints
-from pair.study.planning.freshness import Freshness, Repeats, State
+from pair.study.planning.earlier_defaults import Defaults, history, study_wide
+from pair.study.planning.freshness import Freshness, Kept, Repeats, State
 from pair.study.planning.graph import JobGraph
+from pair.study.planning.mixed_code import unequally_graded
 from pair.study.planning.reports import plan_report
 from pair.study.planning.resources import job_resources
 from pair.study.planning.versions import Versions, other_studies
-
-RESULTS = Path("results")
 
 Goal = Callable[[Callable[[], JobGraph]], tuple[JobGraph, dict[str, Path]]]
 """Takes a factory of empty graphs, and returns a graph of the wanted jobs and their links."""
 
 
+class Disk:
+    """What a study's folder, and those that it reuses, hold at one moment."""
+
+    def __init__(self, study: Study, root: Path, source: Source) -> None:
+        self.own, self.others = Versions(root), other_studies(study.reuse, root)
+        self.digests = FileDigests(root / "versions" / "digests.json")
+        self.history: list[Defaults] = history(root)
+        for each in self.others:
+            try:
+                self.history += history(each.root)
+            except UserError as error:
+                each.skipped.append(str(error))
+        self._source = source
+
+    def graph(self, study: Study, repeats: Repeats = Repeats(), kept: Kept = Kept()) -> JobGraph:  # noqa: B008
+        freshness = Freshness(self.own, self.others, self._source, self.digests, repeats, kept)
+        return JobGraph(study, freshness, self.history)
+
+    def whole(self, study: Study) -> Mapping[Path, State]:
+        """The jobs of every arm, and of the audit."""
+        graph = self.graph(study)
+        _links(graph, resolve_arms(study))
+        return graph.states
+
+    def defaults_to_keep(self, study: Study) -> Mapping[str, Any]:
+        """The earlier defaults under which most of the study's runs are stored, if any."""
+        choices = study_wide(self.history, study)
+        if len(choices) == 1:
+            return {}
+
+        def stored(values: Mapping[str, Any]) -> list[State]:
+            try:
+                states = self.whole(with_values(study, values)).values()
+            except UserError:
+                # The user's own settings do not fit these values.
+                return []
+            return [each for each in states if each.version]
+
+        def weight(values: Mapping[str, Any]) -> tuple[bool, int]:
+            jobs = [each for each in stored(values) if each.job.kind == "train"]
+            runs = sum(not each.job.settings["labels"]["trial"] for each in jobs)
+            is_usable = not values or any(each.has_begun for each in jobs)
+            return is_usable, runs + bool(jobs)
+
+        def begun(values: Mapping[str, Any]) -> set[Path]:
+            return {each.job.folder for each in stored(values) if each.has_begun}
+
+        kept = max(choices, key=weight)
+        found = begun(kept) if kept else set()
+        # A section from which no result has come, such as a new search, takes today's defaults.
+        for section in dict.fromkeys(key.partition(".")[0] for key in kept):
+            fewer = {key: each for key, each in kept.items() if not key.startswith(f"{section}.")}
+            if begun(fewer) >= found:
+                kept = fewer
+        return kept
+
+
 @dataclass(frozen=True)
 class Planner:
-    study: Study
+    todays: Study
+    """The study under today's defaults."""
     root: Path
     goal: Goal
     source: Source
-    titled_folders: bool = True
+    kept: Mapping[str, Any] = field(default_factory=dict)
+    """The earlier defaults that the whole study keeps."""
+
+    @cached_property
+    def study(self) -> Study:
+        return with_values(self.todays, self.kept) if self.kept else self.todays
 
     def plan(self, repeats: Repeats = Repeats()) -> "Plan":  # noqa: B008
         """From what is on disk now."""
-        own, others = Versions(self.root), other_studies(self.study.reuse, self.root)
-        digests = FileDigests(self.root / "versions" / "digests.json")
-
-        def new_graph() -> JobGraph:
-            freshness = Freshness(own, others, self.source, repeats, self.titled_folders)
-            return JobGraph(self.study, freshness, digests)
-
-        graph, links = self.goal(new_graph)
+        disk = Disk(self.study, self.root, self.source)
+        kept = Kept(self.kept, disk.whole(self.todays).keys() if self.kept else ())
+        graph, links = self.goal(lambda: disk.graph(self.study, repeats, kept))
+        if regraded := unequally_graded(graph.states):
+            versions = (graph.states[folder].version for folder in regraded)
+            stored = {each.job.folder for each in versions if each}
+            repeats = replace(repeats, regraded=stored)
+            graph, links = self.goal(lambda: disk.graph(self.study, repeats, kept))
         placed = {self.root / path: folder for path, folder in links.items()}
-        return Plan(self, graph.states, placed, own, digests)
+        return Plan(self, graph.states, placed, disk)
 
 
 @dataclass(frozen=True)
@@ -57,8 +125,15 @@ class Plan:
     """By folder, each after its inputs."""
     links: dict[Path, Path]
     """From each fixed path to the folder of its current version."""
-    stored: Versions
-    digests: FileDigests
+    disk: Disk
+
+    @property
+    def stored(self) -> Versions:
+        return self.disk.own
+
+    @property
+    def digests(self) -> FileDigests:
+        return self.disk.digests
 
     @property
     def root(self) -> Path:
@@ -76,6 +151,10 @@ class Plan:
     def preparing(self) -> list[Path]:
         """The due jobs that come first, so that bad input shows before compute is spent."""
         return [folder for folder in self.due if self.jobs[folder].kind in PREPARING]
+
+    @cached_property
+    def probe(self) -> Job | None:
+        return next((job for job in self.jobs.values() if job.kind == "probe"), None)
 
     @cached_property
     def is_provisional(self) -> bool:
@@ -107,12 +186,14 @@ class Plan:
         for job in due:
             # The first point of a grid stands for the others.
             entry = job.settings["labels"]["arm"].partition("+")[0]
-            keys = ("method", "method_settings", "training")
-            arms.setdefault(entry, {key: job.settings[key] for key in keys})
+            arm = {key: job.settings[key] for key in ("method", "training")}
+            arm["method_settings"] = runnable(arm["method"], job.settings["method_settings"])
+            arms.setdefault(entry, arm)
         sections = ("generation", "compute", "grading", "training")
         settings: dict[str, Any] = {name: asdict(getattr(study, name)) for name in sections}
         settings["arms"] = arms
-        settings |= {"seed": 0, "user_code": usercode.sources(settings)}
+        texts = usercode.sources(settings)
+        settings |= {"seed": 0, "user_code": texts, "user_digests": text_digests(texts)}
         sets = {f"data:{each.name}": each for each in self.jobs if self.jobs[each].kind == "data"}
         inputs = {name: (due or runs)[0].inputs[name] for name in ("model", "data")} | sets
         resources = job_resources("preflight", study)
@@ -138,39 +219,38 @@ def plan_study(
     source: Source | None = None,
     *,
     forces: Callable[[Plan], Collection[Path]] = lambda plan: (),
-    titled_folders: bool = True,
 ) -> Plan:
     """`forces` picks the jobs that must run again, besides those that the key `rerun` names."""
-    arms = resolve_arms(study)
 
     def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        links: dict[str, Path] = {}
-        chosen = pick_arms(arms, study.only, "only") or arms
-        if study.only:
-            # For arms outside `only`, finished runs keep their links, and arms with every seed
-            # finished stay in the report.
-            whole = new_graph()
-            for arm in arms:
-                runs = [whole.run(arm, seed) for seed in study.seeds]
-                done = [
-                    run for run in runs if not any(whole.states[each].due for each in run.values())
-                ]
-                links |= {path: folder for run in done for path, folder in run.items()}
-                if done == runs:
-                    chosen.append(arm)
         graph = new_graph()
-        reported = _links(graph, [arm for arm in arms if arm in chosen])
-        return graph, links | reported | {"report": plan_report(graph, reported)}
+        arms = resolve_arms(graph.study)
+        chosen = pick_arms(arms, study.only, "only") or arms
+        links = _links(graph, chosen)
+        if study.only:
+            # The other arms' runs stay in the report, if they need no more than grading.
+            whole = new_graph()
+            for arm, seed in product(arms, study.seeds):
+                states = (whole.states[each] for each in whole.run(arm, seed).values())
+                if not any(each.due and each.job.kind != "grade" for each in states):
+                    links |= graph.run(arm, seed)
+        runs = [each for each in graph.states.values() if each.job.kind == "train"]
+        if study.probe:
+            probe = graph.probe()
+            # A study that is under way is past the point where the probe could save it anything.
+            if graph.states[probe].due and any(each.has_begun for each in runs):
+                del graph.states[probe]
+        return graph, links | {"report": plan_report(graph, links)}
 
-    plan = Planner(study, results / study.study, goal, source or Source(), titled_folders).plan()
-    wanted = repeated_states(study)
+    arms, wanted = resolve_arms(study), repeated_states(study)
+    plan = _planner(study, results, goal, source, keeps="outdated" not in wanted).plan()
     repeated = pick_arms(arms, [name for name in study.rerun if name not in wanted], "rerun")
     runs = (plan.root / f"runs/{arm.name}/seed-{seed}" for arm in repeated for seed in study.seeds)
     forced = [*(plan.links[run] for run in runs), *forces(plan)]
     mended = [
         folder
         for folder, state in plan.states.items()
-        if ("outdated" in wanted and state.changed_code)
+        if ("outdated" in wanted and (state.changed_code or state.changed_defaults))
         or (state.damage and ("deleted" if state.lacks_only_weights else "damaged") in wanted)
     ]
     redone = plan.again(forced, mended)
@@ -191,10 +271,10 @@ def plan_partial_report(study: Study) -> Plan:
 
     def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
         graph = new_graph()
-        folder = plan_report(graph, _links(graph, resolve_arms(study)), finished_only=True)
+        folder = plan_report(graph, _links(graph, resolve_arms(graph.study)), finished_only=True)
         return graph, {"partial-report": folder}
 
-    return Planner(study, RESULTS / study.study, goal, Source()).plan()
+    return _planner(study, RESULTS, goal).plan()
 
 
 def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
@@ -227,12 +307,24 @@ def plan_one_run(study: Study, arm: Arm, seed: int) -> Plan:
         graph = new_graph()
         return graph, {f"runs/{arm.name}/seed-{seed}": graph.train(arm, seed)}
 
-    return Planner(study, RESULTS / study.study, goal, Source()).plan()
+    return _planner(study, RESULTS, goal).plan()
+
+
+def _planner(
+    study: Study, results: Path, goal: Goal, source: Source | None = None, keeps: bool = True
+) -> Planner:
+    root, source = results / study.study, source or Source()
+    kept = Disk(study, root, source).defaults_to_keep(study) if keeps else {}
+    return Planner(study, root, goal, source, kept)
 
 
 def _up_to_date(plan: Plan) -> Plan:
     """Rerun outdated and damaged results automatically, for commands that train nothing."""
-    stale = [folder for folder, state in plan.states.items() if state.changed_code or state.damage]
+    stale = [
+        folder
+        for folder, state in plan.states.items()
+        if state.changed_code or state.changed_defaults or state.damage
+    ]
     return plan.again(mended=stale)
 
 

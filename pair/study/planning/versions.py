@@ -1,20 +1,21 @@
 """The jobs that a study's folder holds under `versions/`, finished or not."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from pair.core import usercode
+from pair.core.digests import digest, text_digests
 from pair.core.storage.integrity import is_complete
+from pair.core.storage.job_migrations import UNRECORDED, completed, is_set_aside
 from pair.errors import DamagedFile, UserError, require
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.jobs.manifest import Manifest, first_damage, read_manifest
-from pair.study.planning.recipes import Recipe, recipe_of
-
-# Release 0.1 renamed a result when it was repeated.
-_SET_ASIDE = re.compile(r"[0-9a-f]{16}-earlier-\d+")
+from pair.study.planning.recipes import FAILURE_KEYS, Recipe, recipe_of, serves, without
 
 
 @dataclass(eq=False)
@@ -27,17 +28,11 @@ class Version:
     def recipe(self) -> Recipe:
         return recipe_of(self.job.kind, self.job.settings)
 
-    @property
-    def is_format_1(self) -> bool:
-        return not self.job.title
-
-    @property
-    def title(self) -> str:
-        """Format 1 had no titles, and named only training jobs."""
-        labels = self.job.settings.get("labels")
-        if self.job.title or not labels or labels["trial"]:
-            return self.job.title
-        return f"{labels['arm']}, seed {self.job.settings['seed']}"
+    def serves(self, settings: dict[str, Any], recipe: Recipe) -> bool:
+        """Whether it was made from these settings, which have this recipe."""
+        job = self.job
+        whole = completed(job.settings, job.folder, settings)
+        return serves(self.recipe if whole is job.settings else recipe_of(job.kind, whole), recipe)
 
     @property
     def code_version(self) -> str | None:
@@ -69,12 +64,26 @@ class Version:
 
 
 class Versions:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, skips_unreadable: bool = False) -> None:
         self.root = root
+        self.skipped: list[str] = []
+        """Why each job that was left out cannot be read."""
+        self._skips_unreadable = skips_unreadable
         self._by_kind: dict[str, dict[str, Version]] = {}
+        self._by_recipe: dict[tuple[str, str | None], list[Version]] = defaultdict(list)
+        self._by_title: dict[tuple[str, str], list[Version]] = defaultdict(list)
 
     def of_kind(self, kind: str) -> list[Version]:
         return list(self._read(kind).values())
+
+    def serving(self, kind: str, settings: dict[str, Any], recipe: Recipe) -> list[Version]:
+        self._read(kind)
+        alike = self._by_recipe[kind, _index(recipe)] + self._by_recipe[kind, None]
+        return [each for each in alike if each.serves(settings, recipe)]
+
+    def titled(self, kind: str, title: str) -> list[Version]:
+        self._read(kind)
+        return self._by_title[kind, title]
 
     def named(self, kind: str, name: str) -> Version | None:
         return self._read(kind).get(name)
@@ -91,9 +100,20 @@ class Versions:
 
     def _read(self, kind: str) -> dict[str, Version]:
         if kind not in self._by_kind:
-            folders = sorted((self.root / "versions" / kind).glob("[!.]*"))
-            current = (each for each in folders if not _SET_ASIDE.fullmatch(each.name))
-            self._by_kind[kind] = {each.job.folder.name: each for each in _readable(current, kind)}
+            self._by_kind[kind] = {}
+            for folder in sorted((self.root / "versions" / kind).glob("[!.]*")):
+                try:
+                    version = None if is_set_aside(folder) else _read_version(folder)
+                except UserError as error:
+                    if not self._skips_unreadable:
+                        raise
+                    self.skipped.append(str(error))
+                    continue
+                if version:
+                    index = None if UNRECORDED in version.job.settings else _index(version.recipe)
+                    self._by_kind[kind][folder.name] = version
+                    self._by_recipe[kind, index].append(version)
+                    self._by_title[kind, version.job.title].append(version)
         return self._by_kind[kind]
 
 
@@ -108,27 +128,37 @@ def resumes_on(job: Job) -> Path | None:
     return None
 
 
-def _readable(folders: Iterable[Path], kind: str) -> Iterator[Version]:
-    for folder in folders:
-        manifest, job = read_manifest(folder), None
-        if (folder / JOB_FILE).exists():
-            with suppress(DamagedFile):
-                job = Job.read(folder)
-        if job is None and manifest:
-            # The manifest says all that is needed to recognise a result.
-            places = {name: _input_kind(name) for name in manifest["inputs"]}
-            inputs = {
-                name: folder.parents[1] / places[name] / each["identity"]
-                for name, each in manifest["inputs"].items()
-            }
-            is_format_1 = manifest["code"] is None and "reused_from" not in manifest
-            title = "" if is_format_1 else folder.name
-            job = Job(kind, folder, manifest["settings"], inputs, title=title)
-            if "tune" in inputs:
-                # The manifest has the rate that the search chose.
-                job.settings["training"]["learning_rate"] = None
-        if job:
-            yield Version(job, manifest)
+def _index(recipe: Recipe) -> str:
+    return digest(without(recipe, *FAILURE_KEYS))
+
+
+def _read_version(folder: Path) -> Version | None:
+    manifest = read_manifest(folder)
+    if (folder / JOB_FILE).exists():
+        with suppress(DamagedFile):
+            return Version(Job.read(folder), manifest)
+    job = manifest and _job_of(manifest, folder)
+    return Version(job, manifest) if job else None
+
+
+def _job_of(manifest: Mapping[str, Any], folder: Path) -> Job | None:
+    """A manifest says all that is needed to recognise a result, but for the user's source."""
+    settings, kind = manifest["settings"], folder.parent.name
+    texts: dict[str, str] = {}
+    if kind not in ("audit", "report"):
+        with suppress(UserError):
+            texts = usercode.sources(settings)
+        if not text_digests(texts).items() >= settings["user_digests"].items():
+            return None
+    inputs = {
+        name: folder.parents[1] / _input_kind(name) / each["identity"]
+        for name, each in manifest["inputs"].items()
+    }
+    settings = settings | {"user_code": texts}
+    if "tune" in inputs:
+        # The manifest has the rate that the search chose.
+        settings["training"] = settings["training"] | {"learning_rate": None}
+    return Job(kind, folder, settings, inputs, title=folder.name)
 
 
 def _input_kind(name: str) -> str:
@@ -148,4 +178,4 @@ def other_studies(places: Iterable[str], own: Path) -> list[Versions]:
             raise UserError(f"reuse: {place} cannot be read: {error.strerror}") from None
         require(bool(found), f"reuse: {place} holds no results; name a folder like results/<study>")
         roots |= dict.fromkeys(each for each in found if each.resolve() != own.resolve())
-    return [Versions(root) for root in roots]
+    return [Versions(root, skips_unreadable=True) for root in roots]

@@ -13,7 +13,8 @@ from pair.core.problems import Problem, Prompt
 from pair.core.settings import ProblemSet
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.integrity import read_json
-from pair.errors import require
+from pair.errors import UserError, require
+from pair.study.config.model_config import context_length
 from pair.study.jobs.input_files import problem_files, require_as_planned
 from pair.study.jobs.job import Job
 from pair.tasks.code.sandbox import require_sandbox
@@ -25,6 +26,8 @@ from pair.tasks.store import save_prompts
 logger = logging.getLogger(__name__)
 
 BATCH = 1024
+# For models that have no positions, such as Mamba.
+NO_CONTEXT_LIMIT = 2**31
 # Set by the workflow when other nodes will grade. The preflight then checks their sandbox.
 ON_CLUSTER = "PAIR_ON_CLUSTER"
 Encode = Callable[[list[Problem]], list[Prompt]]
@@ -53,10 +56,15 @@ def run(job: Job) -> None:
     problems = [each for each in loaded.problems if each.id not in held_out]
     kept, too_long = first_that_fit(problems, encode, limit, problem_set.limit or len(problems))
 
-    reason = (
-        f"longer than {limit} tokens, the most that data.max_prompt_tokens and the model's context "
-        "less generation.max_tokens allow"
-    )
+    chosen = limit == job.settings["max_prompt_tokens"]
+    bound = "data.max_prompt_tokens" if chosen else "the model's context less the response cap"
+    reason = f"longer than {limit} tokens, which is {bound}"
+    if too_long and job.settings["scored"] and not chosen:
+        raise UserError(
+            f"{source}: {len(too_long)} prompts, first that of {too_long[0]!r}, are {reason}; "
+            f"lower evaluation.max_tokens ({job.settings['max_tokens']}), or leave them out of the "
+            f"score with data.max_prompt_tokens: {limit}"
+        )
     counts = loaded.counts()
     causes = {
         "duplicates": counts["duplicates"],
@@ -129,16 +137,13 @@ def first_that_fit(
     return kept, too_long
 
 
-def prompt_limit(model: Path, max_prompt_tokens: int, max_tokens: int) -> int:
+def prompt_limit(model: Path, max_prompt_tokens: int | None, max_tokens: int) -> int:
     """The longest prompt that leaves room for a whole response."""
     config = read_json(model / "config.json")
-    config = config.get("text_config", config)
-    context = config.get("max_position_embeddings") or config.get("n_positions")
-    if context is None:
-        return max_prompt_tokens
+    context = context_length(config.get("text_config", config)) or NO_CONTEXT_LIMIT
     require(
         max_tokens < context,
         f"generation.max_tokens ({max_tokens}) leaves no room for a prompt in the model's context "
         f"of {context} tokens",
     )
-    return min(max_prompt_tokens, context - max_tokens)
+    return min(max_prompt_tokens or context, context - max_tokens)

@@ -38,10 +38,11 @@ def run(job: Job) -> None:
         checkpoints = read_run_record(job.inputs["train"]).checkpoints
         model_at_step = {checkpoint.step: checkpoint.model for checkpoint in checkpoints}
 
+    benchmarks = load_benchmarks(job.inputs)
     attempts = plan_attempts(
-        load_benchmarks(job.inputs),
+        benchmarks,
         seed=job.settings["seed"],
-        samples=evaluation.samples_of,
+        samples=lambda name: evaluation.samples_of(name, len(benchmarks[name])),
         max_tokens=generation.max_tokens,
     )
     longest = max(len(attempt.request.prompt) for attempt in attempts)

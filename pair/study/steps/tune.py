@@ -43,7 +43,7 @@ def run(job: Job) -> None:
         rewards.append([_by_problem(each) for each in grades])
 
     mean_K = [trial["mean_reward"] for trial in trials]
-    choice = choose(mean_K, np.array(rewards), job.settings.get("rule", "best"))
+    choice = choose(mean_K, np.array(rewards), job.settings["rule"])
     chosen, tied = rates[choice.index], [rates[index] for index in choice.tied]
     for trial, collapsed in zip(trials, choice.collapsed_K, strict=True):
         trial["collapsed"] = collapsed

@@ -4,8 +4,8 @@ import re
 
 import wandb
 
+from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
-from pair.study.jobs.digests import digest
 from pair.study.tracking.finished import Finished
 from pair.study.tracking.runs import LONGEST_NAME
 

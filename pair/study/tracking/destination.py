@@ -6,9 +6,9 @@ from pathlib import Path
 
 import wandb
 
+from pair.core.digests import digest
 from pair.errors import require
 from pair.study.config.schema import Tracking
-from pair.study.jobs.digests import digest
 from pair.study.tracking.receipts import Receipts
 from pair.study.tracking.runs import TOKENS, RunSpec
 

@@ -8,8 +8,8 @@ from typing import Any
 import wandb
 from tqdm import tqdm
 
+from pair.core.digests import digest
 from pair.study.config.schema import Tracking
-from pair.study.jobs.digests import digest
 from pair.study.planning.plan import Plan
 from pair.study.tracking.artifacts import build_artifact, files_to_send, receipt_key
 from pair.study.tracking.destination import Destination

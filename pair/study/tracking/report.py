@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import wandb_workspaces.reports.v2 as wr
 
 from pair.analysis.evaluation.benchmarks import benchmark_folders
+from pair.core.digests import digest
 from pair.core.storage.documents import read_document
-from pair.study.jobs.digests import digest
 from pair.study.tracking.destination import Destination
 from pair.study.tracking.finished import Finished
 from pair.study.tracking.history import SUMMARY

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pair.study.jobs.digests import digest
+from pair.core.digests import digest
 
 TOKENS = "generated_tokens"
 LONGEST_NAME = 128

@@ -1,1 +1,0 @@
-"""Keeps the programs and study folders of earlier releases working."""

@@ -1,0 +1,200 @@
+"""The migrations of jobs' settings, and what the planner must know of earlier releases."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pair.core import usercode
+from pair.core.digests import digest, text_digests
+
+Settings = dict[str, Any]
+
+# The defaults of formats 1 and 2 that are no longer today's. Format 3 records its own.
+_RELEASED_DEFAULTS = {
+    "study": {
+        "data.max_prompt_tokens": 1024,
+        "generation.max_tokens": 128,
+        "training.budget_tokens": 100_000,
+        "training.learning_rate": 1e-4,
+        "training.mismatch_cap": None,
+        "search.seeds": [1000],
+        "search.rule": "best",
+        "search.ablations_inherit": False,
+        "evaluation.fractions": [0.25, 0.5, 0.75, 1.0],
+        "evaluation.samples": 2,
+        "audit.prompts": 128,
+        "audit.head_tokens": 50_000,
+        "audit.sweep": True,
+    },
+    "methods": {
+        "pair": {"monitor": "thresholds"},
+        "pair_plus": {"history": False, "candidates": 1},
+    },
+}
+_RELEASED_NAME = "quickstart"
+
+# For each key that an earlier format may lack, the value that describes how its jobs ran.
+_PROBLEM_SET = {"prompt_template": None, "choice_gold": "auto", "decimal_mark": "auto"}
+_PROBLEM_SET |= {"seed": None, "settings": None}
+_SECTIONS: dict[str, Settings] = {
+    "set": _PROBLEM_SET,
+    "grading": {"rewards": {}, "maths_checker": "pair", "reward_seconds": 300.0, "on_error": None},
+    "training": {
+        **{"budget_steps": None, "lr_warmup_ratio": 0.0, "lr_decay": "none", "lr_min_ratio": 0.0},
+        **{"weight_decay": 0.0, "importance_ratio": "token", "loss_function": None},
+    },
+    "search": {"rule": "best", "budget_share": 1.0, "ablations_inherit": False},
+    "evaluation": {
+        **{"samples_by_benchmark": {}, "top_p": 1.0, "top_k": None, "max_tokens": None},
+        "responses": None,
+    },
+    "compute": {"response_megabytes": 4.0, "nodes": 1},
+}
+_METHODS: dict[str, Settings] = {
+    "pair": {"token_share": None, "monitor": "thresholds"},
+    "pair_plus": {"history": False, "candidates": 1},
+}
+# What the loaders of release 0.1 hashed to.
+_LOADERS = {"data": "79b5a70edaff346c", "overlap": "4176dbd144f701bc"}
+# Marks the settings of format 1, which has no digests of files and no modules of the user's but
+# the one that the study names.
+UNRECORDED = "unrecorded"
+
+
+def job_from_1(job: Settings, path: Path) -> Settings:
+    settings, labels = job["settings"], job["settings"].get("labels")
+    title = f"{labels['arm']}, seed {settings['seed']}" if labels and not labels["trial"] else ""
+    return job | {"title": title, "settings": settings | {UNRECORDED: True}}
+
+
+def manifest_from_1(manifest: Settings, path: Path) -> Settings:
+    """It did not record which code a job used."""
+    return manifest | {"code": None, "settings": manifest["settings"] | {UNRECORDED: True}}
+
+
+def job_from_2(job: Settings, path: Path) -> Settings:
+    return job | {"settings": _settings_from_2(job["kind"], job["settings"])}
+
+
+def manifest_from_2(manifest: Settings, path: Path) -> Settings:
+    settings = _settings_from_2(manifest["kind"], manifest["settings"])
+    del settings["user_code"]
+    return manifest | {"settings": settings, "user_files": {}}
+
+
+def tallies_from_2(tallies: Settings, path: Path) -> Settings:
+    """A variant was named without the settings that had been added since format 1."""
+    settings = json.loads(path.with_name("job.json").read_bytes())["settings"]
+    method, renamed = settings["method"], {}
+    for stored in settings["variants"].values():
+        added = _METHODS.get(method, {})
+        named = {key: each for key, each in stored.items() if (key, each) not in added.items()}
+        renamed[digest([method, added | stored])] = tallies[digest([method, named])]
+    return renamed
+
+
+def _settings_from_2(kind: str, stored: Settings) -> Settings:
+    settings = _with_sections(stored)
+    texts, method = settings["user_code"], settings.get("method", "")
+    settings["user_digests"] = text_digests(texts)
+    if kind == "train":
+        settings["method_settings"] = _METHODS.get(method, {}) | settings["method_settings"]
+    elif kind == "tune":
+        settings = {"rule": "best"} | settings
+    elif kind == "replay":
+        variants = (_METHODS.get(method, {}) | each for each in settings["variants"].values())
+        settings["variants"] = {digest([method, each]): each for each in variants}
+    elif kind in ("audit", "report"):
+        settings["user_code"] = {}
+        settings["arms"] = {name: _arm(arm, kind, texts) for name, arm in settings["arms"].items()}
+    if kind == "audit":
+        settings["audit"] = {"extended": False} | settings["audit"]
+    elif kind == "report":
+        settings = _report(settings)
+    return settings
+
+
+def _with_sections(stored: Settings) -> Settings:
+    return stored | {
+        name: added | stored[name] for name, added in _SECTIONS.items() if name in stored
+    }
+
+
+def _arm(arm: Settings, kind: str, texts: Mapping[str, str]) -> Settings:
+    method = arm["method"]
+    settings = _METHODS.get(method, {}) | arm["settings"]
+    if kind == "audit":
+        return arm | {"settings": settings, "variant": digest([method, settings])}
+    return arm | {"settings": settings, "summary": usercode.summary(method, texts)}
+
+
+def _report(settings: Settings) -> Settings:
+    study = {"contrasts": {}, "allow_mixed_code": False} | _with_sections(settings["study"])
+    data, audit = study["data"], {"extended": False} | study["audit"]
+    benchmarks = {name: _PROBLEM_SET | each for name, each in data["benchmarks"].items()}
+    study["data"] = data | {"train": _PROBLEM_SET | data["train"], "benchmarks": benchmarks}
+    study["search"]["problems"] = _PROBLEM_SET | study["search"]["problems"]
+    study["audit"] = audit | {"problems": audit["problems"] and _PROBLEM_SET | audit["problems"]}
+
+    notes, arms = settings.get("code_notes", []), list(settings["arms"])
+    is_mixed = any("mixes code versions" in note for note in notes)
+    mixed = [[arm, arm] for arm in arms if is_mixed]
+    return settings | {"study": study, "code_notes": notes, "mixed_code": mixed}
+
+
+def completed(settings: Settings, folder: Path, present: Settings) -> Settings:
+    """Stored settings, with what format 1 left unrecorded taken from the `present` ones.
+
+    That release hashed the digests of a job's files into its folder's name, which so confirms them.
+    """
+    if UNRECORDED not in settings:
+        return settings
+    files = {"files": present["files"]} if _was_made_from(folder, present.get("files")) else {}
+    return settings | files | {"user_code": present["user_code"] | settings["user_code"]}
+
+
+def _was_made_from(folder: Path, files: Mapping[str, str] | None) -> bool:
+    paths = (folder / name for name in ("manifest.json", ".manifest.json"))
+    path = next((each for each in paths if each.exists()), None)
+    if files is None or path is None:
+        return False
+    manifest = json.loads(path.read_bytes())
+    kind, hashed = manifest["kind"], manifest["settings"]
+    del hashed["compute"], hashed["wandb"]
+    if kind == "model":
+        hashed["model"] = files
+    else:
+        hashed["set"]["path" if hashed["set"]["path"] else "source"] = files
+        hashed["code"] = _LOADERS[kind]
+    inputs = {name: each["identity"] for name, each in manifest["inputs"].items()}
+    return digest([kind, hashed, inputs]) == manifest["identity"]
+
+
+def runnable(method: str, settings: Settings) -> Settings:
+    """A method's stored settings, with today's value in place of one that no longer exists."""
+    is_retired = method == "pair" and settings.get("monitor") == "thresholds"
+    return settings | {"monitor": "evidence"} if is_retired else settings
+
+
+def released_defaults(root: Path) -> list[Settings]:
+    """A study's record of its defaults, if an earlier release has trained in its folder."""
+    return [_RELEASED_DEFAULTS] if any(map(is_released, root.glob("versions/train/*"))) else []
+
+
+def released_study_name() -> str:
+    """Where a study was stored if its file gave it no name."""
+    return _RELEASED_NAME
+
+
+def is_set_aside(folder: Path) -> bool:
+    """Release 0.1 renamed a result when it was repeated."""
+    return re.fullmatch(r"[0-9a-f]{16}-earlier-\d+", folder.name) is not None
+
+
+def is_released(folder: Path) -> bool:
+    try:
+        return json.loads((folder / "job.json").read_bytes())["format_version"] < 3
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -1,0 +1,97 @@
+"""Samples the starting model briefly, and stops a study that could not learn before it trains."""
+
+import logging
+from contextlib import closing
+from itertools import cycle, islice
+
+from pair.backends.engines.factory import make_engine
+from pair.backends.models.loading import load_tokenizer
+from pair.backends.models.responses import ResponseReader
+from pair.core.engine import Ending, Request
+from pair.core.keys import derive_key, stream
+from pair.core.problems import Grade
+from pair.core.settings import Compute, Generation, Grading
+from pair.core.storage.documents import read_document, write_document
+from pair.errors import UserError
+from pair.study.jobs.job import Job
+from pair.tasks.grading import make_grader
+from pair.tasks.store import load_prompts
+
+log = logging.getLogger(__name__)
+
+# A model that solves 2% of the problems passes 99 times in 100.
+RESPONSES_PER_ROUND, MOST_RESPONSES = 32, 256
+# The highest share of responses that may be cut off, and one that no more rounds would bring down.
+MOST_CUT, CLEARLY_CUT = 0.5, 0.75
+_REGARDLESS = "to train regardless, set probe: false"
+
+
+def run(job: Job) -> None:
+    generation, model = job.section("generation", Generation), job.inputs["model"] / "model"
+    pool = load_prompts(job.inputs["data"])
+    order = cycle(stream("probe").permutation(len(pool)))
+    longest = max(len(prompt.tokens) for prompt in pool)
+    engine = make_engine(model, generation, job.section("compute", Compute), longest)
+    read = ResponseReader(load_tokenizer(model))
+
+    grades: list[Grade] = []
+    cut = tokens = 0
+    with closing(make_grader(job.section("grading", Grading), lambda: (0, 0.0))) as grader:
+        for start in range(0, MOST_RESPONSES, RESPONSES_PER_ROUND):
+            prompts = [pool[index] for index in islice(order, RESPONSES_PER_ROUND)]
+            responses = engine.extend(
+                [
+                    Request(
+                        derive_key("probe", number),
+                        prompt.tokens,
+                        generation.max_tokens,
+                        wants_logprobs=False,
+                    )
+                    for number, prompt in enumerate(prompts, start)
+                ]
+            )
+            texts = read([each.tokens for each in responses], [each.tokens for each in prompts])
+            grades += grader.grade([prompt.problem for prompt in prompts], texts)
+            cut += sum(each.ending != Ending.EOS for each in responses)
+            tokens += sum(len(each.tokens) for each in responses)
+
+            unwanted = 0 if job.settings["cap_is_chosen"] else cut / len(grades)
+            differ = len({grade.reward for grade in grades}) > 1
+            if unwanted > CLEARLY_CUT or (differ and unwanted <= MOST_CUT):
+                break
+
+    cut_off = (
+        f"{cut} of {len(grades)} responses of the starting model were cut off at "
+        f"{generation.max_tokens} tokens"
+    )
+    if unwanted > MOST_CUT:
+        raise UserError(
+            f"{cut_off}, the default cap; raise generation.max_tokens, or set it to "
+            f"{generation.max_tokens} to keep that cap"
+        )
+    if not differ:
+        source = read_document(job.inputs["data"] / "summary.json")["source"]
+        remedy = f"{cut_off}, so raise generation.max_tokens" if cut > len(grades) / 2 else None
+        raise UserError(
+            f"the study cannot learn: all {len(grades)} responses that were tried on {source} got "
+            f"the reward {grades[0].reward:g}; {remedy or _remedy(grades, job)}; {_REGARDLESS}"
+        )
+    correct = sum(grade.status == "correct" for grade in grades)
+    found = {"responses": len(grades), "correct": correct, "truncated": cut, "tokens": tokens}
+    write_document(job.folder / "probe.json", found)
+    log.info("the starting model can learn: %s", found)
+
+
+def _remedy(grades: list[Grade], job: Job) -> str:
+    statuses = [grade.status for grade in grades]
+    own = job.section("grading", Grading).own_rewards()
+    check = f"check grading.{'reward' if job.settings['grading']['reward'] else 'rewards'}, or "
+    opening = check if own else ""
+    if statuses.count("correct") == len(grades):
+        return f"{opening}choose harder problems with data.train"
+    if statuses.count("no_answer") > len(grades) / 2:
+        return (
+            f"{statuses.count('no_answer')} gave no answer in the form that the grader reads, so "
+            "choose a model.name that follows instructions, or grade with your own grading.reward"
+        )
+    return f"{opening}choose easier problems with data.train, or a stronger model.name"
