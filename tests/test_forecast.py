@@ -1,10 +1,11 @@
 """`pair plan`. tests/test_qwen3.py checks its tokens, disk and hours against a real run."""
 
+import json
 import re
 import shlex
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import peft
 import pytest
 import torch
 import transformers
+from snakemake.utils import update_config
 from support import tiny_model
 from typer.testing import CliRunner
 
@@ -21,13 +23,16 @@ from pair.cli import app
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError
 from pair.study.config.files import read_study
+from pair.study.config.load import load_study
 from pair.study.config.schema import Study
-from pair.study.forecast import power
-from pair.study.forecast.design import Design, Target, cheapest, fewest_problems
-from pair.study.forecast.disk import resume_bytes
-from pair.study.forecast.footprint import gpu_memory
-from pair.study.forecast.shapes import QWEN3, read_shape
+from pair.study.forecast import cost, pace, power
+from pair.study.forecast.pace import find_machine
+from pair.study.forecast.power import Design, Target, cheapest, fewest_problems
+from pair.study.forecast.sizes import QWEN3, read_shape
+from pair.study.forecast.space import gpu_memory, resume_bytes
+from pair.study.forecast.text import describe
 from pair.study.jobs.source import PACKAGE
+from pair.study.planning.plan import plan_study
 from pair.study.planning.resources import job_resources
 from pair.study.schedule import Schedule
 
@@ -38,6 +43,7 @@ TWO_ARMS = "only=pair,duet"
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 def plan(*overrides, file=STUDY, detect=None):
@@ -98,7 +104,7 @@ def test_memory_answers_to_each_setting():
             training=Training(kl_weight=kl_weight, lora_rank=lora_rank),
             compute=Compute(**compute),
         )
-        return gpu_memory(QWEN3["Qwen/Qwen3-4B"], study)
+        return gpu_memory(QWEN3["Qwen/Qwen3-4B"], study, 1024, 80 * 2**30)
 
     weights, base = 4_022_468_096, memory()
     assert base.sampling == pytest.approx(16 * weights + 36 * 2**30)
@@ -218,7 +224,8 @@ def test_a_study_over_its_disk_bound_is_refused_until_it_keeps_less(tmp_path):
         plan(bound)
     output = plan(bound, "evaluation={fractions: [1.0], matched_steps: null}")
     assert figure(output, "Peak disk .*? all") < 500
-    assert "max_disk_gb is not checked" in plan(bound, "model={name: someone/model}")
+    with pytest.raises(UserError, match="max_disk_gb cannot be checked"):
+        plan(bound, "model={name: someone/model}")
 
 
 def test_planning_needs_no_torch_and_writes_nothing(tmp_path):
@@ -248,6 +255,168 @@ def test_what_is_not_known_is_called_unknown():
     for section in ("Peak disk", "GPU memory per rank", "GPU-hours", "own"):
         assert f"{section} unknown" in output
     assert "Left out, being of unknown size: own." in output
+
+
+def write_problems(path, count, **cells):
+    rows = ({"question": f"What is {n} + 1?", "answer": str(n + 1)} | cells for n in range(count))
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return {"source": str(path)}
+
+
+def local_study(tmp_path, **changes):
+    """A model of SmolLM2-135M's shape, on files that no job has read."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+    config = transformers.LlamaConfig(
+        **sizes, **heads, num_hidden_layers=30, tie_word_embeddings=True
+    )
+    config.save_pretrained(tmp_path / "model")
+    raw = {
+        "arms": {"grpo": {}},
+        "model": {"name": str(tmp_path / "model")},
+        "data": {
+            "train": write_problems(tmp_path / "train.jsonl", 21),
+            "benchmarks": {"own": write_problems(tmp_path / "test.jsonl", 301)},
+        },
+        "generation": {"max_tokens": 1200},
+        "training": {"budget_tokens": 50_000},
+        "evaluation": {"samples": 3, "fractions": [0.5, 1.0]},
+        "audit": {"prompts": 64, "group_size": 16, "head_tokens": 1000},
+    }
+    update_config(raw, changes)
+    return load_study(raw)
+
+
+def described(study):
+    return " ".join(describe(study, plan_study(study)).split())
+
+
+def on_machine(monkeypatch, **facts):
+    monkeypatch.setattr(cost, "find_machine", lambda study: replace(find_machine(study), **facts))
+
+
+def test_local_files_are_counted_before_any_job_reads_them(tmp_path):
+    search = {
+        "learning_rates": [1e-6, 1e-5],
+        "seeds": [9],
+        "problems": write_problems(tmp_path / "validation.jsonl", 7),
+    }
+    text = described(local_study(tmp_path, search=search))
+    assert "own 301 at most" in text
+    assert "the search's 7 at most" in text
+    # The starting model and two checkpoints, then two trials, with 3 responses of 300 tokens.
+    assert figure(text, "Generated tokens .*? evaluation") == (3 * 301 + 2 * 7) * 3 * 300
+    # The audit takes half of the 21 training problems.
+    assert figure(text, "audit population") == 1000 + 10 * 16 * 300
+    assert "unknown" not in text
+
+
+def test_a_local_set_is_counted_within_its_limit_and_dates(tmp_path):
+    write_problems(tmp_path / "old.jsonl", 5, contest_date="2024-01-01")
+    new = write_problems(tmp_path / "new.jsonl", 9, contest_date="2025-01-01")
+    lines = (tmp_path / "new.jsonl").read_text().splitlines()[5:]
+    (tmp_path / "new.jsonl").write_text("\n".join([(tmp_path / "old.jsonl").read_text(), *lines]))
+    sets = {"own": {"limit": 1000}, "few": new | {"limit": 2}}
+    sets["late"] = new | {"start_date": "2024-06-01"}
+    sizes = cost.Forecast(plan_study(local_study(tmp_path, data={"benchmarks": sets}))).benchmarks
+    assert {name: size.problems for name, size in sizes.items()} == {
+        "own": 301,
+        "few": 2,
+        "late": 4,
+    }
+
+
+def test_programs_in_a_local_file_are_graded_as_programs(tmp_path):
+    row = {"prompt": "def f():", "entry_point": "f", "test": "def check(f): assert f()"}
+    (tmp_path / "code.jsonl").write_text(json.dumps(row))
+    study = local_study(tmp_path, data={"benchmarks": {"code": {"source": "code.jsonl"}}})
+    sizes = cost.Forecast(plan_study(study)).benchmarks
+    assert {name: size.kind for name, size in sizes.items()} == {"own": "answers", "code": "code"}
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_no_total_hides_a_set_of_unknown_size(tmp_path, device):
+    hub = {"source": "someone/set"}
+    changes = {"compute": {"device": device}, "data": {"benchmarks": {"far": hub}}}
+    text = described(local_study(tmp_path, **changes))
+    sums = re.findall(r"(evaluation|all) at least [\d,.]+ without far, of unknown size", text)
+    assert sums[:4] == ["evaluation", "all", "evaluation", "all"]
+    assert re.search(r"all at least [\d.]+ GiB without someone/set", text)
+
+    changes["data"]["benchmarks"] = {"own": hub}
+    text = described(local_study(tmp_path, **changes))
+    assert text.count("evaluation unknown until own is read") == 2
+    assert "evaluation 0" not in text
+
+    search = {"learning_rates": [1e-6, 1e-5], "problems": hub}
+    text = described(local_study(tmp_path, compute={"device": device}, search=search))
+    assert re.search(r"all at least [\d,]+ without validation", text)
+
+
+def test_a_grade_job_of_unknown_size_still_gets_time(tmp_path):
+    sets = {"own": {"source": "someone/set", "kind": "code"}}
+    assert job_resources("grade", local_study(tmp_path, data={"benchmarks": sets}))["runtime"] > 60
+
+
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_a_machine_without_a_gpu_is_forecast_in_its_own_terms(tmp_path, device):
+    text = described(local_study(tmp_path, compute={"device": device}))
+    assert all(each in text for each in ("Processor-hours", "wall-clock time", "this machine has"))
+    assert not any(each in text for each in ("GPU-hours", "GPU memory", "preflight"))
+
+
+def test_processor_time_follows_the_cores_speed_and_the_wall_clock_their_number(
+    tmp_path, monkeypatch
+):
+    study = local_study(tmp_path, seeds=list(range(8)), audit={"enabled": False})
+
+    def forecast(cores, speed=1):
+        on_machine(monkeypatch, cores=cores)
+        monkeypatch.setattr(cost, "measure_core", lambda: pace.Core(speed * 7e10, speed * 1.5e10))
+        found = cost.Forecast(plan_study(study))
+        run = next(work for work in found.works if work.job.kind == "train")
+        return run.hours, found.total_hours(found.works), found.elapsed_hours(found.works)
+
+    run, total, elapsed = forecast(cores=2)
+    assert elapsed == pytest.approx(total / 2)
+    # No core can do a forward pass for each token faster than it multiplies.
+    assert 3600 * run > 50_000 * 2 * 135e6 / 7e10
+    assert forecast(cores=2, speed=2)[0] == pytest.approx(run / 2, rel=0.02)
+    # Spare cores do not shorten a run and its evaluation.
+    assert run < forecast(cores=1000)[2] < total / 8
+
+
+def test_too_little_main_memory_is_met_with_advice_that_fits(tmp_path, monkeypatch):
+    study = local_study(tmp_path, seeds=list(range(8)), audit={"enabled": False})
+    on_machine(monkeypatch, cores=8, memory_bytes=12 * 2**30)
+    cores = int(figure(described(study), "run with --cores"))
+    on_machine(monkeypatch, cores=cores, memory_bytes=12 * 2**30)
+    assert "--cores" not in described(study).partition("Warning")[2]
+    # The weights, their gradients and Adam's moments alone take 2 GiB.
+    on_machine(monkeypatch, memory_bytes=2 * 2**30)
+    assert "one job needs" in described(study)
+
+
+def test_a_clusters_time_limits_are_not_held_against_a_local_study(tmp_path, monkeypatch):
+    study = local_study(tmp_path, training={"budget_tokens": 10**8})
+    for is_cluster in (True, False):
+        on_machine(monkeypatch, is_cluster=is_cluster)
+        assert ("cluster.hours.train" in described(study)) == is_cluster
+
+
+def test_the_card_is_the_one_at_hand_or_is_called_assumed(tmp_path, monkeypatch):
+    def program(name, output):
+        (tmp_path / name).write_text(f"#!/bin/sh\nprintf '{output}'")
+        (tmp_path / name).chmod(0o755)
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    program("nvidia-smi", "49152, Large\\n24576, Small\\n")
+    text = plan("compute={ranks: 1}")
+    assert "a card has 24.0 GiB Small" in text
+    assert "more than a card of 24.0 GiB" in text
+    # A login node's card is not the one that jobs get.
+    program("sbatch", "")
+    assert "a card has 80.0 GiB assumed" in plan()
 
 
 def test_retries_count_towards_the_time_allowed(tmp_path):

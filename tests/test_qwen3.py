@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 
 import polars as pl
@@ -20,12 +20,11 @@ from pair.core.storage.documents import read_document
 from pair.core.storage.trees import read_tree
 from pair.study.config.arms import resolve_arms
 from pair.study.config.load import load_study
-from pair.study.forecast.disk import peak_disk
-from pair.study.forecast.footprint import CARD_BYTES, gpu_memory
+from pair.study.forecast.cost import Forecast
 from pair.study.forecast.pace import find_pace
-from pair.study.forecast.shapes import QWEN3, read_shape
+from pair.study.forecast.sizes import QWEN3
+from pair.study.forecast.space import gpu_memory, peak_disk
 from pair.study.forecast.text import describe
-from pair.study.forecast.workload import count_benchmarks, total_gpu_hours, workload
 from pair.study.jobs.manifest import write_manifest
 from pair.study.jobs.source import PACKAGE
 from pair.study.planning.durations import snapshots_per_run
@@ -153,7 +152,9 @@ def test_a_study_fits_its_cards_and_treats_arms_alike(name):
     assert study.data.benchmarks.keys() == BENCHMARKS.keys()
     shared = {(arm.learning_rate, arm.settings.prompts * arm.settings.group_size) for arm in arms}
     assert len(shared) == 1
-    assert max(asdict(gpu_memory(QWEN3[study.model.name], study)).values()) < 0.9 * CARD_BYTES
+    card = 80 * 2**30
+    phases = gpu_memory(QWEN3[study.model.name], study, 2048, card)
+    assert max(asdict(phases).values()) < 0.9 * card
 
 
 @pytest.mark.parametrize("name", STUDIES[1:])
@@ -176,11 +177,11 @@ def test_the_first_study_sees_its_effect_within_100_gpu_hours(tmp_path):
     for key in ("model", "generation", "compute"):
         assert getattr(study, key) == getattr(pilot, key)
     plan = plan_study(study, tmp_path)
-    works = workload(study, plan, find_pace(study, plan, QWEN3[study.model.name]))
-    assert total_gpu_hours(study, works) <= 100
-    forecast = describe(study, plan)
-    assert "Warning" not in forecast
-    assert "unknown" not in forecast
+    forecast = Forecast(plan)
+    assert forecast.total_hours(forecast.works) <= 100
+    text = describe(study, plan)
+    assert "Warning" not in text
+    assert "unknown" not in text
 
 
 def test_the_workflow_reports_on_all_five_benchmarks(project):
@@ -212,12 +213,13 @@ def test_every_arm_trains_for_two_steps(project, small, name):
 
 def test_the_forecast_agrees_with_a_real_run(project, finished):
     study, plan = finished
-    shape = read_shape(plan.links[plan.root / "runs/pair/seed-0"] / "model/config.json")
-    pace = find_pace(study, plan, shape)
-    assert {count.problems for count in count_benchmarks(plan).values()} == {2}
+    forecast = Forecast(plan)
+    pace = forecast.pace
+    assert {size.problems for size in forecast.benchmarks.values()} == {2}
+    assert forecast.benchmarks["livecodebench"].kind == "code"
     assert f"{len(plan.jobs)} finished" in describe(study, plan)
 
-    for work in workload(study, plan, pace):
+    for work in forecast.works:
         folder = work.job.folder
         if work.job.kind == "heads":
             spent = read_tree(folder / "heads.safetensors")["ledger"]["generated_tokens"]
@@ -232,15 +234,14 @@ def test_the_forecast_agrees_with_a_real_run(project, finished):
             spent_S = steps["generated_tokens"] - record["pretraining"]["generated_tokens"]
             assert spent_S[-2] < work.tokens <= spent_S[-1]
             seconds = steps["seconds"][-1] - record["pretraining"]["seconds"]
-            assert 3600 * work.gpu_hours == pytest.approx(seconds * work.tokens / spent_S[-1])
+            assert 3600 * work.hours == pytest.approx(seconds * work.tokens / spent_S[-1])
             assert len(record["checkpoints"]) <= snapshots_per_run(study)
 
 
 def test_the_disk_forecast_agrees_with_a_real_study(finished):
-    study, plan = finished
-    shape = read_shape(plan.links[plan.root / "runs/pair/seed-0"] / "model/config.json")
-    pace = find_pace(study, plan, shape)
-    forecast = peak_disk(study, plan, workload(study, plan, pace), pace, shape)
+    _, plan = finished
+    whole = Forecast(plan)
+    forecast = peak_disk(whole, whole.shape)
 
     def stored(pattern, *kinds):
         folders = [folder for folder, job in plan.jobs.items() if job.kind in kinds or not kinds]
@@ -254,15 +255,25 @@ def test_the_disk_forecast_agrees_with_a_real_study(finished):
     assert 0.5 < (stored("**/*") + code) / left < 1.1
 
 
-def test_a_pilot_lends_its_speed_in_proportion_to_model_size(tmp_path, small, finished):
+def test_a_like_study_lends_its_speed_in_proportion_to_model_size(tmp_path, small, finished):
     study, plan = finished
-    shape = read_shape(plan.links[plan.root / "runs/pair/seed-0"] / "model/config.json")
-    shutil.copytree(plan.root, tmp_path / "qwen3-pilot", symlinks=True)
-    large = QWEN3["Qwen/Qwen3-4B"]
-    borrowed = find_pace(study, plan_study(study, tmp_path), large)
-    expected = find_pace(study, plan, shape).speed * shape.parameters / large.parameters
-    assert borrowed.speed == pytest.approx(expected)
-    assert "qwen3-pilot" in borrowed.origin
+    own = Forecast(plan)
+    shutil.copytree(plan.root, tmp_path / "any-name", symlinks=True)
+    deeper = replace(own.shape, layers=3 * own.shape.layers)
 
-    longer = load_study(shipped("qwen3-1.7b", small, {"generation": {"max_tokens": 32}}))
-    assert "assumed" in find_pace(longer, plan_study(longer, tmp_path), large).origin
+    def pace(study=study, shape=deeper, machine=own.machine):
+        return find_pace(study, plan_study(study, tmp_path), shape, machine)
+
+    assert pace().speed == pytest.approx(own.pace.speed * own.shape.parameters / deeper.parameters)
+    assert "any-name" in pace().origin
+
+    for change in ({"generation": {"max_tokens": 32}}, {"data": {"train": {"source": "gsm8k"}}}):
+        assert not pace(load_study(shipped("qwen3-1.7b", small, change))).is_measured
+    assert not pace(shape=QWEN3["Qwen/Qwen3-4B"]).is_measured
+
+
+def test_runs_on_a_cpu_say_nothing_of_a_gpus_speed(finished):
+    study, plan = finished
+    own = Forecast(plan)
+    assert own.pace.is_measured
+    assert not find_pace(study, plan, own.shape, replace(own.machine, has_gpu=True)).is_measured

@@ -17,10 +17,9 @@ from pair.errors import UserError
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import ARM_TRAINING, resolve_arms
 from pair.study.config.load import load_study
-from pair.study.forecast.footprint import gpu_memory
-from pair.study.forecast.pace import find_pace
-from pair.study.forecast.shapes import QWEN3
-from pair.study.forecast.workload import workload
+from pair.study.forecast.cost import Forecast
+from pair.study.forecast.sizes import QWEN3
+from pair.study.forecast.space import gpu_memory
 from pair.study.planning.plan import plan_study
 from pair.study.status import _progress
 
@@ -214,7 +213,7 @@ def test_only_an_arm_that_changes_a_value_gets_a_run_of_its_own(tmp_path):
     jobs = jobs_of("train", plan_study(study, tmp_path))
     assert [job.settings["training"]["kl_weight"] for job in jobs] == [0, 0.1]
     shape, plain = QWEN3["Qwen/Qwen3-4B"], load_study({"arms": {"grpo": {}}})
-    extra = gpu_memory(shape, study).update - gpu_memory(shape, plain).update
+    extra = gpu_memory(shape, study, 0, 0).update - gpu_memory(shape, plain, 0, 0).update
     assert extra == 2 * shape.parameters
 
 
@@ -230,9 +229,9 @@ def test_the_plan_and_status_of_a_budget_in_steps(tmp_path, monkeypatch):
     training = {"budget_steps": 40, "budget_tokens": 7, "prompts": 2, "group_size": 5}
     study = load_study({"arms": {"pair": {}}, "training": training})
     plan = plan_study(study, tmp_path)
-    pace = find_pace(study, plan, None)
-    tokens = {work.job.kind: work.tokens for work in workload(study, plan, pace)}
-    assert tokens["train"] == 400 * pace.response_tokens
+    forecast = Forecast(plan)
+    tokens = {work.job.kind: work.tokens for work in forecast.works}
+    assert tokens["train"] == 400 * forecast.pace.response_tokens
     assert tokens["heads"] == 0.05 * 400 * 64
     (job,) = jobs_of("train", plan)
     assert job.settings["matched_steps"] == 40

@@ -23,11 +23,10 @@ def plan(
     detect: Points = None,
     more: MoreOverrides = None,
 ) -> None:
-    """Forecast a study's jobs, tokens, disk, GPU memory, GPU-hours and statistical power."""
+    """Forecast a study's jobs, tokens, disk, memory, hours and statistical power."""
     points = None if detect is None else _points(detect)
-    from pair.study.forecast.bound import check_disk
-    from pair.study.forecast.detect import describe_design
-    from pair.study.forecast.text import describe
+    from pair.study.forecast.space import check_disk
+    from pair.study.forecast.text import describe, describe_design
     from pair.study.planning.plan import plan_study
 
     study = chosen_study(configfile, config, more)
@@ -36,8 +35,7 @@ def plan(
         print(describe_design(study, planned, points))
         return
     print(describe(study, planned))
-    for warning in check_disk(planned):
-        print(f"\n{warning}")
+    check_disk(planned)
 
 
 def _points(text: str) -> float:

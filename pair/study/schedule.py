@@ -14,7 +14,6 @@ from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
 from pair.errors import require
 from pair.study.config.schema import Study
-from pair.study.forecast.bound import check_disk
 from pair.study.jobs.faults import has_faulted, log_exceeded_limit
 from pair.study.jobs.handover import start_server
 from pair.study.jobs.job import PREPARING, Job
@@ -50,7 +49,12 @@ class Schedule:
         self._jobs: dict[Path, Job] = {}
         self._reasons: dict[Path, str] = {}
         self._adopt(plan_study(study, forces=forces))
-        for line in (*check_disk(self.plan), *notices(self.plan, command)):
+        if study.max_disk_gb is not None:
+            # The forecast takes a while to import, which a study with no bound should not pay.
+            from pair.study.forecast.space import check_disk
+
+            check_disk(self.plan)
+        for line in notices(self.plan, command):
             print(line, file=sys.stderr)
 
     def targets(self) -> list[Path]:

@@ -1,1 +1,1 @@
-"""What a study will cost and what it can detect. Needs no network, GPU or torch."""
+"""What a study will cost and what it can detect. Needs no GPU or torch."""

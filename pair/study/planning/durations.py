@@ -1,5 +1,9 @@
 """Assumed seconds of a job's start-up and of grading, for its time limit and for the forecast."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
 from pair.core.settings import ProblemSet
 from pair.study.config.schema import Study
 from pair.tasks.gym.problems import DEFAULT_COUNT
@@ -23,7 +27,18 @@ PROGRAM = 1.0
 TIMEOUT_SHARE = 0.1
 """The share of programs that time out. Each costs one timeout, since a failure ends its tests."""
 
+_LONGEST_PROMPT = {"chains": 40, "code": 2048, "answers": 1024}
 _CODE_SETS = ("livecodebench", "humaneval", "humanevalplus", "mbpp", "mbppplus")
+
+
+@dataclass(frozen=True)
+class SetSize:
+    problems: int | None
+    origin: str
+    """Where the number comes from."""
+    kind: Literal["chains", "code", "answers"]
+    longest_prompt: int
+    """In tokens. It is an estimate until the set's `data` job has run."""
 
 
 def start_seconds(study: Study, compiles: bool) -> float:
@@ -40,31 +55,21 @@ def grading_workers(study: Study) -> int:
     return min(MAX_WORKERS, study.compute.threads)
 
 
-def holds_code(problems: ProblemSet) -> bool:
-    """As far as the study says. A file of kind `auto` is taken for maths."""
-    return problems.kind == "code" or problems.source in _CODE_SETS
-
-
-def response_seconds(problems: ProblemSet, test_seconds: float) -> float:
+def response_seconds(size: SetSize, test_seconds: float) -> float:
     """One worker's time to grade one response."""
-    if is_chains(problems):
-        return 0
-    if not holds_code(problems):
-        return ANSWER
-    return SANDBOX_START + CASES * CASE + PROGRAM + TIMEOUT_SHARE * test_seconds
+    if size.kind == "code":
+        return SANDBOX_START + CASES * CASE + PROGRAM + TIMEOUT_SHARE * test_seconds
+    return 0 if size.kind == "chains" else ANSWER
 
 
-def grade_job_seconds(study: Study) -> float:
-    """For all checkpoints of a run. Sets of unknown size are left out."""
-    evaluation = study.evaluation
-    test_seconds = float(evaluation.grading.get("test_seconds", study.grading.test_seconds))
-    work = sum(
-        (declared_size(problems)[0] or 0)
-        * evaluation.samples_of(name)
-        * response_seconds(problems, test_seconds)
-        for name, problems in study.data.benchmarks.items()
-    )
-    return LOADING + snapshots_per_run(study) * work / grading_workers(study)
+def grading_seconds(study: Study, responses: Iterable[tuple[SetSize, float]]) -> float:
+    """One worker's time to grade so many responses to each benchmark."""
+    test_seconds = float(study.evaluation.grading.get("test_seconds", study.grading.test_seconds))
+    return sum(count * response_seconds(size, test_seconds) for size, count in responses)
+
+
+def grade_job_seconds(study: Study, worker_seconds: float) -> float:
+    return LOADING + worker_seconds / grading_workers(study)
 
 
 def snapshots_per_run(study: Study) -> int:
@@ -74,8 +79,17 @@ def snapshots_per_run(study: Study) -> int:
     return len({*evaluation.fractions, 1.0}) + matched_apart
 
 
-def declared_size(problems: ProblemSet) -> tuple[int | None, str]:
-    """The problems of a set that has not been read, and where the number comes from."""
+def declared_size(problems: ProblemSet) -> SetSize:
+    """What the study alone says of a set. One of kind `auto` is taken to hold answers."""
+    kind: Literal["chains", "code", "answers"] = "answers"
+    if is_chains(problems):
+        kind = "chains"
+    elif problems.kind == "code" or problems.source in _CODE_SETS:
+        kind = "code"
+    return SetSize(*_declared_count(problems), kind, _LONGEST_PROMPT[kind])
+
+
+def _declared_count(problems: ProblemSet) -> tuple[int | None, str]:
     if is_chains(problems):
         return problems.limit or DEFAULT_CHAIN_COUNT, "built in"
     if is_gym(problems):

@@ -15,6 +15,8 @@ _GRADER_GB = 2
 _HOURS = 1
 _PREFLIGHT_HOURS = 0.5
 _TIME_MARGIN = 2
+# Stands for a benchmark's size where the study does not give it, since every plan asks for this.
+_ASSUMED_PROBLEMS = 1500
 
 
 def job_resources(kind: str, study: Study) -> dict[str, Any]:
@@ -46,17 +48,28 @@ def _default_hours(kind: str, study: Study) -> float:
     if kind == "preflight":
         return _PREFLIGHT_HOURS
     if kind == "grade":
-        return max(_HOURS, _TIME_MARGIN * durations.grade_job_seconds(study) / 3600)
+        return max(_HOURS, _TIME_MARGIN * _grade_job_seconds(study) / 3600)
     if kind in ON_GPU and study.generation.engine == "vllm":
         return _HOURS + durations.start_seconds(study, compiles=True) / 3600
     return _HOURS
+
+
+def _grade_job_seconds(study: Study) -> float:
+    responses = []
+    for name, problems in study.data.benchmarks.items():
+        size = durations.declared_size(problems)
+        count = size.problems or _ASSUMED_PROBLEMS
+        responses.append((size, count * study.evaluation.samples_of(name)))
+    seconds = durations.snapshots_per_run(study) * durations.grading_seconds(study, responses)
+    return durations.grade_job_seconds(study, seconds)
 
 
 def _default_memory_gb(kind: str, study: Study) -> float:
     if kind == "preflight":
         # The preflight is a valid test only with the same memory as training.
         return study.cluster.memory_gb.get("train", _MEMORY_GB)
-    if kind == "grade" and any(map(durations.holds_code, study.data.benchmarks.values())):
+    sizes = map(durations.declared_size, study.data.benchmarks.values())
+    if kind == "grade" and any(size.kind == "code" for size in sizes):
         memory_mb = float(study.evaluation.grading.get("memory_mb", study.grading.memory_mb))
         programs = durations.grading_workers(study) * memory_mb / 1024
         return max(_MEMORY_GB, _GRADER_GB + programs)

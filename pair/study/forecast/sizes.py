@@ -1,17 +1,34 @@
-"""The size of a model, without loading it."""
+"""The size of a study's model and of its problem sets, before any job has loaded them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 
+from pair.core.problems import Problem
+from pair.core.settings import ProblemSet
+from pair.core.storage.documents import read_document
+from pair.errors import require
 from pair.study.config.schema import Study
-from pair.study.jobs.input_files import local_folder
+from pair.study.jobs.input_files import local_folder, problem_files
+from pair.study.jobs.job import Job
+from pair.study.planning.durations import SetSize, declared_size
 from pair.study.planning.plan import Plan
+from pair.tasks.loading.columns import Columns
+from pair.tasks.loading.files import read_rows
+from pair.tasks.loading.named import NAMED, local_path
+from pair.tasks.sources import load_set
+from pair.tasks.store import problem_kinds
 
 # Other families lay out their weights differently, so their size is left unknown.
 _FAMILIES = ("qwen3", "qwen2", "llama", "mistral")
+# Loading a set decodes all of its tests, which takes minutes for LiveCodeBench.
+_MOST_LOADED_BYTES = 2**26
+_SAMPLED_ROWS = 200
+_CHARACTERS_PER_TOKEN = 3
+_TEMPLATE_TOKENS = 60
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,11 @@ class Shape:
         extras = {"qwen3": 2 * self.head_width, "qwen2": self.query_width + 2 * self.key_width}
         layer = self.hidden * (matrices + 2) + extras.get(self.family, 0)
         return self.layers * layer + self.hidden * (self.vocabulary * (1 if self.tied else 2) + 1)
+
+    @property
+    def cached_numbers(self) -> int:
+        """The keys and values of one token."""
+        return 2 * self.layers * self.key_width
 
     def trainable(self, lora_rank: int | None) -> int:
         if lora_rank is None:
@@ -92,3 +114,54 @@ def read_shape(path: Path) -> Shape | None:
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def set_size(data: Job, enough: int | None = None) -> SetSize:
+    """The problems of a `data` job. A local file is read no further than `enough` rows."""
+    # `Job.section` would check the settings again, which is slow.
+    problems = ProblemSet(**data.settings["set"])
+    declared, path = declared_size(problems), local_path(problems)
+    if data.manifest.exists():
+        summary = read_document(data.folder / "summary.json")
+        is_code = "code" in problem_kinds(data.folder)
+        kind = "code" if is_code else declared.kind
+        return SetSize(summary["kept"], "counted", kind, summary["longest_prompt"])
+    if path is None:
+        return declared
+
+    is_filtered = problems.source in NAMED or problems.start_date or problems.end_date
+    is_small = local_bytes(problems) <= _MOST_LOADED_BYTES
+    if is_small and (is_filtered or path.is_dir()):
+        sample = load_set(problems).problems[: problems.limit]
+        count = len(sample)
+    elif path.is_dir():
+        return declared
+    else:
+        most = min(filter(None, (problems.limit, enough)), default=None)
+        count, sample = _count_rows(path, problems, most)
+    require(count > 0, f"{path} holds no problems")
+    characters = max(len(each.prompt) for each in sample)
+    return replace(
+        declared,
+        problems=count,
+        origin="at most: counted in its file",
+        kind="code" if sample[0].kind == "code" else declared.kind,
+        longest_prompt=_TEMPLATE_TOKENS + characters // _CHARACTERS_PER_TOKEN,
+    )
+
+
+def local_bytes(problems: ProblemSet) -> int:
+    return sum(path.stat().st_size for path in (problem_files(problems) or {}).values())
+
+
+def _count_rows(path: Path, problems: ProblemSet, most: int | None) -> tuple[int, list[Problem]]:
+    """Only the first rows are made into problems, to learn their kind and length."""
+    columns = Columns.of(problems)
+    headings = (*columns.prompts, "question_content", "test_list")
+    is_text = problems.kind == "text" and problems.decimal_mark == "auto"
+    mark = "point" if is_text else problems.decimal_mark
+    rows = islice(read_rows(path, headings, columns.golds, mark), most)
+    sample = [
+        replace(columns.problem(row, row.number), gold="") for row in islice(rows, _SAMPLED_ROWS)
+    ]
+    return len(sample) + sum(1 for _ in rows), sample
