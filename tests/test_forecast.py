@@ -28,7 +28,7 @@ from pair.study.config.schema import Study
 from pair.study.forecast import cost, pace, power
 from pair.study.forecast.pace import find_machine
 from pair.study.forecast.power import Design, Target, cheapest, fewest_problems
-from pair.study.forecast.sizes import QWEN3, read_shape
+from pair.study.forecast.sizes import QWEN3, shape_of
 from pair.study.forecast.space import gpu_memory, resume_bytes
 from pair.study.forecast.text import describe
 from pair.study.jobs.source import PACKAGE
@@ -41,9 +41,11 @@ TWO_ARMS = "only=pair,duet"
 
 
 @pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch):
+def empty_folder_and_no_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 def plan(*overrides, file=STUDY, detect=None):
@@ -60,10 +62,9 @@ def figure(output, pattern):
 
 @pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama"])
 @pytest.mark.parametrize("tied", [True, False])
-def test_parameters_are_those_of_the_real_model(tmp_path, family, tied):
+def test_parameters_are_those_of_the_real_model(family, tied):
     model = tiny_model(family, tie_word_embeddings=tied)
-    model.config.save_pretrained(tmp_path)
-    shape = read_shape(tmp_path / "config.json")
+    shape = shape_of(model.config.to_dict())
     assert shape.parameters == model.num_parameters()
     adapted = peft.get_peft_model(model, peft.LoraConfig(r=3, target_modules="all-linear"))
     assert shape.trainable(3) == adapted.get_nb_trainable_parameters()[0]
@@ -86,15 +87,14 @@ def test_the_table_gives_the_sizes_that_the_names_promise(name):
     assert shape.parameters == pytest.approx(billions * 1e9, rel=0.06)
 
 
-def test_a_checkpoint_is_the_size_of_the_weights_and_adams_state(tmp_path):
+def test_a_checkpoint_is_the_size_of_the_weights_and_adams_state():
     model = tiny_model()
-    model.config.save_pretrained(tmp_path)
     optimiser = torch.optim.Adam(model.parameters())
     model(torch.tensor([[1, 2]])).logits.sum().backward()
     optimiser.step()
     moments = [each for state in optimiser.state.values() for each in state.values() if each.dim()]
     held = sum(each.nbytes for each in [*model.parameters(), *moments])
-    assert resume_bytes(read_shape(tmp_path / "config.json"), None) == held
+    assert resume_bytes(shape_of(model.config.to_dict()), None) == held
 
 
 def test_memory_answers_to_each_setting():
@@ -309,6 +309,19 @@ def test_local_files_are_counted_before_any_job_reads_them(tmp_path):
     # The audit takes half of the 21 training problems.
     assert figure(text, "audit population") == 1000 + 10 * 16 * 300
     assert "unknown" not in text
+
+
+def test_derived_values_are_shown_and_counted(tmp_path):
+    given = local_study(tmp_path)
+    data = {"train": vars(given.data.train), "benchmarks": {"own": {"source": "test.jsonl"}}}
+    study = load_study({"arms": {"grpo": {}}, "model": vars(given.model), "data": data})
+    text = described(study)
+    assert f"generation.max_tokens: {study.generation.max_tokens}" in text
+    assert "generation.max_tokens:" not in described(given)
+    samples, length = study.evaluation.responses // 301, figure(text, "Responses average")
+    checkpoints = 1 + len(study.evaluation.fractions)
+    assert samples > 1
+    assert figure(text, "Generated tokens .*? evaluation") == checkpoints * 301 * samples * length
 
 
 def test_a_local_set_is_counted_within_its_limit_and_dates(tmp_path):

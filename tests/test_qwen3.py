@@ -48,6 +48,12 @@ TEMPLATE = (
 REWARD = "def reward(problem, response):\n    return float(sum(response.encode()) % 2)\n"
 
 
+@pytest.fixture(autouse=True)
+def no_hub(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
 def shipped(name, *overrides):
     raw = yaml.safe_load((ROOT / f"config/{name}.yaml").read_text())
     for override in overrides:
@@ -270,6 +276,13 @@ def test_a_like_study_lends_its_speed_in_proportion_to_model_size(tmp_path, smal
     for change in ({"generation": {"max_tokens": 32}}, {"data": {"train": {"source": "gsm8k"}}}):
         assert not pace(load_study(shipped("qwen3-1.7b", small, change))).is_measured
     assert not pace(shape=QWEN3["Qwen/Qwen3-4B"]).is_measured
+
+
+def test_the_probe_gives_the_length_until_a_run_does(finished):
+    study, plan = finished
+    own, found = Forecast(plan), read_document(plan.probe.folder / "probe.json")
+    pace = find_pace(study, plan, own.shape, replace(own.machine, has_gpu=True))
+    assert pace.response_tokens == found["tokens"] / found["responses"]
 
 
 def test_runs_on_a_cpu_say_nothing_of_a_gpus_speed(finished):

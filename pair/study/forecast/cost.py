@@ -17,6 +17,7 @@ from pair.study.planning.durations import SetSize
 from pair.study.planning.plan import Plan
 
 STAGES = {
+    "probe": "probe",
     "train": "training",
     "heads": "heads",
     "generate": "evaluation",
@@ -28,6 +29,8 @@ REPLAY_COST = 0.5
 """On a GPU, the time to differentiate a stored token over that to generate and train on one."""
 TRAINED_SHARE = 0.7
 """The share of a run's tokens that are differentiated. A group whose rewards agree is not."""
+PROBED_RESPONSES = 64
+"""Two rounds of 32. The probe takes from one to eight."""
 
 # Seconds of one core.
 _IMPORTS = 8
@@ -119,7 +122,9 @@ class Forecast:
         evaluation = self.study.evaluation
         cap = evaluation.max_tokens or self.study.generation.max_tokens
         return [
-            Batch(size.problems, size.problems * evaluation.samples_of(name), size, cap)
+            Batch(
+                size.problems, size.problems * evaluation.samples_of(name, size.problems), size, cap
+            )
             for name, size in self.sets_of(generate).items()
             if size.problems
         ]
@@ -129,6 +134,8 @@ class Forecast:
         if job.kind == "generate":
             return self.evaluated(job)
         pool, cap = self.pool_of(job), self.study.generation.max_tokens
+        if job.kind == "probe":
+            return [Batch(PROBED_RESPONSES / 2, PROBED_RESPONSES / 2, pool, cap)]
         if job.kind == "heads":
             # Its rounds are of groups of four, and shrink as the budget runs out.
             responses = min(1024, max(1, job.settings["budget_tokens"] / cap / 2))
@@ -141,6 +148,8 @@ class Forecast:
 
     def tokens_of(self, job: Job) -> float:
         length, audit = self.pace.response_tokens, self.study.audit
+        if job.kind == "probe":
+            return PROBED_RESPONSES * length
         if job.kind == "heads":
             return job.settings["budget_tokens"]
         if job.kind == "train":
@@ -194,8 +203,12 @@ class Forecast:
     def elapsed_hours(self, works: Sequence[Work]) -> float:
         """On this machine's cores: an even share of the work, or else the longest chain of jobs."""
         ends: dict[Path, float] = {}
+        # Sampling waits for the probe, though it does not read it.
+        probed = sum(work.elapsed_hours for work in works if work.job.kind == "probe")
         for work in works:
             start = max((ends.get(each, 0) for each in work.job.inputs.values()), default=0)
+            if work.job.kind in STAGES and work.job.kind != "probe":
+                start = max(start, probed)
             ends[work.job.folder] = start + work.elapsed_hours
         # Cores that are too few for one more job stay idle.
         cores, threads = self.machine.cores, self.study.compute.threads
@@ -278,12 +291,13 @@ class Forecast:
             return self.checkpoints_of(job) * sum(map(sampling, self.evaluated(job)))
         (batch,), length = self.batches_of(job), self.pace.response_tokens
         prompt = batch.size.longest_prompt / 2
-        seconds = sampling(batch) * self.tokens_of(job) / (batch.responses * length)
+        batches = self.tokens_of(job) / (batch.responses * length)
+        seconds = batches * sampling(batch)
         differentiating = 3 * core.read_token(shape, (prompt + length) / 2)
         if job.kind == "train":
-            # A group's prompt is differentiated once.
-            tokens = self.tokens_of(job) * (1 + batch.prompts * prompt / (batch.responses * length))
-            return seconds + TRAINED_SHARE * tokens * differentiating
+            # A group's prompt is differentiated once, and a run finishes its last step.
+            tokens = batch.responses * length + batch.prompts * prompt
+            return ceil(batches) * (sampling(batch) + TRAINED_SHARE * tokens * differentiating)
         if job.kind == "freeze":
             # Each response has a gradient of its own, so its prompt is read again.
             return seconds + self._population_tokens(job) * (1 + prompt / length) * differentiating

@@ -16,10 +16,11 @@ import psutil
 import yaml
 
 from pair.core.storage.documents import MANIFEST, read_document
+from pair.core.storage.integrity import read_json
 from pair.core.storage.tables import read_table
 from pair.errors import UserError
 from pair.study.config.schema import Study
-from pair.study.forecast.sizes import Shape, read_shape
+from pair.study.forecast.sizes import Shape, shape_of
 from pair.study.planning.plan import Plan
 from pair.study.planning.resources import job_resources, takes_local_gpu
 
@@ -142,9 +143,10 @@ def measure_core() -> Core:
 @dataclass(frozen=True)
 class Pace:
     response_tokens: float
-    origin: str
+    length_origin: str
     speed: float | None
     """Tokens generated in a second of one GPU or core, with grading and updates counted in."""
+    origin: str
     by_method: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -174,7 +176,10 @@ def find_pace(study: Study, plan: Plan, shape: Shape | None, machine: Machine) -
     per_billion, most = _ASSUMED_SPEED[study.generation.engine]
     speed = min(most, per_billion * 1e9 / shape.parameters) if shape and machine.has_gpu else None
     origin = "assumed, since no run of this study or of one like it has finished"
-    return Pace(_assumed_length(study.generation.max_tokens), origin, speed)
+    if plan.probe and plan.probe.manifest.exists():
+        found = read_document(plan.probe.folder / "probe.json")
+        return Pace(found["tokens"] / found["responses"], "measured by the probe", speed, origin)
+    return Pace(_assumed_length(study.generation.max_tokens), origin, speed, origin)
 
 
 def _assumed_length(max_tokens: int) -> float:
@@ -197,7 +202,7 @@ def _pilots(
             model, data = (
                 root / "versions" / kind / inputs[kind]["identity"] for kind in ("model", "data")
             )
-            other = read_shape(model / "model/config.json")
+            other = shape_of(read_json(model / "model/config.json"))
             source = read_document(data / "summary.json")["source"]
             if other and source == study.data.train.source:
                 scale = other.parameters / shape.parameters
@@ -223,7 +228,7 @@ def _measured(folders: Sequence[Path], scale: float, origin: str) -> Pace:
         for method in {run.method for run in runs}
     }
     length = sum(run.response_tokens for run in runs) / max(1, sum(run.responses for run in runs))
-    return Pace(max(1.0, length), origin, speed(runs), by_method)
+    return Pace(max(1.0, length), origin, speed(runs), origin, by_method)
 
 
 def _read_run(folder: Path) -> _Run:

@@ -1,18 +1,18 @@
 """The size of a study's model and of its problem sets, before any job has loaded them."""
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-
-from huggingface_hub import try_to_load_from_cache
+from typing import Any
 
 from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.core.storage.documents import read_document
 from pair.errors import require
+from pair.study.config.model_config import model_config
 from pair.study.config.schema import Study
-from pair.study.jobs.input_files import local_folder, problem_files
+from pair.study.jobs.input_files import problem_files
 from pair.study.jobs.job import Job
 from pair.study.planning.durations import SetSize, declared_size
 from pair.study.planning.plan import Plan
@@ -82,22 +82,16 @@ QWEN3 = {
 
 def study_shape(study: Study, plan: Plan) -> tuple[Shape | None, str]:
     """The shape, and where it came from or why there is none."""
-    model = study.model
-    job_folder = next(folder for folder, job in plan.jobs.items() if job.kind == "model")
-    path = (local_folder(model) or job_folder / "model") / "config.json"
-    if not path.is_file():
-        cached = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
-        if not isinstance(cached, str):
-            shape = QWEN3.get(model.name.removesuffix("-Base"))
-            return shape, "a table of Qwen3 sizes" if shape else "its config.json is not fetched"
-        path = Path(cached)
-    shape = read_shape(path)
+    config = model_config(study.model, plan.root)
+    if config is None:
+        shape = QWEN3.get(study.model.name.removesuffix("-Base"))
+        return shape, "a table of Qwen3 sizes" if shape else "its config.json cannot be fetched"
+    shape = shape_of(config)
     return shape, "its config.json" if shape else f"it is none of {', '.join(_FAMILIES)}"
 
 
-def read_shape(path: Path) -> Shape | None:
+def shape_of(config: Mapping[str, Any]) -> Shape | None:
     try:
-        config = json.loads(path.read_bytes())
         if config["model_type"] not in _FAMILIES:
             return None
         hidden, heads = config["hidden_size"], config["num_attention_heads"]
@@ -112,7 +106,7 @@ def read_shape(path: Path) -> Shape | None:
             vocabulary=config["vocab_size"],
             family=config["model_type"],
         )
-    except (OSError, ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         return None
 
 

@@ -168,7 +168,7 @@ def main_memory(forecast: Forecast, shape: Shape, job: Job) -> float:
     cached = min(compute.cache_tokens, rows * longest) + min(compute.cache_tokens, prompts)
     # The engine keeps a fused copy of the weights.
     sampling = weights + 4 * shape.cached_numbers * cached
-    if job.kind in ("generate", "heads"):
+    if job.kind in ("probe", "generate", "heads"):
         return _LIBRARIES + weights + sampling
 
     # A CPU takes smaller micro-batches, and float32 activations.

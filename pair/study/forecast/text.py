@@ -10,10 +10,18 @@ from math import inf
 from pair.analysis.report.statistics import MIN_SEEDS
 from pair.errors import require
 from pair.study.config.arms import resolve_arms
+from pair.study.config.defaults import described
 from pair.study.config.load import benchmark_grading
 from pair.study.config.schema import Study
 from pair.study.forecast import power, space
-from pair.study.forecast.cost import REPLAY_COST, STAGES, TRAINED_SHARE, Forecast, Work
+from pair.study.forecast.cost import (
+    PROBED_RESPONSES,
+    REPLAY_COST,
+    STAGES,
+    TRAINED_SHARE,
+    Forecast,
+    Work,
+)
 from pair.study.forecast.pace import PROFILE, measure_core
 from pair.study.forecast.power import Design, Target
 from pair.study.forecast.sizes import Shape
@@ -27,8 +35,9 @@ def describe(study: Study, plan: Plan) -> str:
     forecast = Forecast(plan)
     shape, machine, unknown = forecast.shape, forecast.machine, ["unknown"]
     size = f"{shape.parameters:,} parameters, from" if shape else "size unknown:"
-    sections = {
+    sections: dict[str, Iterable[str]] = {
         f"Study {study.study}": [f"{study.model.name}: {size} {forecast.shape_origin}"],
+        "Defaults that follow from the model and the study": described(study),
         "Jobs": _jobs(plan),
         "Problems": _problems(forecast),
         "Generated tokens": _tokens(forecast),
@@ -42,7 +51,7 @@ def describe(study: Study, plan: Plan) -> str:
         sections["Peak main memory"] = _main_memory(forecast, shape) if shape else unknown
         sections["Processor-hours"] = _processor_hours(forecast) if forecast.is_timed else unknown
     sections["Smallest detectable difference"] = _power(study, plan, forecast.benchmarks)
-    blocks = [_block(title, lines) for title, lines in sections.items()]
+    blocks = [_block(title, lines) for title, lines in sections.items() if lines]
     warnings = [*_warnings(forecast), *_blindness(study, plan, forecast.benchmarks)]
     return "\n\n".join([*blocks, *(f"Warning: {warning}" for warning in warnings)])
 
@@ -158,9 +167,12 @@ def _tokens(forecast: Forecast) -> Iterator[str]:
         else "A run overshoots its budget by less than a step"
     )
     yield _note(
-        f"Responses average {pace.response_tokens:,.0f} tokens ({pace.origin}). Checkpoints "
+        f"Responses average {pace.response_tokens:,.0f} tokens ({pace.length_origin}). "
+        f"Checkpoints "
         f"evaluated per run: up to {durations.snapshots_per_run(study)}. {spending}. "
         "Shared heads count once."
+        + f" The probe is taken to need {PROBED_RESPONSES} responses."
+        * ("probe" in stages)
     )
 
 
@@ -304,7 +316,10 @@ def _detectable_points(study: Study, plan: Plan, benchmarks: dict[str, SetSize])
     known = {name: count.problems for name, count in benchmarks.items() if count.problems}
     if not known:
         return None
-    seeds, samples = len(study.seeds), [study.evaluation.samples_of(name) for name in known]
+    seeds, samples = (
+        len(study.seeds),
+        [study.evaluation.samples_of(*each) for each in known.items()],
+    )
     return 100 * power.detectable_difference(
         seeds, [*known.values()], samples, power.level_of(plan)
     )

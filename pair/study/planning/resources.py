@@ -59,7 +59,7 @@ def _grade_job_seconds(study: Study) -> float:
     for name, problems in study.data.benchmarks.items():
         size = durations.declared_size(problems)
         count = size.problems or _ASSUMED_PROBLEMS
-        responses.append((size, count * study.evaluation.samples_of(name)))
+        responses.append((size, count * study.evaluation.samples_of(name, count)))
     seconds = durations.snapshots_per_run(study) * durations.grading_seconds(study, responses)
     return durations.grade_job_seconds(study, seconds)
 
