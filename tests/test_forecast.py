@@ -198,8 +198,8 @@ def test_start_up_is_paid_on_every_gpu_of_every_attempt():
         overrides = ("only=grpo", "seeds=[0]", "audit={enabled: false}")
         return figure(plan(*overrides, f"cluster={{hours: {{train: {hours}}}}}"), "start-up")
 
-    # A run of six hours on four GPUs, and two evaluations on one. One of each kind compiles.
-    assert start_up(8) == pytest.approx((4 * 390 + 390 + 150) / 3600, abs=0.005)
+    # A run of six hours on four GPUs; a probe and two evaluations on one. One of a kind compiles.
+    assert start_up(8) == pytest.approx((4 * 390 + 2 * 390 + 150) / 3600, abs=0.005)
     assert start_up(4) - start_up(8) == pytest.approx(4 * 150 / 3600, abs=0.01)
 
 
