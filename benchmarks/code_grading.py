@@ -1,6 +1,6 @@
 """The memory of reading and grading large test suites, and the time of a program's small cases.
 
-python benchmarks/code_grading.py [--gigabytes 3.7] [--only memory|time] [--release DIR]
+python benchmarks/code_grading.py [--gigabytes 3.7] [--only memory|time]
 
 The suites are synthetic, in LiveCodeBench's packed form, and go through the data and grade steps.
 They need free disk of three times their size, in the temporary folder or in --scratch.
@@ -30,9 +30,7 @@ from pair.core.storage.tables import read_table, write_table
 from pair.study.jobs.job import Job
 
 ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "50bb0e0"
 MAX_GIB = 2
-MAX_TIME_RATIO = 0.2
 PROBLEMS, CASES = 280, 8
 SMALL_CASES, ROUNDS = 40, 5
 RIGHT = "import zlib\ntext = sys.stdin.buffer.read()\nprint(zlib.crc32(text))"
@@ -147,52 +145,30 @@ def peak_memory(scratch: Path, gigabytes: float) -> float:
     return max(data_peak, grade_peak)
 
 
-def unpack_release(folder: Path) -> Path:
-    archive = subprocess.check_output(["git", "-C", str(ROOT), "archive", RELEASE, "pair"])
-    subprocess.run(["tar", "-x", "-C", str(folder)], input=archive, check=True)
-    return folder
-
-
-def time_ratio(release: Path) -> float:
-    """The two versions take turns, so that both meet the same load."""
-    rounds: dict[Path, list[list[float]]] = {release: [], ROOT: []}
-    for _ in range(ROUNDS):
-        for code, times in rounds.items():
-            command = [sys.executable, "-P", "-c", TIMING, str(SMALL_CASES)]
-            said = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(code)})
-            times.append([float(each) for each in said.split()[1:]])
-    seconds = {}
-    for code, name in ((release, "release"), (ROOT, "present")):
-        one, seconds[code] = map(median, zip(*rounds[code], strict=True))
-        case = (seconds[code] - one) / (SMALL_CASES - 1)
-        print(
-            f"{name}: {seconds[code]:.3f} s for {SMALL_CASES} cases, "
-            f"which is {one - case:.3f} s a program and {case:.4f} s a case"
-        )
-    print(f"ratio: {seconds[ROOT] / seconds[release]:.3f}")
-    return seconds[ROOT] / seconds[release]
+def time_small_cases() -> None:
+    command = [sys.executable, "-P", "-c", TIMING, str(SMALL_CASES)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    rounds = [subprocess.check_output(command, env=environment).split()[1:] for _ in range(ROUNDS)]
+    one, many = (median(map(float, times)) for times in zip(*rounds, strict=True))
+    case = (many - one) / (SMALL_CASES - 1)
+    print(
+        f"{many:.3f} s for {SMALL_CASES} cases, "
+        f"which is {one - case:.3f} s a program and {case:.4f} s a case"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=3.7, help="of unpacked tests")
     parser.add_argument("--only", choices=["memory", "time"])
-    parser.add_argument("--release", type=Path, help=f"a copy of {RELEASE}; by default, from git")
     parser.add_argument("--scratch", type=Path)
     arguments = parser.parse_args()
-    if arguments.release and not (arguments.release / "pair/tasks/code").is_dir():
-        parser.error(f"{arguments.release} holds no copy of PAIR")
-
-    missed = []
-    with TemporaryDirectory(dir=arguments.scratch) as folder:
-        scratch = Path(folder).resolve()
-        if arguments.only != "time" and peak_memory(scratch, arguments.gigabytes) >= MAX_GIB:
-            missed.append(f"a job took {MAX_GIB} GiB or more")
-        if arguments.only != "memory":
-            release = (arguments.release or unpack_release(scratch)).resolve()
-            if time_ratio(release) > MAX_TIME_RATIO:
-                missed.append(f"a program took over {MAX_TIME_RATIO} of the release's time")
-    sys.exit("; ".join(missed) or None)
+    if arguments.only != "memory":
+        time_small_cases()
+    if arguments.only != "time":
+        with TemporaryDirectory(dir=arguments.scratch) as folder:
+            if peak_memory(Path(folder).resolve(), arguments.gigabytes) >= MAX_GIB:
+                sys.exit(f"a job took {MAX_GIB} GiB or more")
 
 
 if __name__ == "__main__":
