@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from pair.backends.training.health import health_warnings
 from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
 from pair.core.settings import Training
+from pair.errors import UserError
 from pair.methods.base import Minibatch
 from pair.methods.losses import Loss
 
@@ -132,14 +134,20 @@ def test_zero_rewards_end_at_the_budget_with_a_warning_and_no_nan(name):
 
 
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
-def test_a_non_finite_gradient_never_reaches_the_weights(poison):
-    toy = Toy(budget=1)
-    toy.model.lm_head.weight.register_hook(lambda gradient: gradient * poison)
-    before = [weight.clone() for weight in toy.model.parameters()]
-    method = toy.method("grpo")
-    rows = run(toy, method)
-    assert all(map(torch.equal, before, toy.model.parameters()))
-    assert "not finite" in health_warnings(rows, method)[0]
+@pytest.mark.parametrize("poisoned", [[0], [10, 20]])
+def test_a_rare_non_finite_gradient_is_skipped_and_a_frequent_one_stops_the_run(poison, poisoned):
+    toy, rows = Toy(), []
+    toy.model.lm_head.weight.register_hook(
+        lambda gradient: gradient * (poison if len(rows) in poisoned else 1)
+    )
+    method = toy.method("grpo", prompts=2)
+    steps = train(method, toy.sampler, toy.engine, Learner(toy.policy, Training()))
+    with pytest.raises(UserError, match="gradient is not finite"):
+        for row in islice(steps, 30):
+            rows.append(row)
+    assert [row["skipped_updates"] for row in rows] == [n == 10 for n in range(poisoned[-1])]
+    assert all(weight.isfinite().all() for weight in toy.model.parameters())
+    assert not rows or "1 updates were skipped" in " ".join(health_warnings(rows, method))
 
 
 def test_only_the_method_reads_warnings_from_its_own_columns():

@@ -19,6 +19,8 @@ from pair.methods.base import Minibatch, Sample
 
 # Shards are gathered for every pass, so a rank with nothing to train on makes its passes on this.
 FILLER = Sample(TokenSequence((0,), [0]), np.zeros(1), np.zeros(1), weight=0.0)
+# A gradient that is not finite is skipped only after this many sound updates in a row.
+SOUND_UPDATES = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Learner:
         self.weights = list(self.named_weights.values())
         self.optimizer = torch.optim.AdamW(self._groups(), training.learning_rate, fused=True)
         self.own_loss = usercode.load(training.loss_function) if training.loss_function else None
+        self._steps_at_last_skip = 0
 
     def set_learning_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
@@ -77,6 +80,7 @@ class Learner:
             self.optimizer.step()
         self.optimizer.zero_grad()
         if not finite:
+            self._count_skip()
             return Update(trained, None, None)
         size = norm.item()
         return Update(trained, gap, size, size > self.training.max_gradient_norm, clipped)
@@ -111,6 +115,17 @@ class Learner:
         distances, counts = zip(*self.ranks.gather((float(distance), int(clipped))), strict=True)
         gap = sum(distances) / tokens if tokens and minibatch.on_policy else None
         return [sample.exchange for sample in samples], gap, sum(counts)
+
+    def _count_skip(self) -> None:
+        # Adam's own count, since a checkpoint keeps it.
+        steps = int(self.optimizer.state.get(self.weights[0], {}).get("step", 0))
+        require(
+            steps - self._steps_at_last_skip >= SOUND_UPDATES,
+            f"the gradient is not finite, after fewer than {SOUND_UPDATES} sound updates in a row. "
+            "Check any method or loss_function of your own, lower training.learning_rate, or try "
+            "generation.precision: float32",
+        )
+        self._steps_at_last_skip = steps
 
     def _loss(
         self, logprob_T: torch.Tensor, part: Sequence[Sample], minibatch: Minibatch
