@@ -6,6 +6,7 @@ import torch
 from support import ARCHITECTURES, END, reference_logprobs, tiny_model, toy_prompts, untouched_copy
 from test_engine_contract import resumed
 from torch.fx.experimental.proxy_tensor import make_fx
+from transformers import LlamaConfig, LlamaForCausalLM
 
 from pair.backends.engines.transformers import graphs, linears, slots
 from pair.backends.engines.transformers.engine import TransformersEngine
@@ -200,3 +201,20 @@ def test_a_large_linear_layer_is_right_before_and_after_its_weights_are_laid_out
     for rows in [20, *[1, 3] * linears.CALLS_WORTH_A_LAYOUT, 20]:
         input_SI = torch.randn(rows, 256)
         torch.testing.assert_close(fast(input_SI), plain(input_SI))
+
+
+def test_on_a_cpu_a_batchs_cache_stays_within_a_gibibyte_for_a_small_model(monkeypatch):
+    class Allocated(Exception):
+        pass
+
+    def refuse(like, shape):
+        raise Allocated(np.prod(shape) * like.element_size())
+
+    # Its keys and values take 32 KiB a token, so the default cache_tokens would take 2 GiB.
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 4, "head_dim": 512}
+    config = LlamaConfig(vocab_size=64, num_hidden_layers=4, num_key_value_heads=2, **shape)
+    engine = TransformersEngine(LlamaForCausalLM(config), [END])
+    monkeypatch.setattr(slots, "zeros", refuse)
+    with pytest.raises(Allocated) as caught:
+        engine.extend([Request(key, PROMPTS[0], 512) for key in range(256)])
+    assert 0.95 * 2**30 < caught.value.args[0] <= 2**30

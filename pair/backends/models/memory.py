@@ -45,6 +45,18 @@ def enough_tokens_on_cpu(config: Any) -> int:
     return max(256, 10_000_000 // size)
 
 
+def enough_cache_on_cpu(model: Any) -> int:
+    """The tokens whose keys and values take twice the bytes of the weights, or 1 GiB if more.
+
+    With a larger cache, a pass mostly reads that cache, so more rows gain little.
+    """
+    config = model.config
+    heads = config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    numbers = 2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * width
+    return max(2**30 // model.dtype.itemsize, 2 * model.num_parameters()) // numbers
+
+
 def is_recomputed(model: nn.Module) -> bool:
     return any(getattr(each.forward, "func", None) is _recomputed for each in model.modules())
 

@@ -24,5 +24,10 @@ def keep_freed_pages() -> None:
 
 
 def trim_heap(step: int) -> None:
-    if _GLIBC and step % TRIM_EVERY == 0:
+    if step % TRIM_EVERY == 0:
+        return_freed_pages()
+
+
+def return_freed_pages() -> None:
+    if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -4,16 +4,25 @@ Axes: S slots, U slots and key heads together, G the query heads of one key head
 W a head's width.
 """
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+
+from pair.backends.training.heap import return_freed_pages
+
+LARGE_BYTES = 2**28
 
 
 def zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A masked position still enters the sums, so a cache must be finite from the start."""
     if not like.is_cpu:
         return like.new_zeros(shape)
+    # A large cache is mapped afresh, so it would come on top of all that a backward pass freed.
+    if prod(shape) * like.element_size() > LARGE_BYTES:
+        return_freed_pages()
     # NumPy asks for huge pages, which the kernel clears only when they are first used.
     return torch.from_numpy(np.zeros(shape, f"i{like.element_size()}")).view(like.dtype)
 

@@ -13,6 +13,7 @@ from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.engines.transformers.slots import SlotDecoder
 from pair.backends.engines.truncation import WHOLE, Truncation
 from pair.backends.models.attention import enable_layouts
+from pair.backends.models.memory import enough_cache_on_cpu
 from pair.backends.models.policy import log_probabilities
 from pair.core.engine import Continuation, Ending, Request
 from pair.core.keys import uniforms
@@ -37,6 +38,9 @@ class TransformersEngine:
         self.ends_V = np.zeros(model.get_output_embeddings().weight.shape[0], dtype=bool)
         self.ends_V[[token for token in end_tokens if token < len(self.ends_V)]] = True
         decoder = SlotDecoder if enable_layouts(model) else PaddedDecoder
+        # Only these families are known to have the same keys and values in every layer.
+        if decoder is SlotDecoder and model.device.type == "cpu":
+            cache_tokens = min(cache_tokens, enough_cache_on_cpu(model))
         self.decoder: Decoder = decoder(model, cache_tokens)
 
     @property

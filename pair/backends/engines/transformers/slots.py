@@ -22,6 +22,8 @@ from pair.backends.models.packing import Packing
 from pair.core.engine import Request
 
 PREFILL_TOKENS_PER_PASS = 8192
+# A prefill holds three copies of its keys and values, beside its activations.
+PREFILLS_PER_CACHE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,8 @@ class SlotDecoder:
         sequences = [request.sequence for request in requests]
         unseen = [each for each in dict.fromkeys(sequences) if each not in self.memories]
         found: dict[tuple[int, ...], SequenceCache] = {}
-        per_pass = max(1, PREFILL_TOKENS_PER_PASS // max(map(len, sequences)))
+        tokens = min(PREFILL_TOKENS_PER_PASS, self.cache_tokens // PREFILLS_PER_CACHE)
+        per_pass = max(1, tokens // max(map(len, sequences)))
         for start in range(0, len(unseen), per_pass):
             found |= self.prefill(unseen[start : start + per_pass])
         for sequence, memory in found.items():
