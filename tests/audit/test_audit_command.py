@@ -32,7 +32,7 @@ def test_it_audits_a_users_method_on_a_users_problems(tmp_path, monkeypatch):
     output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
     assert "mine: 32 prompts" in output
     assert re.search(r"^headroom_drift +It cannot be audited", output, re.MULTILINE)
-    assert re.search(r"^Per FLOP, ", output, re.MULTILINE)
+    assert "has not predicted" in output and ", use " not in output
     folder = tmp_path / "results/audit/audit"
     rows = pl.read_csv(folder / "audit.csv").rows_by_key("estimator", named=True, unique=True)
     assert list(rows) == ["Retry", "headroom_drift", "full_groups"]

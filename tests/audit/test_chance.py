@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pair.analysis.audit import efficiency
-from pair.analysis.audit.advice import advise
 from pair.analysis.audit.efficiency import Measure, Tally
+from pair.analysis.audit.selection import ratio_interval
 
 PROMPTS, WIDTH, TRIALS = 64, 24, 200
 
@@ -44,14 +44,18 @@ def test_unbiased_arms_are_seldom_flagged_and_intervals_cover():
     assert covered >= 0.9 * TRIALS
 
 
-def test_advice_does_not_flatter_the_best_of_many_equal_arms():
-    draws, scores, recommended = np.random.default_rng(1), [], 0
-    for _ in range(40):
-        gradient_PK, noise = population(draws)
-        reference = Measure(tally(gradient_PK))
-        arms = {str(n): Measure(tally(gradient_PK + noise(), 0.5), reference) for n in range(12)}
-        advice = advise(arms, reference, "tokens")
-        scores.append(advice.efficiency.value)
-        recommended += ", use " in advice.text
-    assert np.mean(scores) == pytest.approx(1, abs=0.06)
-    assert recommended <= 4
+@pytest.mark.parametrize("tail", [0.5, 2.0])
+def test_the_interval_of_a_ratio_of_errors_covers_though_few_prompts_hold_most(tail):
+    """Half of the groups are flat. The others' ratios vary around a true 0.8."""
+    draws, covered, widths = np.random.default_rng(1), 0, []
+    for _ in range(1000):
+        other_P = draws.lognormal(0, tail, 32) * (draws.random(32) < 0.5)
+        low, high = ratio_interval(other_P * draws.gamma(16, 0.8 / 16, 32), other_P)
+        covered += low is None or low < 0.8 < high
+        widths += [high - low] if low else []
+    print(covered, np.median(widths))
+    assert covered >= 935 and 0.1 < np.median(widths) < 1
+
+
+def test_a_ratio_on_few_prompts_has_no_interval():
+    assert ratio_interval(np.array([1.0, 2, 3, 4, 0, 0]), np.ones(6)) == (None, None)

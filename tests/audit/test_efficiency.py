@@ -102,7 +102,6 @@ def test_it_flags_bias_clears_rloo_and_ignores_scale(auditor):
     assert scaled["gain"] == pytest.approx(37 * rloo["gain"])
     for column in rloo.keys() - {"gain", "note"}:
         assert scaled[column] == pytest.approx(rloo[column], rel=1e-4), column
-    assert {advice.arm for advice in findings.advice} <= {"full", "rloo", "scaled"}
 
 
 def test_rloos_efficiencies_agree_with_full_gradients(auditor):
@@ -274,5 +273,4 @@ def test_a_step_that_is_larger_than_the_population_is_cut_down(auditor):
 def test_a_population_that_shows_nothing_gives_no_ranking(prompts, rule, cause):
     findings = audit(make_auditor(prompts, RuleGrader(rule)), small=(Rloo, {"group_size": 2}))
     assert cause in findings.inconclusive
-    assert not findings.advice
     assert not any("efficiency" in row for row in findings.rows.values())

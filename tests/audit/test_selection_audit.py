@@ -54,6 +54,12 @@ def test_unbiased_estimators_sit_at_the_noise_floor_and_match_the_exact_variance
     assert rows[name].mse == pytest.approx(rows[name].exact_mse, rel=0.03)
 
 
+@pytest.mark.parametrize("name", UNBIASED[1:] + BIASED)
+def test_pairs_error_over_anothers_has_an_interval(rows, name):
+    row = rows[name]
+    assert row.pair_ratio_low < rows["pair"].mse / row.mse < row.pair_ratio_high
+
+
 @pytest.mark.parametrize("name", BIASED)
 def test_biased_estimators_stand_above_the_noise_floor(rows, name):
     assert rows[name].bias > 5 * rows[name].noise_floor

@@ -21,10 +21,11 @@ ODD_NAME = r"=1+1 <script>x()</script>$\frac{$ & 5%"
 ODD_TEXT = r'=cmd|"x"!A0 <img src="x.png" onerror="x()"></pre></details> $\input{x}$ {{ 7 * 7 }}'
 
 
-def write_grades(folder, steps, solved=None, cut_off=()):
+def write_grades(folder, steps, solved=None, cut_off=(), failed=()):
     """At each step, that many problems of each benchmark are solved, and one more.
 
     `solved` has other counts, by checkpoint. Problem 9 and those in `cut_off` are truncated.
+    The grader fails on those in `failed`, if they are not solved.
     """
     rows = [
         {"step": step, "benchmark": name, "id": str(index), "reward": float(index < count)}
@@ -35,7 +36,11 @@ def write_grades(folder, steps, solved=None, cut_off=()):
     folder.mkdir()
     grades = pl.DataFrame(rows).with_columns(
         sample=0,
-        status=pl.when(reward=1).then(pl.lit("correct")).otherwise(pl.lit("no_answer")),
+        status=pl.when(reward=1)
+        .then(pl.lit("correct"))
+        .when(pl.col("id").cast(int).is_in(list(failed)))
+        .then(pl.lit("error"))
+        .otherwise(pl.lit("no_answer")),
         kind=pl.col("benchmark").replace({"easy": "math", "hard": "code"}),
         truncated=pl.col("id").is_in(["9", *map(str, cut_off)]),
     )
@@ -54,6 +59,7 @@ def write_run(
     other_load=0.1,
     solved=None,
     cut_off=(),
+    failed=(),
     logged=None,
     **compute,
 ):
@@ -61,7 +67,7 @@ def write_run(
 
     `logged` has further columns of its steps.
     """
-    write_grades(folder, steps, solved, cut_off)
+    write_grades(folder, steps, solved, cut_off, failed)
     manifest = {
         "release": "0.2.0",
         "code_version": version,
@@ -102,7 +108,7 @@ def write_run(
     measures |= {name: pl.Series(values) for name, values in (logged or {}).items()}
     write_table(
         folder / "steps.parquet",
-        numbers.with_columns(trained_tokens=trained, **healthy, **measures),
+        numbers.with_columns(trained_tokens=trained, **healthy | measures),
     )
     rollouts = {"tokens": [step_tokens // 10, step_tokens * 9 // 10], "finished": [False, True]}
     rollouts |= {"ending": [None, "eos"], "reward": [None, 1.0]}
@@ -122,9 +128,18 @@ def write_fake_audit(folder, conclusive=True):
     ]
     errors = {"pair": 2.0, "uniform_ht": 2.5, "pointwise_ht": 1.6, "marginal_only": 1.0}
     errors |= {"unweighted_fixed": 1.0, "unweighted_finished": 4.0}
+    ratios = {
+        name: {"pair_ratio_low": low, "pair_ratio_high": high}
+        for name, low, high in (
+            ("uniform_ht", 0.7, 0.9),
+            ("pointwise_ht", 1.1, 1.4),
+            ("unweighted_finished", 0.2, 1.2),
+        )
+    }
     selection = [
         {"estimator": name, "mse": mse * conclusive, "exact_mse": mse * conclusive}
         | {"bias": 0.1 if name == "pair" else 0.9, "noise_floor": 0.1, "unbiased": name == "pair"}
+        | ratios.get(name, {})
         for name, mse in errors.items()
     ]
     calibration = [{"head": head, "predicted": 1, "observed": 2} for head in ("correct", "cost")]
@@ -135,8 +150,7 @@ def write_fake_audit(folder, conclusive=True):
         for place, (name, reliability) in enumerate(heads.items() if conclusive else ())
         for budget in ("prompt", "batch")
     ]
-    checkpoint = {"name": "start", "prompts": 9, "accuracy": 0.5}
-    checkpoint["advice"] = [{"arm": "4", "text": "Use groups of four."}]
+    checkpoint = {"name": "start", "prompts": 9, "accuracy": 0.5, "mean_reward": 0.5}
     checkpoint["inconclusive"] = None if conclusive else "There is no gradient to audit."
     described = {"method": "rloo", "prompts": 4, "group_size": 4}
     write_audit(
@@ -147,7 +161,15 @@ def write_fake_audit(folder, conclusive=True):
 
 
 def fake_results(
-    folder, runs, audit=None, matched_steps=3, missing=(), untrained=True, code_notes=None, **study
+    folder,
+    runs,
+    audit=None,
+    matched_steps=3,
+    missing=(),
+    untrained=True,
+    code_notes=None,
+    mixed_code=(),
+    **study,
 ):
     """`runs` is by arm and seed. `audit` says whether there is one, and whether it concludes."""
     seeds, inputs = sorted({seed for _, seed in runs}), {}
@@ -185,9 +207,8 @@ def fake_results(
     )
     settings = {"study": asdict(described), "arms": arms, "missing": missing}
     settings |= {"user_code": {}, "compute": asdict(described.compute)}
-    return load_results(
-        settings | ({} if code_notes is None else {"code_notes": code_notes}), inputs
-    )
+    settings |= {"code_notes": code_notes, "mixed_code": list(mixed_code)}
+    return load_results(settings, inputs)
 
 
 def make_report(folder, runs, **options):

@@ -7,10 +7,8 @@ import subprocess
 import polars as pl
 import pytest
 from conftest import missing
-from fake_study import ODD_NAME, ODD_TEXT, fake_results, make_report, odd_report, write_fake_audit
+from fake_study import ODD_NAME, ODD_TEXT, fake_results, make_report, odd_report
 
-from pair.analysis.audit.store import read_audit
-from pair.analysis.report.audit_figures import audit_figures
 from pair.analysis.report.claims import claims_table
 from pair.analysis.report.latex import to_latex
 from pair.analysis.report.tables import Column, Table, TableRow
@@ -96,8 +94,14 @@ def test_every_token_has_one_use(report):
     ("claim", "ours", "mark"),
     [
         ("Its gradient is unbiased", "bias of 1.0 noise floors", "supported"),
-        ("Lower MSE than uniform selection", "0.80×", "supported"),
-        ("Lower MSE than pointwise selection", "1.25×", "refuted"),
+        ("Lower MSE than uniform selection", "0.80× (95% interval 0.70 to 0.90)", "supported"),
+        ("Lower MSE than pointwise selection", "1.25× (95% interval 1.10 to 1.40)", "refuted"),
+        ("Lower MSE than no correction", "0.50× (95% interval 0.20 to 1.20)", "inconclusive"),
+        (
+            "Lower MSE than marginal weights",
+            "2.00×, with no interval to judge it by",
+            "inconclusive",
+        ),
         (
             "Half of GRPO's tokens at equal steps",
             "0.50× in training steps; 0.75× with head pretraining",
@@ -178,12 +182,6 @@ def test_the_curve_of_head_quality_has_a_table_and_a_figure(report):
     assert (found["skill"], found["batch_budget_high"]) == pytest.approx((1 / 3, 3))
     assert 'href="figures/audit-heads-start.pdf"' in (report / "index.html").read_text()
     assert (report / "figures/audit-heads-start.pdf").exists()
-
-
-def test_the_arm_that_the_audit_advises_is_in_its_figures(tmp_path):
-    write_fake_audit(tmp_path)
-    (axes,) = audit_figures(read_audit(tmp_path))["audit-efficiency-per-flop-start"].axes
-    assert "4" in [label.get_text() for label in axes.get_yticklabels()]
 
 
 def test_no_cell_of_any_file_is_a_formula_or_a_latex_command(report):

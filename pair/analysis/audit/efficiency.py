@@ -8,7 +8,7 @@ and efficiency is the work of full-group RLOO over the arm's. RLOO also supplies
 product of means is taken between different prompts, so that no noise is multiplied by itself.
 
 Axes: P prompts, K the sketch's width, D draws, S samples of the prompts. A sample is a count for
-each prompt: all ones, one half of them, or a bootstrap's.
+each prompt: all ones, or a bootstrap's.
 """
 
 from dataclasses import dataclass
@@ -89,9 +89,9 @@ class Measure:
 
         return self.gain(count_SP).clip(min=0) ** 2 * price(self.reference) / price(self)
 
-    def interval(self, cost: Cost, among_P: np.ndarray | None = None) -> Interval:
-        """The efficiency with a 95% interval, from resampling the prompts, or those `among`."""
-        count_1P = self.everyone_1P if among_P is None else among_P[None].astype(float)
+    def interval(self, cost: Cost) -> Interval:
+        """The efficiency with a 95% interval, from resampling the prompts."""
+        count_1P = self.everyone_1P
         low, high = np.nanquantile(self.efficiency(cost, resampled(count_1P[0])), [0.025, 0.975])
         return Interval(self.efficiency(cost, count_1P).item(), float(low), float(high))
 
@@ -102,18 +102,17 @@ class Measure:
         norms = (own * self.signal(self.everyone_1P)).item()
         return float(np.clip(cross.item() / norms**0.5, -1, 1)) if norms > 0 else None
 
-    def bias(self, among: slice = slice(None)) -> tuple[float, float, bool]:
+    def bias(self) -> tuple[float, float, bool]:
         """The relative bias ‖E ĝ / gain − g‖ / ‖g‖, its noise floor, and whether it is significant.
 
         This is a sign-flip test. Without bias, the prompts' differences from the reference share no
         direction, so flipping their signs at random would not shorten their mean.
         """
-        count_1P = np.zeros_like(self.everyone_1P)
-        count_1P[0, among] = 1
+        count_1P = self.everyone_1P
         prompts, gain = int(count_1P.sum()), self.gain(count_1P).item()
         both_PP = self.cross_PP + self.cross_PP.T
         difference_PP = self.own_PP / gain**2 - both_PP / gain + self.reference.own_PP
-        difference_PP = difference_PP[among, among] / (self.signal(count_1P).item() * prompts**2)
+        difference_PP = difference_PP / (self.signal(count_1P).item() * prompts**2)
         square = max(0.0, difference_PP.sum())
         floor = max(0.0, (prompts * difference_PP.trace() - square) / (prompts - 1))
         sign_SP = np.random.default_rng(0).choice([-1.0, 1.0], (RESAMPLES, prompts))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
+from scipy.special import stdtrit
 
 from pair.errors import require
 from pair.estimator.advantages import (
@@ -25,6 +26,8 @@ from pair.estimator.variance import exact_variance
 
 # Few enough draws for the working arrays to stay in the processor's cache.
 DRAWS_AT_ONCE = 1000
+# An interval needs this many prompts with an error.
+LEAST_PROMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class EstimatorRow:
     finished_rollouts: float  # this and the next two are means for a prompt
     finished_pairs: float
     suffix_tokens: float
+    pair_ratio_low: float | None  # the 95% interval of pair's mse over this row's
+    pair_ratio_high: float | None
     seconds: float | None  # processor time to choose and weigh one prompt's rollouts
 
 
@@ -144,6 +149,7 @@ def audit_selection(
         replay = replays[name]
         unbiased = weigh is pair_advantages
         mse = float(replay.mse_P.mean())
+        low, high = ratio_interval(replays["pair"].mse_P, replay.mse_P)
         rows.append(
             EstimatorRow(
                 estimator=name,
@@ -161,12 +167,30 @@ def audit_selection(
                 finished_rollouts=replay.finished_rollouts,
                 finished_pairs=replay.finished_pairs,
                 suffix_tokens=replay.suffix_tokens,
+                pair_ratio_low=low,
+                pair_ratio_high=high,
                 seconds=_seconds(population, allocate, weigh, fraction, floor)
                 if extended
                 else None,
             )
         )
     return rows
+
+
+def ratio_interval(own_P: NDArray, other_P: NDArray) -> tuple[float, float] | tuple[None, None]:
+    """A 95% interval for Σ own / Σ other, by a jackknife of its logarithm over the prompts.
+
+    A few prompts may hold most of the error, so the degrees of freedom count prompts by weight.
+    """
+    # A flat group has no error, but for rounding.
+    if min((each_P > 1e-12 * each_P.sum()).sum() for each_P in (own_P, other_P)) < LEAST_PROMPTS:
+        return None, None
+    own, other, prompts = own_P.sum(), other_P.sum(), len(own_P)
+    error = np.sqrt((prompts - 1) * np.log((own - own_P) / (other - other_P)).var())
+    weight_P = own_P / own + other_P / other
+    freedom = max(1.0, weight_P.sum() ** 2 / (weight_P**2).sum() - 1)
+    factor = np.exp(stdtrit(freedom, 0.975) * error)
+    return float(own / other / factor), float(own / other * factor)
 
 
 def full_squared_norms(population: Population) -> NDArray:

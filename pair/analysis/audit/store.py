@@ -31,7 +31,7 @@ SCHEMAS = {
         | _columns(pl.Float64(), "bias noise_floor mse tokens")
         | _columns(pl.Float64(), "relative_bias relative_mse exact_mse efficiency")
         | _columns(pl.Float64(), "cosine_error effective_pairs finished_rollouts finished_pairs")
-        | _columns(pl.Float64(), "suffix_tokens seconds")
+        | _columns(pl.Float64(), "suffix_tokens seconds pair_ratio_low pair_ratio_high")
     ),
     "calibration": pl.Schema(
         _columns(pl.String(), "head checkpoint")

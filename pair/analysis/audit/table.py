@@ -1,4 +1,4 @@
-"""One checkpoint's rows of `audit.csv`, and the advice that follows from them."""
+"""One checkpoint's rows of `audit.csv`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pair.analysis.audit.advice import Advice, advise
 from pair.analysis.audit.efficiency import Measure, Tally
 
 AuditRow = dict[str, Any]
@@ -15,7 +14,6 @@ AuditRow = dict[str, Any]
 @dataclass(frozen=True)
 class Findings:
     rows: dict[str, AuditRow]
-    advice: list[Advice]
     inconclusive: str | None
 
 
@@ -30,7 +28,7 @@ def find(
     reference = Measure(reference_tally)
     inconclusive = reference.why_inconclusive()
     length = reference_tally.tokens_P.sum() / reference_tally.visits_P.sum() / group_size
-    rows, measures = {}, {}
+    rows = {}
     for name, tally in tallies.items():
         rows[name] = spending(tally, settings[name], length) | {
             "note": caveats(tally, settings[name])
@@ -38,13 +36,10 @@ def find(
         if inconclusive:
             continue
         if tally.mean_PK.any():
-            measures[name] = Measure(tally, reference)
-            rows[name] |= quality(measures[name])
+            rows[name] |= quality(Measure(tally, reference))
         else:
             rows[name]["note"] = "Its gradient is always zero."
-    if inconclusive:
-        return Findings(rows, [], inconclusive)
-    return Findings(rows, [advise(measures, reference, cost) for cost in ("tokens", "flops")], None)
+    return Findings(rows, inconclusive)
 
 
 def caveats(tally: Tally, settings: Mapping[str, Any]) -> str | None:

@@ -4,9 +4,15 @@ from typing import Any
 
 from pair.analysis.audit.store import AuditResult
 
+NO_FORECAST = (
+    "The audit measures the bias and noise of a gradient. Its ranking has not predicted which\n"
+    "method trains best. To learn that, train the methods in a study."
+)
+
 
 def describe(result: AuditResult) -> str:
-    return "\n\n".join(_checkpoint(result, each) for each in result.record["checkpoints"])
+    parts = [_checkpoint(result, each) for each in result.record["checkpoints"]]
+    return "\n\n".join([*parts, NO_FORECAST])
 
 
 def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
@@ -20,7 +26,7 @@ def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
     width = max(map(len, rows["estimator"]))
     lines = [heading, f"{'':{width}}  {'per token':22}{'per FLOP':22}cosine"]
     lines += [f"{row['estimator']:{width}}  {_figures(row)}" for row in rows.to_dicts()]
-    return "\n".join([*lines, "", *(advice["text"] for advice in checkpoint["advice"])])
+    return "\n".join(lines)
 
 
 def _figures(row: dict[str, Any]) -> str:

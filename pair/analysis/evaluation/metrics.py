@@ -18,6 +18,8 @@ class Scores:
     correct_P: np.ndarray
     truncated: float
     no_answer: float
+    ungraded: float = 0.0
+    """The share of responses on which the grader failed, so that they count as wrong."""
 
     @property
     def accuracy_P(self) -> np.ndarray:
@@ -36,6 +38,8 @@ class Scores:
 
 
 def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
+    # A program that runs out of time is wrong, and no fault of its grader.
+    timed_out = (pl.col("status") == "timeout") & (pl.col("kind") != "code")
     problems = (
         grades.filter(step=step)
         .group_by("benchmark", "id")
@@ -45,6 +49,7 @@ def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
             samples=pl.len(),
             correct=(pl.col("status") == "correct").sum().cast(pl.Int64),
             no_answer=(pl.col("status") == "no_answer").mean(),
+            ungraded=((pl.col("status") == "error") | timed_out).mean(),
         )
         .sort("id")
     )
@@ -56,6 +61,7 @@ def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
             correct_P=rows["correct"].to_numpy(),
             truncated=rows["truncated"].to_numpy().mean(),
             no_answer=rows["no_answer"].to_numpy().mean(),
+            ungraded=rows["ungraded"].to_numpy().mean(),
         )
         for (name,), rows in problems.group_by("benchmark")
     }

@@ -32,10 +32,7 @@ def audit_figures(result: AuditResult) -> dict[str, Figure]:
     measured, figures = result.audit.drop_nulls("efficiency"), {}
     names = [checkpoint["name"] for checkpoint in result.record["checkpoints"]]
     for checkpoint in result.record["checkpoints"]:
-        # The advice may name a point of a sweep.
-        advised = [advice["arm"] for advice in checkpoint["advice"] if advice["arm"]]
-        is_shown = pl.col("sweep").is_null() | pl.col("estimator").is_in(advised)
-        arms = measured.filter(is_shown, checkpoint=checkpoint["name"])
+        arms = measured.filter(pl.col("sweep").is_null(), checkpoint=checkpoint["name"])
         for cost, column in EFFICIENCIES.items() if arms.height else ():
             name = f"audit-efficiency-per-{cost}-{file_name(checkpoint['name'])}"
             figures[name] = efficiency_figure(arms, column, cost)

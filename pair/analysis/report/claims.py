@@ -16,7 +16,7 @@ from pair.analysis.report.statistics import MIN_SEEDS, TAIL, Estimate
 from pair.analysis.report.summary import pool
 from pair.analysis.report.tables import Column, Table, TableRow
 from pair.analysis.report.targets import reach, shared_seeds
-from pair.analysis.report.words import gap
+from pair.analysis.report.words import WITHHELD, gap
 
 SUPPORTED, REFUTED, INCONCLUSIVE, NOT_RUN = "supported", "refuted", "inconclusive", "not run"
 # A measured bias is taken for none up to this many noise floors.
@@ -111,6 +111,9 @@ def _accuracy(results: Results, pair: ArmResults, families: Families) -> Iterato
         if found is None or rival is None:
             yield _claim(claim, paper)
             continue
+        if found.is_withheld:
+            yield _claim(claim, paper, WITHHELD, INCONCLUSIVE)
+            continue
         # What the page leaves to chance in one place is not supported in another.
         same_tests = [
             each
@@ -133,6 +136,8 @@ def _costs(results: Results, pair: ArmResults) -> Iterator[TableRow]:
         pairs = paired(pair, grpo, "steps") if grpo else []
         if grpo is None or not pairs:
             yield _claim(claim, f"{paper}×")
+        elif pair.is_mixed_with(grpo):
+            yield _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)
         elif cost == "seconds" and results.timing_obstacle(pair, grpo):
             yield _claim(claim, f"{paper}×", "the runs were not timed alike", INCONCLUSIVE)
         else:
@@ -165,6 +170,8 @@ def _cost_to_target(results: Results, pair: ArmResults) -> TableRow:
     claim, paper, grpo = "GRPO's accuracy on half of its tokens", 0.49, _arm(results, "grpo")
     if grpo is None or not shared_seeds(results, pair, grpo):
         return _claim(claim, f"{paper}×")
+    if pair.is_mixed_with(grpo):
+        return _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)
     found = reach(results, pair, grpo)
     if found is None:
         return _claim(claim, f"{paper}×", "GRPO gained no accuracy to match", INCONCLUSIVE)
@@ -194,17 +201,19 @@ def _gradients(results: Results) -> Iterator[TableRow]:
             SUPPORTED,
         ),
     ):
-        if row := rows.get(estimator):
+        if (row := rows.get(estimator)) and row["noise_floor"]:
             floors = row["bias"] / row["noise_floor"]
             mark = if_biased if floors > FLOORS else if_none
             yield _claim(claim, paper, f"bias of {floors:.1f} noise floors", mark)
         else:
             yield _claim(claim, paper)
     for claim, (ratio, estimator) in MSE_RATIOS.items():
-        if rows and rows[estimator]["mse"]:
-            ours = rows["pair"]["mse"] / rows[estimator]["mse"]
-            mark = judge_ratio(Estimate(ours, ours, ours), ratio)
-            yield _claim(claim, f"{ratio:.2f}×", f"{ours:.2f}×", mark)
+        if rows and (row := rows[estimator])["mse"]:
+            ours = Estimate(
+                rows["pair"]["mse"] / row["mse"], row["pair_ratio_low"], row["pair_ratio_high"]
+            )
+            text = _times(ours) + ", with no interval to judge it by" * (ours.low is None)
+            yield _claim(claim, f"{ratio:.2f}×", text, judge_ratio(ours, ratio))
         else:
             yield _claim(claim, f"{ratio:.2f}×")
 
@@ -221,5 +230,7 @@ def _averages(results: Results, pair: ArmResults) -> Iterator[TableRow]:
         assert ours.high is not None
         mark = REFUTED if ours.high < paper else SUPPORTED if ours.mean >= paper else INCONCLUSIVE
         figure = f"{ours.mean:.1%} (95% interval {ours.low:.1%} to {ours.high:.1%})"
-        has_seeds = len(pair.runs) >= MIN_SEEDS
-        yield _claim(claim, f"{paper:.1%}", figure, mark if has_seeds else INCONCLUSIVE, pair)
+        is_sound = len(pair.runs) >= MIN_SEEDS and not (
+            pair.has_failures or pair.is_mixed_with(pair)
+        )
+        yield _claim(claim, f"{paper:.1%}", figure, mark if is_sound else INCONCLUSIVE, pair)

@@ -8,6 +8,7 @@ from pair.analysis.report.results import AVERAGE, COSTS, ArmResults, Results
 from pair.analysis.report.summary import Entry
 from pair.analysis.report.tables import Cell, Column, Table, TableRow
 from pair.analysis.report.targets import reach
+from pair.analysis.report.words import WITHHELD
 
 ARM = Column("arm", "Arm")
 SEEDS = Column("seeds", "Seeds", "d")
@@ -51,7 +52,7 @@ def accuracy_table(results: Results, entries: Sequence[Entry]) -> Table:
         Column("steps", "Steps", ",.0f"),
         Column("generated_tokens", "Generated tokens", ",d"),
         Column("tokens_without_pretraining", "Without head pretraining", ",d"),
-        # The release's ratio, to the most expensive arm, is kept for scripts.
+        # To the most expensive arm.
         Column("token_ratio", "", ".2f", is_shown=False),
         Column("tokens_over_reference", f"Tokens, × {results.reference}", ".2f"),
     ]
@@ -70,7 +71,6 @@ def difference_table(results: Results, differences: Mapping[str, Difference]) ->
         Column("difference", "Difference in points", "+z.1%"),
         Column("p", "Corrected p", ".3f"),
         SEEDS,
-        # The release's word for a difference that is not confirmed is kept for scripts.
         Column("reading", "", is_shown=False),
         Column("result", "Result"),
     ]
@@ -78,6 +78,7 @@ def difference_table(results: Results, differences: Mapping[str, Difference]) ->
         arm_row(
             results.arms[name],
             [each.estimate, each.p, each.seeds, word, word.replace("noise", "not confirmed")],
+            WITHHELD if each.is_withheld else None,
         )
         for name, each in differences.items()
         for word in [reading(each)]
@@ -93,8 +94,8 @@ def target_table(results: Results) -> Table:
         if reference and (found := reach(results, arm, reference))
     ]
     columns = [
-        Column("token_ratio", f"Tokens needed, × {results.reference}", ".2f"),
-        Column("flop_ratio", f"FLOPs needed, × {results.reference}", ".2f"),
+        Column("token_ratio", f"Tokens needed, × {results.reference}", ".2f", has_interval=True),
+        Column("flop_ratio", f"FLOPs needed, × {results.reference}", ".2f", has_interval=True),
         Column("time_ratio", f"Time needed, × {results.reference}", ".2f", has_interval=True),
         Column("generated_tokens", "Generated tokens", ",.0f"),
         Column("tokens_without_pretraining", "Without head pretraining", ",.0f"),
@@ -104,6 +105,11 @@ def target_table(results: Results) -> Table:
             arm, [*map(found.ratios.get, COSTS), found.tokens, found.tokens_without_pretraining]
         )
         for arm, found in sorted(reached, key=lambda each: each[1].tokens)
+    ]
+    rows += [
+        arm_row(arm, note=WITHHELD)
+        for arm in results.arms.values()
+        if reference and arm is not reference and arm.is_mixed_with(reference)
     ]
     return Table(ARM, columns, rows)
 

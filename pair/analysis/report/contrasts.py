@@ -14,7 +14,7 @@ from pair.analysis.report.differences import Difference, corrected, difference, 
 from pair.analysis.report.results import Results
 from pair.analysis.report.statistics import MIN_SEEDS, Estimate
 from pair.analysis.report.tables import Column, Table, TableRow
-from pair.analysis.report.words import counted, gap, listed
+from pair.analysis.report.words import WITHHELD, counted, gap, listed
 
 Contrast = Mapping[str, Any]
 """As the report's job stores it: its `arm`, `against`, `test` and `margin_points`."""
@@ -94,6 +94,8 @@ def in_words(answer: Answer, unit: str) -> str:
     found, opening = answer.found, f"{answer.question} {answer.mark.capitalize()}."
     if found is None:
         return f"{opening} The two arms have finished no seed in common."
+    if found.is_withheld:
+        return f"{opening} The answer is {WITHHELD}."
     text = f"{opening} It ends {gap(found.estimate)}"
     if unit == "steps" and answer.token_ratio is not None:
         text += f", on {answer.token_ratio:.2f} times the tokens"
@@ -125,6 +127,7 @@ def contrasts_table(answers: Sequence[Answer]) -> Table:
         estimate, p, seeds = (found.estimate, found.p, found.seeds) if found else (None, None, 0)
         declared = [answer.question, *(contrast[key] for key in ("arm", "against", "test"))]
         measured = [_bar(contrast), estimate, answer.token_ratio, p, seeds, answer.mark]
-        return TableRow(answer.name, [*declared, *measured])
+        note = WITHHELD if found and found.is_withheld else None
+        return TableRow(answer.name, [*declared, *measured], note=note)
 
     return Table(Column("contrast", "Contrast"), columns, [row(each) for each in answers])

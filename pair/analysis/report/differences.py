@@ -6,6 +6,7 @@ Axes: S seeds, P problems.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isclose, sqrt
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,8 @@ class Difference:
     seeds: int
     p: float | None
     """Corrected for the other comparisons, once it has been through `corrected`."""
+    is_withheld: bool = False
+    """Different code made the runs, so there is neither a test nor an interval."""
 
     @property
     def is_clear(self) -> bool:
@@ -72,22 +75,32 @@ def difference(
             for name in benchmarks
         ],
         null,
+        ungraded=[fmean(pair[side].ungraded(benchmarks) for pair in pairs) for side in (0, 1)],
     )
+    if arm.is_mixed_with(reference):
+        return Difference(Estimate(found.estimate.mean), found.seeds, None, is_withheld=True)
     # Runs that fail may be the worst ones, so those that are left prove nothing.
     return replace(found, p=None) if arm.has_failures or reference.has_failures else found
 
 
-def paired_test(benchmarks: Sequence[np.ndarray], null: float = 0.0) -> Difference:
+def paired_test(
+    benchmarks: Sequence[np.ndarray], null: float = 0.0, ungraded: Sequence[float] = (0, 0)
+) -> Difference:
     """Each table holds differences by seed and problem. A result must pass two t-tests.
 
     One treats seeds and problems as crossed random effects. It can mistake a few seeds that happen
     to agree for no spread at all, so the other is a plain paired test on the seeds' means.
     Both are two-sided, against a true difference of `null`.
+
+    `ungraded` has each side's share of responses on which the grader failed. The result holds
+    whether those were right or wrong.
     """
     mean_S = np.mean([each_SP.mean(axis=1) for each_SP in benchmarks], axis=0)
     mean, seeds = float(mean_S.mean()), len(mean_S)
     if seeds < MIN_SEEDS or max(each_SP.shape[1] for each_SP in benchmarks) < 2:
         return Difference(Estimate(mean), seeds, None)
+    least, most = mean - ungraded[1], mean + ungraded[0]
+    nearest = min(max(null, least), most)
     tests = [
         stats.t(freedom, scale=sqrt(variance))
         for variance, freedom in (variance_of_mean(benchmarks), (stats.sem(mean_S) ** 2, seeds - 1))
@@ -95,11 +108,11 @@ def paired_test(benchmarks: Sequence[np.ndarray], null: float = 0.0) -> Differen
     ]
     if not tests:
         # Every seed and problem moved alike, so only the signs are evidence.
-        is_null = isclose(mean, null)
+        is_null = isclose(nearest, null)
         return Difference(Estimate(mean), seeds, 1.0 if is_null else 0.5 ** (seeds - 1))
     radius = float(max(test.isf(TAIL) for test in tests))
-    p = float(max(2 * test.sf(abs(mean - null)) for test in tests))
-    return Difference(Estimate(mean, max(-1, mean - radius), min(1, mean + radius)), seeds, p)
+    p = float(max(2 * test.sf(abs(nearest - null)) for test in tests))
+    return Difference(Estimate(mean, max(-1, least - radius), min(1, most + radius)), seeds, p)
 
 
 def corrected(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean, median
 
+import numpy as np
 import polars as pl
 
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
@@ -16,7 +17,10 @@ from pair.backends.training.alarms import Collapse
 
 # A fall counts if it takes this share of the accuracy, and this many standard errors.
 LOST_SHARE, STANDARD_ERRORS = 0.2, 3.5
+# Half of the untrained model's accuracy is a graver loss, so it needs less proof.
+RUINED_SHARE, RUINED_ERRORS = 0.5, 3.0
 TRUNCATED_SHARE = 0.25
+FAILED_SHARE = 0.05
 FALLBACK_SHARE = 0.1
 SUMMARIES = {
     "collapsed": "Runs that collapsed",
@@ -41,8 +45,7 @@ Flags = dict[tuple[str, int], list[Flag]]
 def find_flags(results: Results) -> Flags:
     return {
         (arm.name, run.seed): [
-            *(list(_collapsed(results, arm, run)) or _lagging(results, arm, run)),
-            *_truncated(results, run),
+            *_training_flags(results, arm, run),
             *(_fell_back(run) if arm.method == "pair" else ()),
         ]
         for arm in results.arms.values()
@@ -51,38 +54,68 @@ def find_flags(results: Results) -> Flags:
 
 
 def flag_summaries(flags: Flags) -> list[str]:
-    """One sentence for each kind of flag."""
+    """One sentence for each kind of flag, and the cause of the collapses if they share one."""
     seeds: dict[str, dict[str, list[str]]] = {}
     for (arm, seed), found in flags.items():
         for flag in found:
             seeds.setdefault(flag.kind, {}).setdefault(arm, []).append(str(seed))
+    causes = {flag.cause for found in flags.values() for flag in found if flag.kind == "collapsed"}
     return [
         f"{SUMMARIES[kind]}: "
         + listed([f"{arm} (seed{'s' * (len(s) > 1)} {', '.join(s)})" for arm, s in arms.items()])
-        + "."
+        + (f". {min(causes)}" if kind == "collapsed" and len(causes) == 1 else ".")
         for kind, arms in seeds.items()
     ]
 
 
-def _collapsed(results: Results, arm: ArmResults, run: RunResults) -> Iterator[Flag]:
-    best = max(results.curve_of(run), key=lambda each: each.accuracy(results.benchmarks))
-    if _is_far_below(run.final, best, results.benchmarks):
-        before, after = (each.accuracy(results.benchmarks) for each in (best, run.final))
-        evidence = f"Its accuracy fell from {before:.0%} at step {best.step} to {after:.0%}."
-    elif levels := _lasting_fall(run, "reward", depth=0.5):
-        evidence = f"Its training reward fell from {levels[0]:.3g} to {levels[1]:.3g}."
-    else:
-        return
-    yield Flag("collapsed", evidence, _cause_of_fall(results, arm, run))
+def _training_flags(results: Results, arm: ArmResults, run: RunResults) -> Iterator[Flag]:
+    truncation = _truncation(results, run)
+    if evidence := _collapse(results, run):
+        at_start = _truncated_share(results, results.curve_of(run)[0])
+        if truncation and at_start < TRUNCATED_SHARE:
+            evidence, truncation = f"{evidence} As a symptom, {truncation.evidence}", None
+        cause = _fault(results, arm, run) or _cause_of_collapse(results, arm, run)
+        yield Flag("collapsed", evidence, cause)
+    elif evidence := _lag(results, arm, run):
+        cause = _fault(results, arm, run) or "Its logs show no fault, so it may just be slow."
+        yield Flag("lagging", evidence, cause)
+    if truncation:
+        yield truncation
 
 
-def _lagging(results: Results, arm: ArmResults, run: RunResults) -> Iterator[Flag]:
+def _collapse(results: Results, run: RunResults) -> str | None:
+    names, curve = results.benchmarks, results.curve_of(run)
+    start, best = curve[0], max(curve, key=lambda each: each.accuracy(names))
+    end = f"{run.final.accuracy(names):.1%}"
+    if start.step == 0 and _is_ruined(run.final, start, names):
+        return f"Its accuracy fell from the untrained model's {start.accuracy(names):.1%} to {end}."
+    if _is_far_below(run.final, best, names):
+        return f"Its accuracy fell from {best.accuracy(names):.1%} at step {best.step} to {end}."
+    if levels := _lasting_fall(run, "reward", depth=0.5):
+        return f"Its training reward fell from {levels[0]:.3g} to {levels[1]:.3g}."
+    return None
+
+
+def _lag(results: Results, arm: ArmResults, run: RunResults) -> str | None:
     finals = sorted((each.final for each in arm.runs), key=lambda m: m.accuracy(results.benchmarks))
     typical = finals[len(finals) // 2]
-    if _is_far_below(run.final, typical, results.benchmarks):
-        own, usual = (each.accuracy(results.benchmarks) for each in (run.final, typical))
-        evidence = f"It ends at {own:.0%}, where the arm's median run ends at {usual:.0%}."
-        yield Flag("lagging", evidence, _cause_of_fall(results, arm, run))
+    if not _is_far_below(run.final, typical, results.benchmarks):
+        return None
+    own, usual = (each.accuracy(results.benchmarks) for each in (run.final, typical))
+    return f"It ends at {own:.0%}, where the arm's median run ends at {usual:.0%}."
+
+
+def _is_ruined(end: Measurement, start: Measurement, benchmarks: Sequence[str]) -> bool:
+    """By the Cochran-Mantel-Haenszel variance, which counts every response to a few problems."""
+    variance = 0.0
+    for name in benchmarks:
+        own, other = end.scores[name], start.scores[name]
+        samples = own.samples + other.samples
+        rate_P = (own.correct_P + other.correct_P) / samples
+        spread = np.mean(rate_P * (1 - rate_P)) * samples / (samples - 1)
+        variance += spread * (1 / own.samples + 1 / other.samples) / len(rate_P)
+    before, error = start.accuracy(benchmarks), sqrt(variance) / len(benchmarks)
+    return before - end.accuracy(benchmarks) > max(RUINED_SHARE * before, RUINED_ERRORS * error)
 
 
 def _is_far_below(low: Measurement, high: Measurement, benchmarks: Sequence[str]) -> bool:
@@ -99,34 +132,66 @@ def _lasting_fall(run: RunResults, column: str, depth: float) -> tuple[float, fl
     return [None, *map(alarm.see, _logged(run, column))][-1]
 
 
-def _cause_of_fall(results: Results, arm: ArmResults, run: RunResults) -> str:
-    rate = "the learning rate" + (f" of {arm.learning_rate:g}" if arm.learning_rate else "")
-    rewards = _logged(run, "reward")
+def _fault(results: Results, arm: ArmResults, run: RunResults) -> str | None:
+    """A cause of a poor result for which the logs hold direct evidence."""
+    if (share := run.final.ungraded(results.benchmarks)) >= FAILED_SHARE:
+        return f"The grader failed on {share:.0%} of its benchmark responses, which count as wrong."
+    if (share := _failed_in_training(results, run)) >= FAILED_SHARE:
+        return f"The reward failed on {share:.0%} of its training responses."
     usual_rate = median(each.learning_rate or 0 for each in results.arms.values())
     if arm.learning_rate and 0 < 2 * usual_rate <= arm.learning_rate:
         times = arm.learning_rate / usual_rate
-        return f"Probably {rate} is too high. It is {times:.3g} times that of a typical arm."
+        return f"{_rate_too_high(results, arm)} It is {times:.3g} times that of a typical arm."
     if _logged(run, "skipped_updates").sum():
-        return f"Some gradients were not finite, which suggests that {rate} is too high."
-    if _truncated_share(results, run.final) >= TRUNCATED_SHARE:
-        return "Its responses run into the length cap, so they give no answer."
+        return f"{_rate_too_high(results, arm)} Some gradients were not finite."
     if _lasting_fall(run, "entropy", depth=0.9):
-        return f"Its responses lost their variety, which suggests that {rate} is too high."
-    if len(rewards) >= 10 and _last_tenth(rewards) > (usual := fmean(rewards)) + 0.1 * abs(usual):
-        return "Its training reward rose, so it may have overfitted or exploited the reward."
-    return f"Training was unstable, which suggests that {rate} is too high."
+        return f"{_rate_too_high(results, arm)} Its responses lost their variety."
+    return None
 
 
-def _truncated(results: Results, run: RunResults) -> Iterator[Flag]:
+def _failed_in_training(results: Results, run: RunResults) -> float:
+    assert run.rollouts is not None
+    failed = _logged(run, "grader_errors").sum()
+    # A program that runs out of time is wrong, and no fault of its grader.
+    if all(scores.kind != "code" for scores in run.final.scores.values()):
+        failed += _logged(run, "grader_timeouts").sum()
+    return float(failed) / max(1, run.rollouts["reward"].count())
+
+
+def _cause_of_collapse(results: Results, arm: ArmResults, run: RunResults) -> str:
+    rewards = _logged(run, "reward").to_numpy()
+    if (third := len(rewards) // 3) >= 3:
+        first, last = rewards[:third], rewards[-third:]
+        error = sqrt((first.var(ddof=1) + last.var(ddof=1)) / third)
+        if last.mean() - first.mean() > STANDARD_ERRORS * error:
+            return "Its training reward rose, so it may have overfitted or exploited the reward."
+    return _rate_too_high(results, arm)
+
+
+def _rate_too_high(results: Results, arm: ArmResults) -> str:
+    owner = arm.learning_rate_from or arm.name
+    if arm.search:
+        key = "search.learning_rates"
+    elif "learning_rate" in (results.study["arms"].get(owner) or {}):
+        key = f"arms.{owner}.learning_rate"
+    elif owner not in results.study["arms"]:
+        key = f"the learning_rate of {owner}, which by default is training.learning_rate"
+    else:
+        key = "training.learning_rate"
+    rate = f" of {arm.learning_rate:g}" if arm.learning_rate else ""
+    return f"The learning rate{rate} is probably too high: lower {key}."
+
+
+def _truncation(results: Results, run: RunResults) -> Flag | None:
     shares = {
         "benchmark": _truncated_share(results, run.final),
         "last training": _last_tenth(_logged(run, "truncated")),
     }
     where = max(shares, key=shares.__getitem__)
     if shares[where] < TRUNCATED_SHARE:
-        return
+        return None
     at_start = _truncated_share(results, results.curve_of(run)[0])
-    yield Flag(
+    return Flag(
         "truncated",
         f"{shares[where]:.0%} of its {where} responses were cut off at the length cap.",
         "The cap, generation.max_tokens, was too low for this model from the start."

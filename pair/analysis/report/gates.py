@@ -19,6 +19,7 @@ from pair.analysis.report.differences import difference, paired_test
 from pair.analysis.report.results import ArmResults, Results, RunResults
 from pair.analysis.report.statistics import Estimate
 from pair.analysis.report.tables import Cell, Column, Table
+from pair.analysis.report.words import WITHHELD
 
 PASSES, FAILS, INCONCLUSIVE, NOT_RUN = "passes", "fails", "inconclusive", "not run"
 TOLERANCE = 0.05
@@ -48,7 +49,18 @@ def gates_table(results: Results) -> Table:
         for name, arm in results.arms.items()
         if arm.method not in FIXED_GROUPS
     }
-    return Table(ARM, columns, [arm_row(results.arms[name], row) for name, row in cells.items()])
+    note = f"the comparison with {results.reference} is {WITHHELD}"
+    rows = [
+        arm_row(arm, cells[name], note if _is_mixed(results, arm) else None)
+        for name, arm in results.arms.items()
+        if name in cells
+    ]
+    return Table(ARM, columns, rows)
+
+
+def _is_mixed(results: Results, arm: ArmResults) -> bool:
+    reference = results.arms.get(results.reference)
+    return reference is not None and arm.is_mixed_with(reference)
 
 
 def _error(audited: Mapping[str, Any]) -> list[Cell]:
@@ -64,7 +76,7 @@ def _error(audited: Mapping[str, Any]) -> list[Cell]:
 
 def _budget(results: Results, arm: ArmResults, audited: Mapping[str, Any]) -> list[Cell]:
     of_step, of_run = audited.get("overrun"), None
-    if results.budget_unit == "tokens":
+    if results.budget_unit == "tokens" and not _is_mixed(results, arm):
         # Every run overshoots in its last step, so an arm may spend what the reference did.
         reference = results.arms.get(results.reference)
         allowed = _spent(reference) if reference else results.study["training"]["budget_tokens"]
@@ -83,6 +95,8 @@ def _verified(results: Results, arm: ArmResults) -> list[Cell]:
     gain = difference(arm, reference, results.benchmarks) if reference else None
     if reference is None or gain is None:
         return [NOT_RUN, None]
+    if gain.is_withheld:
+        return [INCONCLUSIVE, None]
     others = {run.seed: run for run in reference.runs}
     pairs = [(run, others[run.seed]) for run in arm.runs if run.seed in others]
     totals = [[_verified_C(results, run)[-1] for run in pair] for pair in pairs]
@@ -92,6 +106,8 @@ def _verified(results: Results, arm: ArmResults) -> list[Cell]:
         return ["no gain", ratio]
     if ratio is not None and ratio <= 1 + TOLERANCE:
         return [PASSES, ratio]
+    if not gain.is_clear:
+        return [INCONCLUSIVE, ratio]
     tables = [
         np.stack(
             [

@@ -25,6 +25,10 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         names = {seed: f"grade:{arm}:{seed}" for seed in settings["study"]["seeds"]}
         return {seed: inputs[name] for seed, name in names.items() if name in inputs}
 
+    def mixed_with(arm: str) -> frozenset[str]:
+        pairs = settings.get("mixed_code", [])
+        return frozenset(b if a == arm else a for a, b in pairs if arm in (a, b))
+
     def load_arm(name: str, described: Mapping[str, Any]) -> ArmResults:
         runs = [
             load_run(seed, inputs[f"train:{name}:{seed}"], grades)
@@ -45,12 +49,14 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
             {key: described["settings"][key] for key in BATCH_SHAPE},
             search["learning_rate"] if search else described["learning_rate"],
             described.get("learning_rate_from"),
+            mixed_with(name),
         )
 
     untrained = [load_untrained(seed, grades) for seed, grades in graded(UNTRAINED).items()]
+    start = ArmResults(UNTRAINED, untrained, mixed_with=mixed_with(UNTRAINED))
     return Results(
         study=settings["study"],
-        untrained=ArmResults(UNTRAINED, untrained) if untrained else None,
+        untrained=start if untrained else None,
         arms={name: load_arm(name, arm) for name, arm in settings["arms"].items() if graded(name)},
         missing=settings["missing"],
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
@@ -124,7 +130,7 @@ def load_untrained(seed: int, grade: Path) -> RunResults:
 
 def grading_warnings(grades: pl.DataFrame) -> list[str]:
     return [
-        f"the grader {fault} on {count:,} of {grades.height:,} benchmark responses, which score 0."
+        f"the grader {fault} on {count:,} of {grades.height:,} benchmark responses."
         for status, fault in (("timeout", "timed out"), ("error", "failed"))
         if (count := grades.filter(status=status).height)
     ]

@@ -37,6 +37,10 @@ class Measurement:
     def accuracy(self, benchmarks: Sequence[str]) -> float:
         return fmean(self.scores[name].accuracy_P.mean() for name in benchmarks)
 
+    def ungraded(self, benchmarks: Sequence[str]) -> float:
+        """The most accuracy that a failing grader can have cost it."""
+        return fmean(self.scores[name].ungraded for name in benchmarks)
+
 
 @dataclass(frozen=True)
 class RunResults:
@@ -74,6 +78,12 @@ class ArmResults:
     learning_rate: float | None = None
     learning_rate_from: str | None = None
     """The arm whose rate it took. Its `search` is then that arm's."""
+    mixed_with: frozenset[str] = frozenset()
+    """The arms whose runs other shared code made. It is among them if its own runs differ so."""
+
+    def is_mixed_with(self, other: "ArmResults") -> bool:
+        """Whether a difference between the two may come from the code that made their runs."""
+        return any({self.name, other.name} & arm.mixed_with for arm in (self, other))
 
 
 @dataclass(frozen=True)

@@ -136,14 +136,17 @@ def _differing(
 
 def _code_difference(studies: Studies) -> str:
     versions = {label: results.provenance.code_versions for label, results in studies.items()}
+    code = {label: results.provenance.code for label, results in studies.items()}
     if len({version for each in versions.values() for version in each}) == 1:
-        return "The same version of PAIR's code trained all the runs."
+        text = "The same version of PAIR's code trained all the runs."
+        if files := _differing(code):
+            text += f" But different versions of {listed(files, MOST_LISTED)} evaluated them."
+        return text
     text = "PAIR's code differs: " + "; ".join(
         f"{label} used {listed(each)}" for label, each in versions.items()
     )
-    code = {label: results.provenance.code for label, results in studies.items()}
     if not all(code.values()):
-        return f"{text}. Release 0.1.0 did not record which files a run used."
+        return f"{text}. Some runs did not record which files they used."
     if files := _differing(code):
         return f"{text}. The runs used different versions of {listed(files, MOST_LISTED)}."
     return f"{text}. None of the files that the runs have in common has changed."

@@ -15,6 +15,7 @@ from pair.analysis.report.results import COSTS, ArmResults, Measurement, Results
 from pair.analysis.report.statistics import MIN_SEEDS, TAIL, Estimate
 
 RESAMPLES = 2000
+MOST_UNGRADED = 0.005
 
 Curves = list[list[Measurement]]
 """By seed and checkpoint."""
@@ -38,9 +39,9 @@ def shared_seeds(results: Results, *arms: ArmResults) -> set[int]:
 
 
 def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | None:
-    """None unless the reference ends above the untrained model, or there is nothing to reach."""
+    """None if different code made the runs, or the reference gained no accuracy to reach."""
     seeds = shared_seeds(results, arm, reference)
-    if not seeds:
+    if not seeds or arm.is_mixed_with(reference):
         return None
     own, usual = (
         [results.curve_of(run) for run in each.runs if run.seed in seeds]
@@ -56,6 +57,13 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
         cost_BC = weight_BS @ [[getattr(each, cost) for each in curve] for curve in curves]
         return first_crossing(cost_BC.clip(min=0), accuracy_BC, target_B)
 
+    # Runs that fail may be the worst ones, and responses that were not graded may be right.
+    is_whole = not any(each.has_failures for each in (arm, reference)) and all(
+        each.ungraded(results.benchmarks) <= MOST_UNGRADED
+        for curve in (*own, *usual)
+        for each in curve
+    )
+    has_interval = len(seeds) >= MIN_SEEDS and arm is not reference and is_whole
     is_timed_alike = not results.timing_obstacle(arm, reference)
     costs = [cost for cost in COSTS if cost != "seconds" or is_timed_alike]
     spent, ratios = {cost: needed(own, own_BC, cost) for cost in costs}, {}
@@ -64,7 +72,6 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
         # In a sample where the reference learns nothing, no saving can be claimed.
         ratio_B = np.divide(spent_B, usual_B, out=np.full(len(usual_B), inf), where=usual_B > 0)
         bounds = np.quantile(ratio_B[1:], [TAIL, 1 - TAIL], method="nearest").tolist()
-        has_interval = len(seeds) >= MIN_SEEDS and arm is not reference
         ratios[cost] = Estimate(float(ratio_B[0]), *(bounds if has_interval else ()))
     tokens = float(spent["generated_tokens"][0])
     pretraining = fmean(run.final.pretraining_tokens for run in arm.runs)

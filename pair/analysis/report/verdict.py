@@ -7,7 +7,7 @@ from pair.analysis.report.contrasts import answer_contrasts, in_words, tally
 from pair.analysis.report.differences import Difference, corrected, difference
 from pair.analysis.report.results import Results
 from pair.analysis.report.statistics import MIN_SEEDS
-from pair.analysis.report.words import counted, gap, interval, listed, points
+from pair.analysis.report.words import REMEDY, counted, gap, interval, listed, points
 from pair.core.settings import UNTRAINED
 
 MOST_IN_HEADLINE = 3
@@ -45,6 +45,22 @@ def verdict(results: Results, differences: Differences) -> Verdict:
     found = _findings(results, differences)
     if results.contrasts:
         found = _led_by_contrasts(results, found)
+    if any(arm.mixed_with for arm in results.everyone) and REMEDY not in found.main:
+        others = "Some verdicts are withheld, because different code trained or sampled the runs."
+        is_declared = any(
+            each.found and each.found.is_withheld for each in answer_contrasts(results)
+        )
+        if is_declared:
+            found.main.insert(1, f"{others} {REMEDY}")
+        elif REMEDY not in found.further:
+            found.further.append(f"{others} {REMEDY}")
+    if any(
+        run.final.ungraded(results.benchmarks) for arm in results.arms.values() for run in arm.runs
+    ):
+        found.main.append(
+            "The grader failed on some benchmark responses. They count as wrong, but each test of "
+            "a difference allows for their being right."
+        )
     runs = [each for each in results.missing if each["name"] != UNTRAINED]
     if missing := sum(each["seed"] is not None for each in runs):
         found.main[0] = f"Provisional, with {counted(missing, 'run')} missing. {found.main[0]}"
@@ -74,19 +90,32 @@ def _findings(results: Results, differences: Differences) -> Verdict:
     if not differences:
         alone = f"No other arm has a finished run on a seed of {reference}, so none is compared."
         return Verdict([alone], learning)
+    withheld = list(_withheld(results, differences))
+    differences = {name: each for name, each in differences.items() if not each.is_withheld}
+    if not differences:
+        return Verdict(withheld, learning)
     tested = {name: each for name, each in differences.items() if each.p is not None}
     if not tested:
-        return Verdict(list(_untested(results, differences)), learning)
+        return Verdict([*withheld, *_untested(results, differences)], learning)
 
     winners = {name: each for name, each in tested.items() if _wins(each)}
-    main = _winners(results, winners, tested) if winners else _no_winner(results, tested)
+    main = [*(_winners(results, winners, tested) if winners else _no_winner(results, tested))]
     featured = next(iter(winners), None) or _featured(results, tested)
     further = [*_others(results, tested), *_declared(results, tested)]
     if untested := [name for name in differences if name not in tested]:
         further.append(f"Too few seeds or a failed run prevent a test of {listed(untested)}.")
-    return Verdict(
-        [*main, _control(results, featured), _certainty(results, tested)], [*further, *learning]
-    )
+    main += [_control(results, featured), _certainty(results, tested)]
+    return Verdict([*withheld, *main], [*further, *learning])
+
+
+def _withheld(results: Results, differences: Differences) -> Iterator[str]:
+    if names := [name for name, each in differences.items() if each.is_withheld]:
+        yield (
+            f"The verdict on {listed(names, MOST_LISTED)} against {results.reference} is withheld. "
+            "Different versions of the shared code trained or sampled their runs, which alone may "
+            "explain a gap."
+        )
+        yield REMEDY
 
 
 def _wins(found: Difference) -> bool:
@@ -161,9 +190,14 @@ def _control(results: Results, featured: str) -> str:
     gaps = {
         name: found.estimate
         for name, control in results.arms.items()
-        if control.is_control and (found := difference(control, arm, results.benchmarks))
+        if control.is_control
+        and (found := difference(control, arm, results.benchmarks))
+        and not found.is_withheld
     }
-    if not gaps and any(each.is_control for each in results.arms.values()):
+    controls = [each for each in results.arms.values() if each.is_control]
+    if not gaps and any(each.is_mixed_with(arm) for each in controls):
+        return f"Different code made the simple controls, so none is compared with {featured}."
+    if not gaps and controls:
         return f"No simple control has finished on a seed of {featured}, so none is compared."
     if not gaps:
         return "No simple control ran, so a plain change such as smaller groups might do as well."
@@ -220,6 +254,10 @@ def _declared(results: Results, tested: Differences) -> Iterator[str]:
 
 
 def _learning(results: Results) -> Iterator[str]:
-    reference = results.arms[results.reference]
-    if results.untrained and (gain := difference(reference, results.untrained, results.benchmarks)):
+    reference, start = results.arms[results.reference], results.untrained
+    if (
+        start
+        and (gain := difference(reference, start, results.benchmarks))
+        and not gain.is_withheld
+    ):
         yield f"For scale, {reference.name} ends {gap(gain.estimate, 'the untrained model')}."

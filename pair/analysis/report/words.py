@@ -22,6 +22,12 @@ DISPLAY_NAMES = {
 } | {name.lower(): name for name in ACRONYMS.split()}
 _KNOWN_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(DISPLAY_NAMES)})(?![a-z0-9])")
 
+WITHHELD = "withheld, since different code made the runs"
+REMEDY = (
+    "To get one, run the study again with --config rerun=outdated. If you know that the change in "
+    "the code does not matter, set allow_mixed_code: true instead."
+)
+
 
 def display_name(name: str) -> str:
     """As a paper would print it: `pair_no_correction` becomes "PAIR no correction"."""

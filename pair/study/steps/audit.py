@@ -1,4 +1,4 @@
-"""Turns the frozen populations and their replays into the audit's tables, advice and page."""
+"""Turns the frozen populations and their replays into the audit's tables and page."""
 
 import logging
 from collections import defaultdict
@@ -66,7 +66,6 @@ def run(job: Job) -> None:
                 "accuracy": float(groups.is_correct_PR.mean()),
                 "mean_reward": float(groups.reward_PR.mean()),
                 "inconclusive": findings.inconclusive,
-                "advice": list(map(asdict, findings.advice)),
             }
         )
     record = {
