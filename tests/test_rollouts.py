@@ -1,6 +1,7 @@
 """`pair rollouts`, and the same figures in a study's report."""
 
 import json
+import re
 from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
@@ -178,7 +179,8 @@ def test_it_reads_what_trl_wrote(tmp_path, chat):
         texts.extend(each[0]["content"] if chat else each for each in completions)
         return [1.0, 0.0, 0.0, 1.0] + [0.0] * 4
 
-    def bonus(completions, **kwargs):
+    def bonus(completions, log_extra, **kwargs):
+        log_extra("steps_taken", [10.0 + place for place in range(8)])
         return [None] * 7 + [0.5]
 
     tokenizer = AutoTokenizer.from_pretrained(BUILTIN, padding_side="left")
@@ -205,6 +207,59 @@ def test_it_reads_what_trl_wrote(tmp_path, chat):
     assert figures(tmp_path, "--reward", "right", "--reward", "bonus=4")["mean_reward"] == 0.5
     shown = figures(tmp_path / "completions/completions_00001.parquet", "--show", 8)["responses"]
     assert [each["response"] for each in shown] == texts
+
+
+def trl_log(folder, total, **columns):
+    """Two groups of four, with the advantages that TRL gives for these total rewards."""
+    total_PR = np.reshape(total, (2, 4)).astype(np.float32)
+    centred_PR = total_PR - total_PR.mean(axis=1, keepdims=True)
+    advantage_PR = centred_PR / (total_PR.std(axis=1, ddof=1, keepdims=True) + 1e-4)
+    table = {"step": 1, "prompt": [*"aaaabbbb"], "completion": "text"} | columns
+    table["advantage"] = advantage_PR.ravel().astype(float)
+    pl.DataFrame(table).write_parquet(folder / "completions_00001.parquet")
+    return folder
+
+
+RIGHT, TIDY = np.array([1.0, 0, 0, 1, 0, 0, 0, 0]), np.array([1.0, 1, 0, 0, 1, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("total", "columns", "accuracy"),
+    [
+        (RIGHT, {"right": RIGHT, "words": np.arange(8.0)}, 0.25),
+        (RIGHT, {"right": RIGHT, "probability": np.arange(8.0)}, 0.25),
+        (RIGHT, {"right": RIGHT, "unused": np.zeros(8), "tidy": TIDY}, 0.25),
+        (RIGHT + TIDY, {"right": RIGHT, "tidy": TIDY, "words": np.arange(8.0)}, None),
+        (TIDY, {"right": np.zeros(8), "tidy": TIDY}, None),
+    ],
+)
+def test_only_trls_rewards_are_added(tmp_path, total, columns, accuracy):
+    found = figures(trl_log(tmp_path, total, **columns))
+    assert (found["mean_reward"], found["accuracy"]) == (total.mean(), accuracy)
+
+
+@pytest.mark.parametrize(
+    ("total", "other"), [(RIGHT + 0.2 * TIDY, TIDY), (RIGHT, np.repeat([3.0, 9.0], 4))]
+)
+def test_it_asks_where_the_advantages_do_not_settle_the_rewards(tmp_path, total, other):
+    with pytest.raises(UserError, match=r"which of right, other are rewards.*--reward NAME=WEIGHT"):
+        printed(trl_log(tmp_path, total, right=RIGHT, other=other))
+    assert figures(tmp_path, "--reward", "right")["mean_reward"] == 0.25
+
+
+def test_the_table_and_the_headline_give_one_share(tmp_path):
+    """Half of the groups of 4 are flat, and in the others a third of the pairs are."""
+    reward_PR = np.array([[1, 1, 0, 0], [0, 0, 0, 0]])
+    path = table(tmp_path, reward_PR, np.ones_like(reward_PR))
+    pairs, logged = (printed(path, "--group-size", size) for size in (2, 4))
+    assert re.findall(r"groups of 2 +(\S+)", pairs) == ["0.667"]
+    assert re.findall(r"[\d.]+%", pairs) == ["66.7%"]
+    assert re.findall(r"[\d.]+%", logged) == ["50.0%"]
+
+
+def test_a_few_large_groups_do_not_stand_for_all(tmp_path):
+    (path := tmp_path / "a.csv").write_text(HEADER + "a,1,1\na,0,1\n" * 2 + "b,0,1\n" * 2)
+    assert figures(path, "--group-size", 4)["mixed_groups"] is None
 
 
 def test_lone_rollouts_of_chosen_prompts_are_not_flat_groups(tmp_path):
@@ -276,7 +331,9 @@ def test_the_report_prefers_the_audits_rollouts_to_the_evaluation(tmp_path):
     assert (found["source"], found["groups"], found["accuracy"]) == ("evaluation", 2, 0.25)
 
     reward_PR, ones_PR = np.array([[1.0] * 16, [1, 0] * 8]), np.ones((2, 16))
-    population = Population(reward_PR, 5 * ones_PR, 2 * ones_PR, ones_PR, ones_PR, ones_PR)
+    population = Population(
+        reward_PR, 5 * ones_PR, 2 * ones_PR, ones_PR, ones_PR, ones_PR, reward_PR == 1
+    )
     write_tree(tmp_path / "groups.safetensors", asdict(population))
     found = starting_figures(inputs | {"freeze": tmp_path})
     assert (found["source"], found["mean_length"]) == ("audit", 7)

@@ -22,7 +22,9 @@ def simulated(prompts, size):
     score_PRK = draws.normal(size=(*shape, 12)) + 0.5 * reward_PR[..., None]
     gram_PRR = score_PRK @ score_PRK.transpose(0, 2, 1)
     cost_PR = suffix_PR * draws.lognormal(0, 0.2, shape)
-    groups = Population(reward_PR, suffix_PR, np.full(shape, 8), rate_PR, cost_PR, gram_PRR)
+    groups = Population(
+        reward_PR, suffix_PR, np.full(shape, 8), rate_PR, cost_PR, gram_PRR, reward_PR == 1
+    )
     advantage_PR = pair_advantages(reward_PR, np.ones(shape), np.ones(shape))
     mean_PK = np.einsum("pr,prk->pk", advantage_PR, score_PRK) / 777
     return groups, Measure(Tally(*[None] * 5, mean_PK, None, 0, 4, 0)), score_PRK

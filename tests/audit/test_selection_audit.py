@@ -35,6 +35,7 @@ def population():
         predicted_correct_PR=np.where(suffix > 0, correct, reward),
         predicted_cost_PR=suffix * rng.lognormal(-0.5, 0.5, shape),
         gram_PRR=score @ score.transpose(0, 2, 1),
+        correct_PR=reward == 1,
     )
 
 
@@ -86,7 +87,10 @@ def test_v1_at_equal_predictions():
     score, ones = np.array([[1.0, 0], [0, 1], [1, 1], [-1, 2]]), np.ones((1, 4))
     gram = (score @ score.T)[None]
     rows = audit(
-        Population(np.array([[1, 0, 1, 0]]), ones, ones, ones / 2, ones, gram), draws=50_000
+        Population(
+            reward := np.array([[1, 0, 1, 0]]), ones, ones, ones / 2, ones, gram, reward == 1
+        ),
+        draws=50_000,
     )
     norm = np.hypot(0.5, 1 / 3)
     assert rows["pair"].exact_mse == pytest.approx(0.5138889)
@@ -116,7 +120,9 @@ def test_an_extended_audit_adds_an_estimator_and_times_and_changes_nothing_else(
 def test_the_papers_columns_match_an_enumeration(name, term_weight):
     score, reward = np.array([[1.0, 0], [0, 1], [1, 1], [-1, 2]]), np.array([1, 0, 1, 0])
     cost, correct = np.array([[100, 400, 1200, 2600]]), np.array([[0.9, 0.6, 0.3, 0.1]])
-    group = Population(reward[None], cost, 0 * cost + 5, correct, cost, (score @ score.T)[None])
+    group = Population(
+        reward[None], cost, 0 * cost + 5, correct, cost, (score @ score.T)[None], reward[None] == 1
+    )
     (pi,), target = matched_probabilities(group, solve, 0.5, 0.1), np.array([0.5, -1 / 3])
     expected = np.zeros(5)
     for done in map(np.array, product([False, True], repeat=4)):

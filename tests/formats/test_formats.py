@@ -20,6 +20,7 @@ from safetensors.numpy import load_file, save_file
 from write_samples import SKETCH_WIDTH, interrupt, run_step
 
 from pair.analysis.audit.store import read_audit
+from pair.analysis.audit.text import describe
 from pair.analysis.evaluation.checkpoints import read_run_record
 from pair.backends.models.loading import decode, load_model, load_tokenizer
 from pair.backends.training import checkpoints
@@ -51,6 +52,8 @@ VERSIONS = range(1, FORMAT_VERSION + 1)
 STUDY = Path("results/sample")
 # Words may change.
 UNCOMPARED = {"note", "text", "claim", "paper", "ours", "mark", "reading"}
+# An audit no longer names an arm to use.
+UNCOMPARED |= {"advice"}
 # Format 1 did not record what else a machine was doing, so its times are no longer compared.
 UNCOMPARED |= {"time_ratio"}
 
@@ -98,10 +101,17 @@ def read(path):
     return readers[path.suffix](path)
 
 
+def as_stored():
+    """While this holds, files are read with no migration."""
+    return patch.object(documents, "migrated", lambda content, *_: content)
+
+
 def assert_remade(job, *names):
     again = run_again(job)
     for name in names:
-        assert_holds(read(again / name), read(job.folder / name), job.folder / name)
+        with as_stored():
+            stored = read(job.folder / name)
+        assert_holds(read(again / name), stored, job.folder / name)
     return again
 
 
@@ -228,9 +238,15 @@ def check_unfinished_runs():
 
 def check_audit():
     (job,) = jobs("audit")
-    stored = read_audit(job.folder)
+    opened, again = read_audit(job.folder), read_audit(run_again(job))
+    with as_stored():
+        stored = read_audit(job.folder)
     assert stored.audit["efficiency"].null_count() == 0
-    assert_holds(vars(read_audit(run_again(job))), vars(stored))
+    assert_holds(vars(again), vars(stored))
+    assert_holds(vars(opened), vars(stored))
+    assert opened.selection.schema == again.selection.schema
+    assert opened.record["checkpoints"][0].keys() == again.record["checkpoints"][0].keys()
+    assert "full-group RLOO." not in describe(opened)
 
 
 def check_frozen_population():
@@ -245,6 +261,8 @@ def check_report():
     tables = [path.relative_to(job.folder) for path in job.folder.rglob("*.csv")]
     again = assert_remade(job, *tables)
     found, stored = (read(folder / "verdict.json") for folder in (again, job.folder))
+    assert stored.keys() == found.keys()
+    assert "Per generated token," not in (again / "index.html").read_text()
     assert stored["sentences"] and found["missing"] == stored["missing"]
     if (job.folder / "rollouts.json").exists():
         assert_holds(*(read(folder / "rollouts.json") for folder in (again, job.folder)))
@@ -355,3 +373,9 @@ def test_a_newer_version_is_refused_in_one_line(newest, kind, finished, pattern,
     (line,) = str(refusal.value).splitlines()
     assert line.startswith(f"{path} has format version {FORMAT_VERSION + 1}")
     assert line.endswith("upgrade PAIR")
+
+
+def test_a_grader_that_gave_up_in_format_2_has_failed_but_a_slow_program_is_wrong(tmp_path):
+    grades = pl.DataFrame({"kind": ["math", "text", "code"], "status": "timeout"})
+    grades.write_parquet(tmp_path / "grades.parquet", metadata={"format_version": "2"})
+    assert [*read_table(tmp_path / "grades.parquet")["status"]] == ["error", "error", "timeout"]

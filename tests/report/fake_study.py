@@ -98,7 +98,7 @@ def write_run(
         for step, fraction in zip(steps, (0.5, 1.0), strict=True)
     ]
     record = {"pretraining": {"generated_tokens": pretraining, "seconds": 0}, "warnings": warnings}
-    record |= {"flops_from": flops_from} if flops_from else {}
+    record |= {"flops_from": flops_from}
     write_document(folder / "checkpoints.json", record | {"checkpoints": checkpoints})
 
     numbers = pl.DataFrame({"step": range(1, steps[-1] + 1)})
@@ -111,7 +111,7 @@ def write_run(
         numbers.with_columns(trained_tokens=trained, **healthy | measures),
     )
     rollouts = {"tokens": [step_tokens // 10, step_tokens * 9 // 10], "finished": [False, True]}
-    rollouts |= {"ending": [None, "eos"], "reward": [None, 1.0]}
+    rollouts |= {"ending": [None, "eos"], "reward": [None, 1.0], "status": [None, "correct"]}
     if pretraining:
         rollouts |= {"predicted_correct": 0.7, "predicted_cost": 60.0}
         rollouts |= {"prefix_tokens": 10, "probability": 0.5}

@@ -11,7 +11,7 @@ from pair.study.jobs.job import Job
 from pair.study.steps import report
 
 NOTES = ["The training of grpo is outdated.", f"The arm {ODD_TEXT} was made by other code."]
-RELEASE = {"flops_from": None}
+RELEASE = {"flops_from": "engine"}
 
 
 def two_arms(folder, grpo, pair, **options):

@@ -21,7 +21,7 @@ RUN = {"steps": (3, 6), "step_tokens": 100}
             "10% of the machine during a run of grpo, and 50% during a run of pair",
         ),
         ({"threads": 4}, "different machines"),
-        ({"flops_from": None}, "A run of pair did not record"),
+        ({"flops_from": "engine"}, "A run of pair did not record"),
     ],
 )
 def test_unequal_conditions_take_seconds_out_of_every_comparison(tmp_path, change, cause):

@@ -15,7 +15,7 @@ def calibration_rows(groups: Population) -> list[dict[str, Any]]:
     heads = {
         "correct": (
             groups.predicted_correct_PR,
-            success_of(groups.reward_PR, groups.is_correct_PR),
+            success_of(groups.reward_PR, groups.correct_PR),
         ),
         "cost": (groups.predicted_cost_PR, groups.suffix_tokens_PR),
     }

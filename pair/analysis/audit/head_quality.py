@@ -32,7 +32,7 @@ def head_quality_rows(
     groups: Population, reference: Measure, *, batch: int, fraction: float, floor: float, seed: int
 ) -> list[dict[str, Any]]:
     """A row for each budget and head. `batch` is the number of prompts in a step."""
-    success_PR = success_of(groups.reward_PR, groups.is_correct_PR)
+    success_PR = success_of(groups.reward_PR, groups.correct_PR)
     open_PR = groups.predicted_cost_PR > 0
     if len(np.unique(success_PR[open_PR])) < 2:
         return []

@@ -43,17 +43,10 @@ class Population:
     predicted_correct_PR: NDArray
     predicted_cost_PR: NDArray
     gram_PRR: NDArray
-    correct_PR: NDArray | None = None
-    """Format 1 lacks this field. There, a response is correct if its reward is 1."""
-
-    @property
-    def is_correct_PR(self) -> NDArray:
-        return self.reward_PR == 1 if self.correct_PR is None else self.correct_PR
+    correct_PR: NDArray
 
     def __getitem__(self, prompts: slice) -> "Population":
-        return Population(
-            **{name: each[prompts] for name, each in vars(self).items() if each is not None}
-        )
+        return Population(**{name: each[prompts] for name, each in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -224,8 +217,6 @@ def _check(population: Population) -> None:
         f"the audit needs at least 1 prompt with at least 2 rollouts, not shape {shape}",
     )
     for name, values in vars(population).items():
-        if values is None:
-            continue
         expected = (*shape, shape[1]) if name == "gram_PRR" else shape
         require(values.shape == expected, f"{name} has shape {values.shape}, not {expected}")
         require(bool(np.isfinite(values).all()), f"{name} holds a value that is not finite")

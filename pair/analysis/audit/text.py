@@ -18,7 +18,7 @@ def describe(result: AuditResult) -> str:
 def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
     name = checkpoint["name"]
     heading = f"{name}: {checkpoint['prompts']} prompts, accuracy {checkpoint['accuracy']:.0%}"
-    if checkpoint.get("mean_reward", checkpoint["accuracy"]) != checkpoint["accuracy"]:
+    if checkpoint["mean_reward"] != checkpoint["accuracy"]:
         heading += f", mean reward {checkpoint['mean_reward']:.3f}"
     if checkpoint["inconclusive"]:
         return f"{heading}\n{checkpoint['inconclusive']}"

@@ -28,9 +28,9 @@ class RunRecord:
     pretraining_seconds: float
     warnings: list[str]
     flops_from: Literal["requests", "engine", "both"]
-    """How FLOPs were counted. Release 0.1.0 used `engine`; a run resumed from it has `both`."""
+    """Whether FLOPs were counted from what the method asked for, or from the engine's work."""
     other_load: float | None
-    """The share of the machine that other processes used. Release 0.1.0 did not measure it."""
+    """The share of the machine that other processes used. None if it was not measured."""
 
 
 def read_run_record(folder: Path) -> RunRecord:
@@ -47,8 +47,8 @@ def read_run_record(folder: Path) -> RunRecord:
         )
         for entry in stored["checkpoints"]
     ]
-    flops_from, ledger = stored.get("flops_from", "engine"), stored["checkpoints"][-1]["ledger"]
-    is_measured = flops_from == "requests" and "contended_seconds" in ledger and ledger["seconds"]
+    flops_from, ledger = stored["flops_from"], stored["checkpoints"][-1]["ledger"]
+    is_measured = flops_from == "requests" and ledger["seconds"]
     return RunRecord(
         checkpoints,
         stored["pretraining"]["generated_tokens"],

@@ -38,8 +38,6 @@ class Scores:
 
 
 def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
-    # A program that runs out of time is wrong, and no fault of its grader.
-    timed_out = (pl.col("status") == "timeout") & (pl.col("kind") != "code")
     problems = (
         grades.filter(step=step)
         .group_by("benchmark", "id")
@@ -49,7 +47,7 @@ def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
             samples=pl.len(),
             correct=(pl.col("status") == "correct").sum().cast(pl.Int64),
             no_answer=(pl.col("status") == "no_answer").mean(),
-            ungraded=((pl.col("status") == "error") | timed_out).mean(),
+            ungraded=(pl.col("status") == "error").mean(),
         )
         .sort("id")
     )

@@ -65,10 +65,10 @@ def sample_responses(
 
 
 def stored_responses(table: pl.DataFrame) -> list[Response]:
-    """The responses in rows of `responses.parquet`. Version 1 kept only their text."""
+    """The responses in rows of `responses.parquet`. Some may have only their text."""
     return [
         Response(row["response"])
-        if row.get("token_ids") is None
+        if row["token_ids"] is None
         else Response.of(
             row["response"],
             tuple(row["token_ids"]),

@@ -34,8 +34,8 @@ SELECTION = [
     Column("finished_pairs", "Finished pairs", ".1f"),
     Column("effective_pairs", "Effective pairs", ".1f"),
     Column("suffix_tokens", "Suffix tokens", ",.0f"),
+    Column("seconds", "Seconds", ".1e"),
 ]
-SECONDS = Column("seconds", "Seconds", ".1e")
 HEAD_QUALITY = [
     Column("skill", "Variance explained", "z.0%"),
     Column("prompt_budget", "Efficiency, a budget for each prompt", ".2f"),
@@ -56,9 +56,7 @@ def audit_tables(result: AuditResult) -> dict[str, Table]:
 
 
 def _selection_table(selection: list[dict[str, Any]]) -> Table:
-    # An audit in format 1 lacks some of the columns.
-    columns = [column for column in SELECTION if column.key in selection[0]]
-    columns += [SECONDS] * (selection[0].get("seconds") is not None)
+    columns = [each for each in SELECTION if any(row[each.key] is not None for row in selection)]
     rows = [
         TableRow(
             each["estimator"], [each[c.key] for c in columns], ["biased"] * (not each["unbiased"])

@@ -133,14 +133,11 @@ def response_table(entries: Sequence[Entry]) -> Table:
 
 
 def search_table(results: Results) -> Table:
-    rates = results.study["search"]["learning_rates"]
+    searches = results.searches.values()
+    rates = sorted({trial["learning_rate"] for search in searches for trial in search["trials"]})
     key, form = ("mean_reward", ".3f") if results.reward_differs else ("accuracy", ".1%")
     columns = [Column(f"{key}:{rate}", f"Rate {rate:g}", form) for rate in rates]
     columns += [Column("tied", "Tied with"), Column("collapsed", "Collapsed trials")]
-
-    def score(trial: Mapping[str, float]) -> float:
-        # Format 1 calls the mean reward accuracy.
-        return trial.get(key, trial["accuracy"])
 
     def row(arm: ArmResults, search: Mapping[str, Any]) -> TableRow:
         if arm.learning_rate_from:
@@ -150,9 +147,9 @@ def search_table(results: Results) -> Table:
         collapsed = ", ".join(
             f"{trial['collapsed']} at {trial['learning_rate']:g}"
             for trial in search["trials"]
-            if trial.get("collapsed")
+            if trial["collapsed"]
         )
-        scores = map(score, search["trials"])
+        scores = map({each["learning_rate"]: each[key] for each in search["trials"]}.get, rates)
         return arm_row(arm, [search["learning_rate"], *scores, tied or None, collapsed or None])
 
     rows = [row(arm, arm.search) for arm in results.arms.values() if arm.search]

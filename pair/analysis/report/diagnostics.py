@@ -45,7 +45,7 @@ def head_calibration(results: Results) -> dict[str, dict[str, pl.DataFrame]]:
     heads: dict[str, dict[str, pl.DataFrame]] = {}
     arms = [(name, seen) for name, arm in results.arms.items() if (seen := _predicted(arm)).height]
     for name, seen in [each for each in arms if each[0] not in ABLATIONS][:MOST_CALIBRATED_ARMS]:
-        correct = seen["status"] == "correct" if "status" in seen else seen["reward"] == 1
+        correct = seen["status"] == "correct"
         success = pl.Series(success_of(seen["reward"].to_numpy(), correct.to_numpy()))
         outcomes = {"correct": success, "cost": seen["tokens"] - seen["prefix_tokens"]}
         for head, outcome in outcomes.items():

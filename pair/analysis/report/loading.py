@@ -35,7 +35,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
             for seed, grades in graded(name).items()
         ]
         tuned = inputs.get(f"tune:{name}")
-        search = load_search(tuned) if tuned else None
+        search = read_document(tuned / "search.json") if tuned else None
         return ArmResults(
             name,
             runs,
@@ -66,19 +66,6 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         provenance=load_provenance(inputs),
         settings=settings,
     )
-
-
-def load_search(tune: Path) -> dict[str, Any]:
-    """Format 1 records no ties, but its means show the exact ones."""
-    search = read_document(tune / "search.json")
-    if "tied" not in search:
-        means = {
-            each["learning_rate"]: each.get("mean_reward", each["accuracy"])
-            for each in search["trials"]
-        }
-        best = means.pop(search["learning_rate"])
-        search["tied"] = [rate for rate, mean in means.items() if mean == best]
-    return search
 
 
 def load_run(seed: int, train: Path, grade: Path) -> RunResults:
@@ -129,8 +116,6 @@ def load_untrained(seed: int, grade: Path) -> RunResults:
 
 
 def grading_warnings(grades: pl.DataFrame) -> list[str]:
-    return [
-        f"the grader {fault} on {count:,} of {grades.height:,} benchmark responses."
-        for status, fault in (("timeout", "timed out"), ("error", "failed"))
-        if (count := grades.filter(status=status).height)
-    ]
+    if count := grades.filter(status="error").height:
+        return [f"the grader failed on {count:,} of {grades.height:,} benchmark responses."]
+    return []

@@ -34,9 +34,7 @@ def score_table(
             "response_tokens": grades.filter(benchmark=name)["tokens"].mean(),
             "truncated": scores.truncated,
             "no_answer": scores.no_answer,
-            "grader_failures": grades.filter(benchmark=name)["status"]
-            .is_in(["timeout", "error"])
-            .mean(),
+            "grader_failures": scores.ungraded,
         }
         rows.append(row | dict(protocol))
     return pl.DataFrame(rows)

@@ -13,7 +13,7 @@ class Conditions:
     machine: str
     """Its hardware, and how much of it the run was given."""
     other_load: float | None
-    """The share of its processors that other processes used. Release 0.1.0 did not measure it."""
+    """The share of its processors that other processes used. None if it was not measured."""
 
 
 def obstacle(runs: Iterable[tuple[str, Conditions | None]]) -> str | None:

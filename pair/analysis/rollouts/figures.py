@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 
 GROUP_SIZE = 16
+# The figures for a group size need this share of the groups to be at least that large.
+LEAST_COVERED = 0.95
 REWARD, LENGTH, WEIGHT = pl.col("reward"), pl.col("length"), pl.col("weight")
 
 
@@ -20,6 +22,8 @@ class Rollouts:
     source: str
     unit: str = "tokens"
     notes: list[str] = field(default_factory=list)
+    is_sum: bool = False
+    """Whether the reward adds up several, so that a 1 need not be a right answer."""
 
 
 def measure(rollouts: Rollouts, group_size: int = GROUP_SIZE) -> dict[str, Any]:
@@ -45,7 +49,7 @@ def measure(rollouts: Rollouts, group_size: int = GROUP_SIZE) -> dict[str, Any]:
         "graded": graded.height,
         "groups": table["group"].n_unique(),
         "group_size": group_size,
-        "accuracy": _accuracy(graded, notes),
+        "accuracy": _accuracy(graded, rollouts.is_sum, notes),
         "mean_reward": _mean(graded, REWARD),
         "length_unit": rollouts.unit,
         "total_length": round(table["length"].sum()),
@@ -80,14 +84,14 @@ def _mean(graded: pl.DataFrame, value: pl.Expr) -> float | None:
     return graded.select((value * WEIGHT).sum() / WEIGHT.sum()).item()
 
 
-def _accuracy(graded: pl.DataFrame, notes: list[str]) -> float | None:
+def _accuracy(graded: pl.DataFrame, is_sum: bool, notes: list[str]) -> float | None:
     if "correct" in graded.columns:
         return _mean(graded, pl.col("correct").cast(pl.Float64))
-    if any(graded["reward"].is_in([wrong, 1.0]).all() for wrong in (0.0, -1.0)):
+    if not is_sum and any(graded["reward"].is_in([wrong, 1.0]).all() for wrong in (0.0, -1.0)):
         return _mean(graded, (REWARD == 1).cast(pl.Float64))
     notes.append(
-        "The rewards are not just 1 for right and 0 or -1 for wrong, so the log cannot tell the "
-        "accuracy. If one column holds such a reward, name it with --reward."
+        "The reward is not a single 1 for right and 0 or -1 for wrong, so the log cannot tell "
+        "the accuracy. If one column holds such a reward, name it with --reward."
     )
     return None
 
@@ -130,10 +134,18 @@ def _resized_groups(graded: pl.DataFrame, size: int, notes: list[str]) -> dict[s
             f"how many groups of {size} would be mixed. Try --group-size {most}."
         )
         return {}
+    if used < LEAST_COVERED * groups:
+        least = graded.select(pl.col("logged").min()).item()
+        notes.append(
+            f"Only {used:,} of {groups:,} groups have {size} graded rollouts, and a method may "
+            f"have chosen them, so the log cannot tell how many groups of {size} would be mixed."
+            + f" Try --group-size {least}."
+            * (least > 1)
+        )
+        return {}
     if used < groups:
         notes.append(
-            f"The figures for groups of {size} cover only the {used:,} of {groups:,} groups that "
-            "have so many graded rollouts. These may not be typical."
+            f"The figures for groups of {size} leave out {groups - used:,} smaller groups."
         )
     alike = large.group_by("group", "reward", maintain_order=True).agg(
         LENGTH.sum(), pl.col("logged").first(), count=pl.len()

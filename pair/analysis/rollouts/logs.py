@@ -14,6 +14,7 @@ import polars as pl
 
 from pair.analysis.rollouts.figures import Rollouts
 from pair.analysis.rollouts.rows import Row, read_rows
+from pair.analysis.rollouts.trl_rewards import WEIGHTED_REWARD, reward_columns
 from pair.core.storage.lines import read_lines
 from pair.core.storage.tables import read_table
 from pair.errors import UserError, require
@@ -61,7 +62,9 @@ def open_log(path: Path, rewards: Mapping[str, float]) -> Log:
             f"{files[0]} is no log of PAIR, TRL or verl, so it needs the columns problem, reward "
             f"and tokens. It has {[*first][:20]}"
         )
-    rewards = dict(rewards) or dict.fromkeys(_reward_columns(layout, first), 1.0)
+    rewards = dict(rewards) or dict.fromkeys(
+        [layout.reward] if layout.reward else reward_columns(files, first), 1.0
+    )
     require(bool(rewards), f"{files[0]} has no column of rewards")
     for name in rewards:
         require(name in first, f"{files[0]} has no column {name!r}. Name the reward with --reward")
@@ -93,13 +96,6 @@ def is_unfinished_run(path: Path) -> bool:
     return (path / RUN_RESPONSES).exists() and not (path / RUN_TABLE).exists()
 
 
-def _reward_columns(layout: Layout, first: Row) -> list[str]:
-    if layout.reward:
-        return [layout.reward]
-    others = (*layout.marks, *_RANGES)
-    return [name for name in first if name not in others and isinstance(first[name], float)]
-
-
 def read_rollouts(log: Log) -> Rollouts:
     if log.layout == RUN:
         return _read_run(log.files[0])
@@ -127,7 +123,8 @@ def read_rollouts(log: Log) -> Rollouts:
             notes.append("The log lacks unfinished rollouts, so their tokens are not counted.")
     if table["correct"].null_count():
         table = table.drop("correct")
-    return Rollouts(table, layout.source, "tokens" if has_tokens else "characters", notes)
+    is_sum = len(log.rewards) > 1 or WEIGHTED_REWARD in log.rewards
+    return Rollouts(table, layout.source, "tokens" if has_tokens else "characters", notes, is_sum)
 
 
 def _read_run(path: Path) -> Rollouts:
@@ -148,6 +145,8 @@ def _read_file(log: Log, file: Path, has_tokens: bool) -> tuple[pl.DataFrame, in
     needed |= {layout.response} if reads_text else set()
     # verl's scorers report `acc` beside a shaped score.
     has_accuracy = layout == VERL and "acc" in log.columns and [*log.rewards] == [VERL.reward]
+    # Without `tokens`, it is a column that a reward function logged, and may mean anything.
+    has_chances = layout != TRL or has_tokens
     group, numbers = array("q"), array("d")
     for number, row in enumerate(read_rows(file, {*needed, "step", "probability", "acc"}), 1):
         try:
@@ -160,9 +159,8 @@ def _read_file(log: Log, file: Path, has_tokens: bool) -> tuple[pl.DataFrame, in
             if math.isnan(length):
                 raise UserError("its 'tokens' is empty")
             correct = _number(row, "acc") if has_accuracy else math.nan
-            numbers.extend(
-                (_reward(log.rewards, row), length, _number(row, "probability"), correct)
-            )
+            chance = _number(row, "probability") if has_chances else math.nan
+            numbers.extend((_reward(log.rewards, row), length, chance, correct))
         except UserError as error:
             raise UserError(f"{file}, row {number}: {error}") from error
         prompt = str(prompt)

@@ -33,7 +33,7 @@ def _audited(folder: Path) -> Rollouts:
     table = {
         "group": np.arange(prompts).repeat(size),
         "reward": groups.reward_PR.ravel().astype(float),
-        "correct": groups.is_correct_PR.ravel(),
+        "correct": groups.correct_PR.ravel(),
         "length": (groups.prefix_tokens_PR + groups.suffix_tokens_PR).ravel(),
     }
     note = "These are the audit's frozen rollouts of the untrained model."

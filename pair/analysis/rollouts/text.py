@@ -1,6 +1,7 @@
 """Puts the figures of a log, and its responses, into words for a terminal."""
 
 from collections.abc import Mapping, Sequence
+from math import isclose
 from textwrap import fill, indent
 from typing import Any
 
@@ -20,9 +21,13 @@ These methods address flat groups:
   pair with budget: batch  finishes fewer of the rollouts whose outcome it can predict
   pair_plus                needs no groups: it takes one rollout for each prompt
 dapo leaves flat groups out of the update, but still pays to generate them."""
+FLAT = (
+    "A group is flat when its rewards are all the same, and GRPO or RLOO then gives it no "
+    "advantage."
+)
 NO_FORECAST = (
     "This is no forecast of savings. A method must spend something to find the flat groups, and "
-    "it will miss some. `pair audit` measures what each method gains on your model."
+    "it will miss some. Only training can show what a method gains on your model."
 )
 
 
@@ -52,13 +57,22 @@ def describe(figures: Mapping[str, Any]) -> str:
 
 
 def _spending(figures: Mapping[str, Any]) -> str:
-    unit = figures["length_unit"]
-    if figures["flat_share"] is None:
+    """The same share as in the table, if that has one."""
+    unit, size = figures["length_unit"], figures["group_size"]
+    resized, logged = figures["flat_share_at_group_size"], figures["flat_share"]
+    if resized is not None and not (
+        figures["logged_group_size"] == size and isclose(resized, logged)
+    ):
+        return (
+            f"With groups of {size}, {resized:.1%} of the {unit} would go to groups that teach "
+            f"nothing. {FLAT} The log's own groups have {figures['logged_group_size']:.0f} "
+            "rollouts on average."
+        )
+    if logged is None:
         return f"The log cannot tell how many {unit} went to groups that taught nothing."
     return (
         f"{figures['flat_length']:,} of {figures['total_length']:,} {unit} "
-        f"({figures['flat_share']:.1%}) went to groups that taught nothing. A group is flat when "
-        "its rewards are all the same, and GRPO or RLOO then gives it no advantage. Of the groups "
+        f"({logged:.1%}) went to groups that taught nothing. {FLAT} Of the groups "
         f"as logged, with {figures['logged_group_size']:.0f} rollouts on average, "
         f"{figures['flat_groups']:,} were flat."
     )

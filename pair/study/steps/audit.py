@@ -63,7 +63,7 @@ def run(job: Job) -> None:
             {
                 "name": checkpoint,
                 "prompts": len(groups.reward_PR),
-                "accuracy": float(groups.is_correct_PR.mean()),
+                "accuracy": float(groups.correct_PR.mean()),
                 "mean_reward": float(groups.reward_PR.mean()),
                 "inconclusive": findings.inconclusive,
             }
