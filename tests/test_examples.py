@@ -13,7 +13,7 @@ from pair.backends.training.learner import Learner
 from pair.core.problems import Problem
 from pair.core.settings import Training
 from pair.errors import UserError
-from pair.integrations.collector import Collector
+from pair.standalone import Collector
 from pair.tasks.chains.problems import generate
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -19,7 +19,7 @@ from pair.core.engine import Ending, Request
 from pair.core.problems import Problem
 from pair.core.settings import Compute, Generation, Model
 from pair.errors import UserError
-from pair.integrations.collector import Collector
+from pair.standalone import Collector
 from pair.study.config.load import check_model, load_study
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study

@@ -92,7 +92,9 @@ def test_finishing_everything_is_full_groups_and_equal_outcomes_give_no_curve():
     groups, reference, _ = simulated(20, 4)
     efficiencies = [row["efficiency"] for row in curve(groups, reference, fraction=1).values()]
     assert efficiencies == pytest.approx([1] * 22)
-    assert not curve(replace(groups, reward_PR=groups.reward_PR - 5), reference)
+    assert not curve(
+        replace(groups, reward_PR=groups.reward_PR - 5, correct_PR=groups.reward_PR > 1), reference
+    )
 
 
 def test_only_an_extended_audit_sweeps_the_batch_budget_and_the_cost_regulariser():

@@ -68,6 +68,31 @@ def test_it_takes_a_reward_of_any_signature(model, tmp_path):
     assert any(found[0]) and found == [found[0]] * 4
 
 
+def shaped(problem, response):
+    return 5 * ours(problem, response) + 3
+
+
+def test_pair_works_from_a_reward_of_another_scale_as_from_right_and_wrong(model):
+    plain, scaled = (collector(model, reward=each, warmup_steps=1) for each in (ours, shaped))
+    for _ in range(3):
+        expected, found = (advantages(each.step()) for each in (plain, scaled))
+        np.testing.assert_allclose(found, 5 * expected, atol=1e-5)
+    assert found.any()
+
+
+def test_a_method_that_reads_correctness_is_told_it_or_stops(model):
+    def with_verdict(data_source, solution_str, ground_truth, extra_info=None):
+        right = solution_str.endswith(f"#{ground_truth}")
+        return {"score": 3 + 5 * right, "acc": right}
+
+    with pytest.raises(UserError, match=r"hora needs to know .* pass correct_at="):
+        collector(model, "hora", reward=shaped).step()
+    expected = advantages(collector(model, "hora").step())
+    for options in ({"reward": shaped, "correct_at": 8}, {"reward": with_verdict}):
+        found = advantages(collector(model, "hora", **options).step())
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_it_samples_at_its_temperature_and_hands_an_engine_the_present_weights(model):
     engine = TransformersEngine(untouched_copy(model), [model.config.eos_token_id], 0.7)
     for choice in ("transformers", engine):

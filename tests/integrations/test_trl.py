@@ -17,6 +17,7 @@ from support import BUILTIN, make_method
 from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
+from pair.analysis.rollouts.logs import open_log, read_rollouts
 from pair.backends.parallel.processes import leave, torchrun_options
 from pair.backends.training.actor import Actor
 from pair.backends.training.learner import Learner
@@ -161,7 +162,68 @@ def test_a_random_reward_draws_afresh_and_its_scale_is_noticed(tmp_path, caplog)
     config = {"max_steps": 2, "max_completion_length": 4}
     make(tmp_path, method="grpo", config=config, reward_funcs=spurious).train()
     assert len(set(drawn)) == 2
-    assert caplog.text.count("pass correct_at=") == 1
+    assert caplog.text.count("There is no accuracy") == 1
+
+
+def alternately(*values, name="alternately"):
+    def reward(completions, **kwargs):
+        return [values[place % len(values)] for place in range(len(completions))]
+
+    reward.__name__ = name
+    return reward
+
+
+SHORT = {"max_completion_length": 4}
+SOLVED, PENALTY = alternately(0.0, 2.0, name="solved"), alternately(-0.1, -1.5, name="penalty")
+
+
+@pytest.mark.parametrize(
+    ("rewards", "keywords", "accuracy"),
+    [
+        ([SOLVED, PENALTY], {}, None),
+        ([SOLVED], {}, None),
+        ([alternately(0.0, 1.0), alternately(0.0, name="tidy")], {}, None),
+        ([SOLVED, PENALTY], {"correct_by": SOLVED}, 0.5),
+        ([PENALTY, SOLVED], {"correct_by": "solved", "correct_at": 3}, 0),
+        ([SOLVED, PENALTY], {"correct_at": 0.5}, 0.5),
+        ([alternately(-1.0, 1.0, 1.0, None)], {}, 2 / 3),
+    ],
+)
+def test_accuracy_is_logged_only_where_it_is_known(tmp_path, rewards, keywords, accuracy):
+    trainer = make(tmp_path, method="grpo", config=SHORT, reward_funcs=rewards, **keywords)
+    trainer.train()
+    assert trainer.state.log_history[0].get("accuracy") == pytest.approx(accuracy)
+
+
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"vip", "pair_plus"}))
+def test_a_method_works_from_the_reward_or_asks_before_training(tmp_path, method):
+    options = {"method": method, "reward_funcs": [SOLVED, PENALTY]}
+    if method in ("hora", "coba", "knapsack", "greso", "reinforce_ada", "arrol", "rap_walk"):
+        with pytest.raises(UserError, match=r"correct_by= \(one of solved, penalty\)"):
+            make(tmp_path, **options)
+    else:
+        assert update(make(tmp_path, **options)).any()
+
+
+def test_a_lone_reward_that_is_not_pass_or_fail_stops_such_a_method_before_an_update(tmp_path):
+    trainer = make(tmp_path, method="hora", config=SHORT, reward_funcs=SOLVED)
+    with pytest.raises(UserError, match="a reward of 2 does not say"):
+        trainer.train()
+    assert trainer.state.global_step == 0
+    with pytest.raises(UserError, match="which are solved, not 'sloved'"):
+        make(tmp_path, reward_funcs=SOLVED, correct_by="sloved")
+
+
+def test_a_response_that_no_function_scores_is_not_trained_on(tmp_path):
+    rewards = [alternately(-3.0, -1.0, None, -2.5), alternately(None, name="unused")]
+    config = SHORT | {"log_completions": True, "num_completions_to_print": 1}
+    trainer = make(tmp_path, method="rloo", config=config, reward_funcs=rewards)
+    found = update(trainer)
+    assert found.any()
+    advantages = pl.read_parquet(tmp_path / "completions")["advantage"].to_numpy()
+    assert advantages[2::4] == pytest.approx(0, abs=1e-6) and advantages[1::4].min() > 0
+    log = read_rollouts(open_log(tmp_path, {})).table
+    assert log["reward"].to_list() == [-3, -1, None, -2.5] * 4
 
 
 def test_reward_weights_that_add_up_to_one_give_a_reward_of_one(tmp_path):
@@ -242,7 +304,7 @@ def test_a_method_may_spread_the_generation_batch_over_more_prompts(tmp_path):
         seen.extend(prompts)
         return right(**kwargs)
 
-    update(make(tmp_path, rows=rows, method="pair_plus", reward_funcs=noting))
+    update(make(tmp_path, rows=rows, method="pair_plus", reward_funcs=noting, candidates=1))
     assert seen == [row["prompt"] for row in rows[:16]]
 
 

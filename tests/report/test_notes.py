@@ -6,6 +6,7 @@ import pytest
 from fake_study import ODD_TEXT, fake_results
 
 from pair.analysis.report.page import write_report
+from pair.analysis.report.targets import reach
 from pair.core.storage.documents import read_document
 from pair.study.jobs.job import Job
 from pair.study.steps import report
@@ -53,7 +54,9 @@ def test_code_versions_are_compared_only_if_the_planner_has_not_done_so(tmp_path
     ],
 )
 def test_flops_that_were_counted_differently_get_a_warning(tmp_path, grpo, pair, compare):
-    warnings = two_arms(tmp_path, grpo, pair).study_warnings
+    results = two_arms(tmp_path, grpo, pair)
+    warnings = results.study_warnings
+    assert ("flops" in reach(results, *results.arms.values()).ratios) == compare
     assert [each.startswith("FLOPs") for each in warnings] == ([] if compare else [True])
 
 

@@ -65,7 +65,9 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
     )
     has_interval = len(seeds) >= MIN_SEEDS and arm is not reference and is_whole
     is_timed_alike = not results.timing_obstacle(arm, reference)
-    costs = [cost for cost in COSTS if cost != "seconds" or is_timed_alike]
+    is_counted_alike = len({run.flop_basis for run in (*arm.runs, *reference.runs)}) == 1
+    compares = {"generated_tokens": True, "flops": is_counted_alike, "seconds": is_timed_alike}
+    costs = [cost for cost in COSTS if compares[cost]]
     spent, ratios = {cost: needed(own, own_BC, cost) for cost in costs}, {}
     for cost, spent_B in spent.items():
         usual_B = needed(usual, usual_BC, cost)

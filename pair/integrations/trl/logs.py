@@ -7,14 +7,15 @@ import numpy as np
 from accelerate.utils import gather_object
 from trl.trainer.grpo_trainer import redact_secrets
 
+from pair.analysis.rollouts.trl_rewards import WEIGHTED_REWARD
 from pair.core.engine import Ending
-from pair.core.metered import MeteredSampler
 from pair.core.rollouts import Rollout
+from pair.integrations.correctness import RewardSampler
 from pair.integrations.trl.rewards import TrlGrade
 from pair.methods.base import Minibatch
 
 
-def log_step(trainer: Any, sampler: MeteredSampler, minibatches: Sequence[Minibatch]) -> None:
+def log_step(trainer: Any, sampler: RewardSampler, minibatches: Sequence[Minibatch]) -> None:
     """Log one step. Means weight each rollout by 1/π, where π is its chance of being finished."""
     metrics = trainer._metrics["train"]
     started = [rollout for group in sampler.groups for rollout in group.rollouts]
@@ -33,6 +34,9 @@ def log_step(trainer: Any, sampler: MeteredSampler, minibatches: Sequence[Miniba
         ]
         if compared := [len(set(rewards)) == 1 for rewards in groups if len(rewards) > 1]:
             values["frac_reward_zero_std"] = float(np.mean(compared))
+    if sampler.basis == "unknown":
+        values.pop("accuracy", None)
+        metrics.pop("accuracy", None)
     reported: dict[str, list[float]] = {}
     for name, each in gather_object(list(trainer._pending_metrics.items())):
         reported.setdefault(name, []).extend(each)
@@ -67,7 +71,9 @@ def _means(
         "completions/clipped_ratio": moments([each.ending == Ending.LENGTH for each, _ in graded])[
             0
         ],
-        "accuracy": moments([grade.status == "correct" for _, grade in graded])[0],
+        "accuracy": moments(
+            [grade.status == "correct" if grade.is_judged else np.nan for _, grade in graded]
+        )[0],
     }
     ended = [np.nan if each.ending == Ending.LENGTH else len(each.tokens) for each, _ in graded]
     known = [length for length in ended if not np.isnan(length)]
@@ -76,7 +82,7 @@ def _means(
     found["completions/min_terminated_length"] = float(min(known, default=0))
     found["completions/max_terminated_length"] = float(max(known, default=0))
     found["reward"], found["reward_std"] = moments(
-        [np.nan if np.isnan(grade.by_function).all() else grade.reward for _, grade in graded]
+        [grade.reward if grade.is_scored else np.nan for _, grade in graded]
     )
     for place, name in enumerate(functions):
         own = moments([grade.by_function[place] for _, grade in graded])
@@ -100,6 +106,7 @@ def _table(
     extra = {name: redact_secrets([grade.extra.get(name) for grade in grades]) for name in names}
     extra["tokens"] = [len(rollout.tokens) for rollout, _ in graded]
     extra["probability"] = [rollout.inclusion_probability for rollout, _ in graded]
+    extra[WEIGHTED_REWARD] = [grade.reward if grade.is_scored else np.nan for grade in grades]
     return {
         "prompt": redact_secrets([grade.prompt for grade in grades]),
         "completion": redact_secrets([grade.completion for grade in grades]),

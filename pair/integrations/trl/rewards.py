@@ -1,7 +1,6 @@
 """A trainer's own reward functions as a grader, and the logs that TRL keeps of them."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, isfinite, isnan
@@ -13,9 +12,8 @@ from trl.chat_template_utils import parse_response
 
 from pair.core.problems import Grade, Problem, Response, Status
 from pair.errors import require
+from pair.integrations.correctness import Basis
 from pair.tasks.reward import TOLERANCE
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,18 +24,31 @@ class TrlGrade(Grade):
     by_function: list[float]
     extra: dict[str, Any]
     """What the reward functions passed to `log_extra`."""
+    is_judged: bool
+    """Whether a function that decides correctness applied to it."""
+
+    @property
+    def is_scored(self) -> bool:
+        return not all(map(isnan, self.by_function))
 
 
 class TrlGrader:
     """Every process must call it with the same responses. Each grades a share of them."""
 
-    def __init__(self, trainer: Any, prompts: Sequence[Any], correct_at: float | None) -> None:
+    def __init__(
+        self, trainer: Any, prompts: Sequence[Any], correct_by: Any, correct_at: float | None
+    ) -> None:
         self._trainer = trainer
         self._prompts = prompts
         self._weights = trainer.reward_weights.tolist()
-        full = sum(weight for weight in self._weights if weight > 0)
-        self.correct_at = full if correct_at is None else correct_at
-        self._checks_scale = correct_at is None and trainer.accelerator.is_main_process
+        self._decider = None if correct_by is None else _place_of(correct_by, trainer)
+        counted = [weight for weight in self._weights if weight]
+        is_single = len(counted) == 1 and counted[0] > 0
+        self.unit: float = counted[0] if is_single and correct_by is None else 1.0
+        self._correct_at = self.unit if correct_at is None else correct_at
+        self.basis: Basis = "pass_or_fail" if is_single else "unknown"
+        if correct_by is not None or correct_at is not None:
+            self.basis = "stated"
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
         if not problems:
@@ -91,14 +102,20 @@ class TrlGrader:
         # Round to float32, like TRL's weights. At higher precision its 0.8 + 0.2 exceeds 1.
         total = float(np.float32(sum(weight * each for weight, each in terms if not isnan(each))))
         require(isfinite(total), f"the reward functions gave {values}; a reward must be finite")
-        if self._checks_scale and any(value > 1 + TOLERANCE for value in values):
-            self._checks_scale = False
-            log.warning(
-                "PairTrainer: the reward functions gave %s, so 1 is not their best value. A "
-                "response counts as correct from a reward of %g; pass correct_at= to change that",
-                *(values, self.correct_at),
-            )
-        is_correct = total >= self.correct_at - TOLERANCE
-        credit = min(max(total / self.correct_at, 0.0), 1.0) if self.correct_at > 0 else is_correct
-        status: Status = "correct" if is_correct else "wrong"
-        return TrlGrade(total, status, float(credit), prompt, completion, values, extra)
+        deciding = total if self._decider is None else values[self._decider]
+        status: Status = "correct" if deciding >= self._correct_at - TOLERANCE else "wrong"
+        is_scaled = self._decider is None and self._correct_at > 0
+        credit = min(max(total / self._correct_at if is_scaled else total, 0.0), 1.0)
+        is_judged = not (isnan(deciding) or all(map(isnan, values)))
+        return TrlGrade(total, status, credit, prompt, completion, values, extra, is_judged)
+
+
+def _place_of(function: Any, trainer: Any) -> int:
+    named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+    places = [place for place, each in enumerate(named) if function in each]
+    require(
+        len(places) == 1,
+        f"correct_by must be exactly one of the reward functions, which are "
+        f"{', '.join(trainer.reward_func_names)}, not {getattr(function, '__name__', function)!r}",
+    )
+    return places[0]

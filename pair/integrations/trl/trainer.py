@@ -6,10 +6,11 @@ process runs the method on the whole batch, and generates, grades and trains on 
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from inspect import signature
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,15 @@ from pair.backends.parallel.ranks import Ranks
 from pair.backends.training.learner import FILLER
 from pair.backends.training.loss import clipped_tokens, joined, policy_loss
 from pair.core.engine import Engine, TokenSequence
-from pair.core.metered import MeteredSampler, Scorer
-from pair.core.problems import Prompt
+from pair.core.metered import Scorer
+from pair.core.problems import Grade, Prompt
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
+from pair.integrations.correctness import RewardSampler
 from pair.integrations.trl.logs import log_step
 from pair.integrations.trl.prompts import DatasetPrompts
-from pair.integrations.trl.rewards import TrlGrader
+from pair.integrations.trl.rewards import TrlGrade, TrlGrader
 from pair.integrations.trl.settings import method_settings, refuse_unsupported
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
@@ -57,13 +59,14 @@ class PairTrainer(GRPOTrainer):
         self,
         *arguments: Any,
         method: str | type[Method] = "pair",
+        correct_by: Callable[..., Any] | str | None = None,
         correct_at: float | None = None,
         **keywords: Any,
     ) -> None:
         """Takes `GRPOTrainer`'s arguments. Any other keyword is a setting of the method.
 
-        A response counts as correct if its weighted reward reaches `correct_at`, which by default
-        is what it gets when every reward function gives 1.
+        A response is correct if the reward function `correct_by` gives it at least `correct_at`,
+        or 1. Without `correct_by`, `correct_at` applies to the weighted reward.
         """
         known = signature(GRPOTrainer.__init__)
         given = {key: keywords.pop(key) for key in list(keywords) if key not in known.parameters}
@@ -101,7 +104,9 @@ class PairTrainer(GRPOTrainer):
         )
         self._ranks = Ranks.join(on_gpu=False)
         prompts = self._pool(kind.embedder(settings))
-        self._sampler = self._new_sampler(prompts, correct_at)
+        grader = TrlGrader(self, prompts, correct_by, correct_at)
+        needed_by = name if kind.needs_correctness(settings) else None
+        self._sampler = self._new_sampler(prompts, grader, needed_by)
         self.method = kind(settings, Context(self.args.seed, self.max_completion_length, prompts))
         self.completion_table: dict[str, Any] = {}
         self._waiting: list[Minibatch] = []
@@ -121,7 +126,9 @@ class PairTrainer(GRPOTrainer):
             return prompts
         return with_features(prompts, embed(embedder, [each.problem.prompt for each in prompts]))
 
-    def _new_sampler(self, prompts: Sequence[Prompt], correct_at: float | None) -> MeteredSampler:
+    def _new_sampler(
+        self, prompts: Sequence[Prompt], grader: TrlGrader, needed_by: str | None
+    ) -> RewardSampler:
         model, temperature = self._layers, self.temperature
         ends = [token for token in self.eos_token_ids if token is not None]
         with borrowed(model):
@@ -135,10 +142,16 @@ class PairTrainer(GRPOTrainer):
         self._engine = engine
         return _TrainersSampler(
             self,
+            basis=grader.basis,
+            remedy="name the reward function that decides with correct_by= (one of "
+            f"{', '.join(self.reward_func_names)}), and with correct_at= the least that it gives a "
+            "correct response",
+            needed_by=needed_by,
+            unit=grader.unit,
             prompts=prompts,
             engine=engine,
             scorer=scorer,
-            grader=TrlGrader(self, prompts, correct_at),
+            grader=grader,
             decode=ResponseReader(self._tokenizer),
             max_tokens=self.max_completion_length,
             budget_tokens=0,
@@ -329,7 +342,7 @@ class PairTrainer(GRPOTrainer):
         self._waiting = [_minibatch_from(each) for each in state["waiting"]]
 
 
-class _TrainersSampler(MeteredSampler):
+class _TrainersSampler(RewardSampler):
     """A sampler that measures progress in the trainer's steps, and follows `shuffle_dataset`."""
 
     def __init__(self, trainer: PairTrainer, **parts: Any) -> None:
@@ -339,6 +352,23 @@ class _TrainersSampler(MeteredSampler):
     @property
     def progress(self) -> float:
         return self._trainer.state.global_step / max(1, self._trainer.state.max_steps)
+
+    def is_scored(self, grade: Grade) -> bool:
+        return isinstance(grade, TrlGrade) and grade.is_scored
+
+    def _settle(self) -> None:
+        """A response that no function scored gets its group's mean, and so no advantage."""
+        scored_by_group = [
+            [each.reward for each in group.rollouts if each.grade and self.is_scored(each.grade)]
+            for group in self.groups
+        ]
+        in_step = [reward for rewards in scored_by_group for reward in rewards]
+        for group, rewards in zip(self.groups, scored_by_group, strict=True):
+            for each in group.rollouts:
+                if each.grade and not self.is_scored(each.grade):
+                    # Exact, so that a flat group stays flat.
+                    each.grade = replace(each.grade, reward=mean(rewards or in_step or [0.0]))
+        super()._settle()
 
     def _order_in(self, epoch: int) -> np.ndarray:
         order = super()._order_in(epoch)
