@@ -151,11 +151,11 @@ def _fault(results: Results, arm: ArmResults, run: RunResults) -> str | None:
 
 def _failed_in_training(results: Results, run: RunResults) -> float:
     assert run.rollouts is not None
-    failed = _logged(run, "grader_errors").sum()
+    failed = float(_logged(run, "grader_errors").sum())
     # A program that runs out of time is wrong, and no fault of its grader.
     if all(scores.kind != "code" for scores in run.final.scores.values()):
-        failed += _logged(run, "grader_timeouts").sum()
-    return float(failed) / max(1, run.rollouts["reward"].count())
+        failed += float(_logged(run, "grader_timeouts").sum())
+    return failed / max(1, run.rollouts["reward"].count())
 
 
 def _cause_of_collapse(results: Results, arm: ArmResults, run: RunResults) -> str:

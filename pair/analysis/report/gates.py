@@ -29,8 +29,8 @@ def gates_table(results: Results) -> Table:
     audited = {}
     if results.audit:
         first = results.audit.record["checkpoints"][0]["name"]
-        rows = results.audit.audit.filter(checkpoint=first).to_dicts()
-        audited = {row["estimator"]: row for row in rows}
+        found = results.audit.audit.filter(checkpoint=first).to_dicts()
+        audited = {row["estimator"]: row for row in found}
     columns = [
         Column("error_gate", "Gate 1: gradient error"),
         Column("efficiency", "Efficiency per token", ".2f", has_interval=True),

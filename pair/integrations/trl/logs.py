@@ -96,11 +96,9 @@ def _table(
     functions: Sequence[str],
 ) -> dict[str, Any]:
     """Tabulate the finished rollouts. Each advantage is weighted, and summed over its tokens."""
-    advantages = {
-        (sample.exchange.prompt, tuple(sample.exchange.response)): float(sample.advantage_T.sum())
-        for minibatch in minibatches
-        for sample in minibatch.samples
-    }
+    samples = [sample for minibatch in minibatches for sample in minibatch.samples]
+    # Equal responses may have different weights, so a rollout is found by its own list of tokens.
+    advantages = {id(each.exchange.response): float(each.advantage_T.sum()) for each in samples}
     grades = [grade for _, grade in graded]
     names = dict.fromkeys(name for grade in grades for name in grade.extra)
     extra = {name: redact_secrets([grade.extra.get(name) for grade in grades]) for name in names}
@@ -114,8 +112,6 @@ def _table(
             name: [grade.by_function[place] for grade in grades]
             for place, name in enumerate(functions)
         },
-        "advantages": [
-            advantages.get((each.prompt.tokens, tuple(each.tokens)), 0.0) for each, _ in graded
-        ],
+        "advantages": [advantages.get(id(each.tokens), 0.0) for each, _ in graded],
         "extra": extra,
     }
