@@ -7,7 +7,8 @@ import sys
 import tempfile
 from contextlib import chdir
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 from unittest.mock import patch
 
@@ -54,6 +55,8 @@ STUDY = Path("results/sample")
 UNCOMPARED = {"note", "text", "claim", "paper", "ours", "mark", "reading"}
 # An audit no longer names an arm to use.
 UNCOMPARED |= {"advice"}
+# The state of a monitor that no longer exists.
+UNCOMPARED |= {"uniform_steps_left"}
 # Format 1 did not record what else a machine was doing, so its times are no longer compared.
 UNCOMPARED |= {"time_ratio"}
 
@@ -123,6 +126,9 @@ def check_study_file():
     (report,) = jobs("report")
     stored = report.settings["study"]
     assert list(study.arms) == list(stored.pop("arms"))
+    for key in study.unset:
+        *sections, name = key.split(".")
+        reduce(getitem, sections, stored).pop(name, None)
     assert_holds(asdict(study), stored)
     plan = plan_study(study)
     assert {job.kind for job in plan.jobs.values()} >= {"tune", "train", "grade", "audit", "report"}
@@ -259,7 +265,12 @@ def check_frozen_population():
 def check_report():
     (job,) = jobs("report")
     tables = [path.relative_to(job.folder) for path in job.folder.rglob("*.csv")]
-    again = assert_remade(job, *tables)
+    # The table of arms lists the settings that differ from today's defaults.
+    again = assert_remade(job, *(each for each in tables if each.name != "arms.csv"))
+    if Path("tables/arms.csv") in tables:
+        assert_holds(
+            *(read(each / "tables/arms.csv").drop("settings") for each in (again, job.folder))
+        )
     found, stored = (read(folder / "verdict.json") for folder in (again, job.folder))
     assert stored.keys() == found.keys()
     assert "Per generated token," not in (again / "index.html").read_text()

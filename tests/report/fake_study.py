@@ -167,7 +167,7 @@ def fake_results(
     matched_steps=3,
     missing=(),
     untrained=True,
-    code_notes=None,
+    code_notes=(),
     mixed_code=(),
     **study,
 ):
@@ -207,7 +207,7 @@ def fake_results(
     )
     settings = {"study": asdict(described), "arms": arms, "missing": missing}
     settings |= {"user_code": {}, "compute": asdict(described.compute)}
-    settings |= {"code_notes": code_notes, "mixed_code": list(mixed_code)}
+    settings |= {"code_notes": list(code_notes), "mixed_code": list(mixed_code)}
     return load_results(settings, inputs)
 
 

@@ -72,7 +72,6 @@ def test_a_fall_far_below_the_untrained_model_shows_on_few_problems(tmp_path, co
 
     results = fake_results(tmp_path, {("grpo", 0): SOUND})
     del results.study["data"]["benchmarks"]["hard"]
-    results.study["arms"]["grpo"] = {"learning_rate": 1e-4}
     before_P = np.array([4, 4, 3, 2, 2, 1, 1, 1, 1] + [0] * 15)
     after_P = np.diff(np.minimum(before_P.cumsum(), correct), prepend=0)
     for arm, scores in (
@@ -84,7 +83,7 @@ def test_a_fall_far_below_the_untrained_model_shows_on_few_problems(tmp_path, co
     assert flag.kind == ("collapsed" if is_ruined else "truncated")
     if is_ruined:
         assert "untrained model's 19.8% to 1.0%. As a symptom, 90% of its" in flag.evidence
-        assert flag.cause.endswith("lower arms.grpo.learning_rate.")
+        assert flag.cause.endswith("lower training.learning_rate.")
 
 
 def test_a_collapse_is_in_the_terminal_on_the_page_and_in_the_seeds(tmp_path, monkeypatch, caplog):
@@ -137,7 +136,10 @@ def test_an_unusual_learning_rate_is_named_before_its_symptoms(tmp_path):
     runs = {(arm, 0): SOUND for arm in ("grpo", "rloo")}
     results = fake_results(tmp_path, runs | {("pair", 0): SOUND | FELL | {"cut_off": range(8)}})
     results.arms["pair"] = replace(results.arms["pair"], learning_rate=3e-3)
-    assert "It is 30 times that of a typical arm" in find_flags(results)["pair", 0][0].cause
+    assert (
+        "the learning_rate of the arm pair. It is 30 times that of a typical arm"
+        in find_flags(results)["pair", 0][0].cause
+    )
     assert (
         "pair has 0.003, where the other fixed rates are 0.0001" in results.comparison_warnings[0]
     )

@@ -34,14 +34,6 @@ def test_code_notes_reach_the_page_the_verdict_and_the_terminal(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    "stated, shown",
-    [(None, ["The runs differ in code version: v1 made grpo; v2 made pair."]), ([], [])],
-)
-def test_code_versions_are_compared_only_if_the_planner_has_not_done_so(tmp_path, stated, shown):
-    assert two_arms(tmp_path, {}, {"version": "v2"}, code_notes=stated).study_warnings == shown
-
-
-@pytest.mark.parametrize(
     "grpo, pair, compare",
     [
         ({}, {"cache_tokens": 8, "ranks": 2}, True),

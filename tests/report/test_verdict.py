@@ -38,7 +38,9 @@ def simulate(draws, lifts, seeds, spread=0.15, taste=0.4, collapse=0.0, contrast
             runs.append(RunResults(seed, {1.0: Measurement(1, 1, 0, 1, 1, scores)}, None, []))
         arms[arm] = ArmResults(arm, runs, arm, is_control=arm == "rloo")
     study = {"arms": lifts, "contrast": list(contrast), "data": {"benchmarks": SIZES}}
-    return Results(study | {"training": {}}, None, arms, [], None, None)
+    return Results(
+        study | {"training": {"budget_steps": None}, "contrasts": {}}, None, arms, [], None, None
+    )
 
 
 def read(results):

@@ -1,6 +1,5 @@
 """What an arm is, in words that need no other page."""
 
-import ast
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from pair.methods.base import MethodSettings
 from pair.methods.registry import METHODS, headline, method_class
 
 Arm = Mapping[str, Any]
-"""As the report's job stores it: its `method`, `settings` and `training` keys."""
+"""As the report's job stores it: its `method`, `settings` and `summary`."""
 
 FIXED_GROUPS = ("grpo", "rloo", "dr_grpo")
 BATCH_SHAPE = tuple(vars(MethodSettings()))
@@ -34,18 +33,18 @@ VARIANTS: dict[str, dict[tuple[str, Any], str]] = {
 }
 
 
-def describe(arm: Arm, user_code: Mapping[str, str]) -> str:
+def describe(arm: Arm) -> str:
     method, settings = arm["method"], arm["settings"]
     if method not in METHODS:
-        return _own_method(method, user_code)
+        return f"{arm['summary']} It is the study's own method, {method}.".strip()
     if method == "pair_plus":
         opening = SINGLE_ROLLOUT if settings["baseline"] == "constant" else headline(method)
         size = settings["rollouts_per_prompt"]
         prompts = settings["prompts"] * settings["group_size"] // size
         text = f"{opening} Here a step has {prompts} prompts × {counted(size, 'rollout')}."
-        if settings.get("history"):
+        if settings["history"]:
             text += " Its baselines use each prompt's earlier rewards."
-        if (candidates := settings.get("candidates", 1)) > 1:
+        if (candidates := settings["candidates"]) > 1:
             text += f" It draws its prompts from {candidates * prompts}, favouring uncertain ones."
         return text
     sentences = [headline(method)]
@@ -57,16 +56,6 @@ def describe(arm: Arm, user_code: Mapping[str, str]) -> str:
     elif (advantage := settings.get("advantage")) and advantage != _defaults(method)["advantage"]:
         sentences.append(f"Here its advantages are of the kind {advantage} instead.")
     return " ".join(sentences)
-
-
-def _own_method(reference: str, user_code: Mapping[str, str]) -> str:
-    """From the first paragraph of its docstring. The code is read, and never run."""
-    file, _, name = reference.rpartition(":")
-    module = ast.parse(user_code.get(file, ""))
-    classes = [each for each in module.body if isinstance(each, ast.ClassDef) and each.name == name]
-    docstring = (classes and ast.get_docstring(classes[-1])) or ast.get_docstring(module) or ""
-    summary = " ".join(docstring.partition("\n\n")[0].split())
-    return f"{summary} It is the study's own method, {reference}.".strip()
 
 
 def changes(arm: Arm) -> dict[str, Any]:

@@ -93,8 +93,8 @@ def audited_arms(result: AuditResult) -> dict[str, str]:
     """What each arm does, without the points of sweeps. Some are in no study."""
     names = result.audit.filter(pl.col("sweep").is_null())["estimator"]
     return {
-        name: f"{describe({'method': arm['method'], 'settings': arm}, {})} Its settings include "
-        f"prompts: {arm['prompts']} and group_size: {arm['group_size']}."
+        name: f"{describe({'method': arm['method'], 'settings': arm, 'summary': ''})} Its settings "
+        f"include prompts: {arm['prompts']} and group_size: {arm['group_size']}."
         for name, arm in result.record["arms"].items()
         if name in names
     }

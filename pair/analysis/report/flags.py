@@ -169,13 +169,10 @@ def _cause_of_collapse(results: Results, arm: ArmResults, run: RunResults) -> st
 
 
 def _rate_too_high(results: Results, arm: ArmResults) -> str:
-    owner = arm.learning_rate_from or arm.name
     if arm.search:
         key = "search.learning_rates"
-    elif "learning_rate" in (results.study["arms"].get(owner) or {}):
-        key = f"arms.{owner}.learning_rate"
-    elif owner not in results.study["arms"]:
-        key = f"the learning_rate of {owner}, which by default is training.learning_rate"
+    elif arm.learning_rate != results.study["training"]["learning_rate"]:
+        key = f"the learning_rate of the arm {arm.learning_rate_from or arm.name}"
     else:
         key = "training.learning_rate"
     rate = f" of {arm.learning_rate:g}" if arm.learning_rate else ""

@@ -26,7 +26,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         return {seed: inputs[name] for seed, name in names.items() if name in inputs}
 
     def mixed_with(arm: str) -> frozenset[str]:
-        pairs = settings.get("mixed_code", [])
+        pairs = settings["mixed_code"]
         return frozenset(b if a == arm else a for a, b in pairs if arm in (a, b))
 
     def load_arm(name: str, described: Mapping[str, Any]) -> ArmResults:
@@ -45,7 +45,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
             search,
             changes(described) | described.get("training", {}),
             any(each["failed"] for each in settings["missing"] if each["name"] == name),
-            describe(described, settings["user_code"]),
+            describe(described),
             {key: described["settings"][key] for key in BATCH_SHAPE},
             search["learning_rate"] if search else described["learning_rate"],
             described.get("learning_rate_from"),
@@ -61,7 +61,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         missing=settings["missing"],
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
         samples=load_samples([UNTRAINED, *settings["arms"]], settings["study"]["seeds"], inputs),
-        stated_code_notes=settings.get("code_notes"),
+        code_notes=settings["code_notes"],
         too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
         provenance=load_provenance(inputs),
         settings=settings,
@@ -91,7 +91,6 @@ def load_run(seed: int, train: Path, grade: Path) -> RunResults:
         at_fraction,
         at_matched_steps,
         record.warnings + grading_warnings(grades),
-        manifest["code_version"],
         read_table(train / "steps.parquet"),
         read_table(train / "rollouts.parquet"),
         flop_basis(record, manifest),

@@ -48,9 +48,8 @@ class RunResults:
     at_fraction: dict[float, Measurement]
     at_matched_steps: Measurement | None
     warnings: list[str]
-    code_version: str | None = None
-    """Of its training. This and the fields below are None for the untrained model."""
     steps: pl.DataFrame | None = None
+    """This and the fields below are None for the untrained model."""
     rollouts: pl.DataFrame | None = None
     flop_basis: str | None = None
     """How its FLOPs were counted, in words. Those of two runs compare only if this is the same."""
@@ -96,8 +95,8 @@ class Results:
     missing: list[dict[str, Any]]
     audit: AuditResult | None
     samples: pl.DataFrame
-    stated_code_notes: list[str] | None = None
-    """From the planner. None for a job that release 0.1.0 planned."""
+    code_notes: list[str] = field(default_factory=list)
+    """Which results are outdated, and which comparisons mix versions of the code."""
     too_long: dict[str, int] = field(default_factory=dict)
     """By benchmark, the problems that no score counts, since their prompts do not fit."""
     provenance: Provenance = field(default_factory=Provenance)
@@ -145,7 +144,7 @@ class Results:
     @property
     def budget_unit(self) -> Literal["tokens", "steps"]:
         """What all runs have spent equally at their end."""
-        return "steps" if self.study["training"].get("budget_steps") else "tokens"
+        return "steps" if self.study["training"]["budget_steps"] else "tokens"
 
     @property
     def matched_steps(self) -> int | None:
@@ -157,7 +156,7 @@ class Results:
 
     @property
     def contrasts(self) -> dict[str, dict[str, Any]]:
-        return self.study.get("contrasts", {})
+        return self.study["contrasts"]
 
     @property
     def searches(self) -> dict[str, dict[str, Any]]:
@@ -206,17 +205,8 @@ class Results:
         return [f"{', '.join(names)}: {warning}" for warning, names in given_by.items()]
 
     @property
-    def code_notes(self) -> list[str]:
-        """Which results are outdated, and which comparisons mix versions of the code."""
-        if self.stated_code_notes is not None:
-            return self.stated_code_notes
-        made_by = self._arms_by("code_version")
-        versions = "; ".join(f"{version} made {names}" for version, names in made_by.items())
-        return [f"The runs differ in code version: {versions}."] if len(made_by) > 1 else []
-
-    @property
     def flop_warning(self) -> str | None:
-        counted = self._arms_by("flop_basis")
+        counted = self._arms_by_flop_basis()
         if len(counted) < 2:
             return None
         return "FLOPs were counted in different ways, so they do not compare." + "".join(
@@ -276,10 +266,9 @@ class Results:
             )
         return warnings
 
-    def _arms_by(self, run_field: str) -> dict[str, str]:
-        """For each value of a field of `Run`, the names of the arms with such a run."""
-        names: dict[str, dict[str, None]] = defaultdict(dict)
+    def _arms_by_flop_basis(self) -> dict[str | None, str]:
+        names: dict[str | None, dict[str, None]] = defaultdict(dict)
         for arm in self.arms.values():
             for run in arm.runs:
-                names[getattr(run, run_field)][arm.name] = None
+                names[run.flop_basis][arm.name] = None
         return {value: ", ".join(each) for value, each in names.items()}

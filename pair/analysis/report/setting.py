@@ -72,7 +72,7 @@ def model_line(results: Results) -> str:
 def _reward_line(grading: Mapping[str, Any]) -> str:
     if grading["reward"]:
         return f"The study's own function, {grading['reward']}."
-    if rewards := grading.get("rewards"):
+    if rewards := grading["rewards"]:
         terms = [f"{each['weight']:g} × {each['function']}" for each in rewards.values()]
         return f"The sum of {listed(terms)}."
     return "The built-in grader's score, which is 1 for a correct response."
@@ -124,7 +124,7 @@ def limits(results: Results) -> Iterator[str]:
         )
     if not any(arm.search for arm in results.arms.values()):
         yield "No learning rate was tuned, so an arm may lose because its rate does not suit it."
-    elif study["search"].get("budget_share", 1) < 1:
+    elif study["search"]["budget_share"] < 1:
         yield "The search's trials were shorter than the runs, which may do best at another rate."
     if heirs := [name for name, arm in results.arms.items() if arm.learning_rate_from]:
         yield f"{listed(heirs)} took another arm's learning rate, which may not be the best one."

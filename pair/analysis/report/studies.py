@@ -80,7 +80,8 @@ def differences_in_words(studies: Studies) -> Iterator[str]:
     problems = {label: each.provenance.problems for label, each in studies.items()}
     if sets := _differing(problems, same_problems):
         yield f"The problems, or their prompts, differ in {listed(sets)}."
-    if files := _differing({label: each.settings["user_code"] for label, each in studies.items()}):
+    own_files = {label: dict(each.provenance.user_files) for label, each in studies.items()}
+    if files := _differing(own_files):
         yield f"The studies' own code differs in {listed(files, MOST_LISTED)}."
     yield _code_difference(studies)
     for kind in ("libraries", "machines"):
