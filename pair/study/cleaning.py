@@ -1,45 +1,78 @@
 """Finds what a study's folder holds under `versions/` and no longer uses."""
 
+import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
+from pair.errors import require
 from pair.study.jobs import lease
 from pair.study.jobs.job import BEGUN_WITH
+from pair.study.jobs.manifest import read_manifest
 from pair.study.links import links_on_disk
 from pair.study.planning.plan import Plan
+from pair.study.trained import Trained, evaluations_of, read_runs, unreplaced
 
-_NO_JOBS = ("code", "logs")
+# Any other folder was put there by the user.
+_OUR_NAME = re.compile(r"(.*-)?[0-9a-f]{16}(\.reused|-earlier-\d+)?")
 
 
-def unused(plan: Plan) -> list[Path]:
-    """The job folders that are no longer in use.
-
-    A job is in use if the plan or a link leads to it, if it is running, or if such a job was made
-    from it. Links count because the last command may have had other overrides.
-    """
-    versions = plan.root / "versions"
-    folders = sorted(
-        path
-        for path in versions.glob("[!.]*/[!.]*")
-        if path.is_dir() and path.parent.name not in _NO_JOBS
-    )
-    held = [folder for folder in folders if lease.is_held(folder)]
-    partial = plan.root / "partial-report"
-    linked = [*links_on_disk(plan.root).values(), versions / "report" / partial.resolve().name]
-    stored = plan.stored
-    used = stored.with_inputs([*plan.jobs, *linked, *held])
-    if plan.due:
-        # A preflight job that is still queued has no lease yet.
-        used |= set(versions.glob("preflight/*"))
+def unused(plan: Plan, named: Collection[str] = ()) -> list[Path]:
+    """The folders that may be deleted. Training that nothing replaces must be among the `named`."""
+    versions, stored = plan.root / "versions", plan.stored
+    kept = spared(plan, named)
+    needed = [each for run in kept for each in (run.folder, *run.inputs)]
+    used = stored.with_inputs([*_in_use(plan), *needed, *evaluations_of(kept, stored)])
 
     snapshots = {plan.planner.source.version}
     for folder in used:
         snapshots |= {path.resolve().name for path in (folder / "code", folder / BEGUN_WITH)}
-        if (version := stored.named(folder.parent.name, folder.name)) and version.manifest:
-            snapshots.add(version.manifest["code_version"])
-    code = [path for path in sorted(versions.glob("code/[!.]*")) if path.name not in snapshots]
+        if manifest := read_manifest(folder):
+            snapshots.add(manifest["code_version"])
+    code = [path for path in _folders(versions, "code") if path.name not in snapshots]
     half_deleted = sorted(versions.glob("*/.*.deleted"))
-    return [folder for folder in folders if folder not in used] + code + half_deleted
+    return [folder for folder in _jobs(plan) if folder not in used] + code + half_deleted
+
+
+def spared(plan: Plan, named: Collection[str] = ()) -> list[Trained]:
+    """The training that is not in use, and is kept because nothing replaces or names it."""
+    used, runs = _in_use(plan), read_runs(_folders(plan.root / "versions", "train"), plan.stored)
+    known = {name for run in runs if run.folder not in used for name in run.names}
+    for name in named:
+        require(
+            name in known,
+            f"the study has no unused training named {name}, so nothing was deleted; "
+            "`pair clean` lists the names",
+        )
+    idle = (run for run in unreplaced(runs) if run.folder not in used)
+    return [run for run in idle if set(run.names).isdisjoint(named)]
+
+
+def _in_use(plan: Plan) -> set[Path]:
+    """The jobs that the plan or a link leads to, those that are running, and all their inputs.
+
+    Links count because the last command may have had other overrides.
+    """
+    versions, jobs = plan.root / "versions", _jobs(plan)
+    active = [folder for folder in jobs if lease.is_held(folder)]
+    # A job in the queue has no lease yet.
+    if lease.is_held(plan.root / lease.CONTROLLER):
+        active += [folder for folder in jobs if not read_manifest(folder)]
+    if plan.due:
+        active += versions.glob("preflight/*")
+    partial = plan.root / "partial-report"
+    linked = [*links_on_disk(plan.root).values(), versions / "report" / partial.resolve().name]
+    return plan.stored.with_inputs([*plan.jobs, *linked, *active])
+
+
+def _jobs(plan: Plan) -> list[Path]:
+    folders = _folders(plan.root / "versions", "[!.]*")
+    return [folder for folder in folders if folder.parent.name != "code"]
+
+
+def _folders(versions: Path, kind: str) -> list[Path]:
+    paths = sorted(versions.glob(f"{kind}/[!.]*"))
+    return [path for path in paths if path.is_dir() and _OUR_NAME.fullmatch(path.name)]
 
 
 def size_of(folder: Path) -> int:
