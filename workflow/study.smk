@@ -1,3 +1,6 @@
+import atexit
+from contextlib import ExitStack
+
 from snakemake.utils import min_version
 
 min_version("9.27")
@@ -13,10 +16,22 @@ include: "rules/paths.smk"
 include: "rules/publish.smk"
 
 
+def hold_studies():
+    """Refuse a second Snakemake, which would queue every job again. A dead one blocks nothing."""
+    from pair.study.jobs import lease
+
+    held = ExitStack()
+    atexit.register(held.close)
+    for name in SCHEDULES:
+        folder = Path("results", name, lease.CONTROLLER)
+        held.enter_context(lease.alone(folder, f"running the study {name}"))
+
+
 onstart:
     check_cluster()
     drop_default_rate_limit()
     with one_line_errors():
+        hold_studies()
         start_jobs()
 
 

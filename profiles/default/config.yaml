@@ -1,6 +1,6 @@
 # Snakemake reads this for every command in this folder, beside any --profile.
 
-# Each job holds a lease on its own folder, so Snakemake's lock would only block a restart.
+# A lease keeps a second Snakemake out of a study. Snakemake's own lock would outlive a killed one.
 nolock: true
 
 # A job's manifest is whole or absent, whatever a killed Snakemake last noted of it.
