@@ -62,10 +62,15 @@ def test_a_study_arrives_once_however_it_was_sent(tmp_path, monkeypatch, caplog)
     artifacts = [each for run in runs.values() for each in run.artifacts]
     for job in plan.jobs.values():
         (artifact,) = [each for each in artifacts if job.folder.name in each.aliases]
-        assert json.loads(artifact.metadata) == read_document(job.manifest)
+        manifest = read_document(job.manifest)
+        assert json.loads(artifact.metadata) == manifest
         for entry in artifact.manifest.contents:
             assert Path(entry.local_path).is_relative_to(plan.root / "wandb")
-            assert Path(entry.local_path).read_bytes() == (job.folder / entry.path).read_bytes()
+            sent, stored = Path(entry.local_path), job.folder / entry.path
+            if stored == job.manifest:
+                assert read_document(sent) == manifest
+            else:
+                assert sent.read_bytes() == stored.read_bytes()
 
     folders = sorted(plan.root.glob("wandb/offline-run-*"))
     publish(plan, Tracking())

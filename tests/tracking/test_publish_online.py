@@ -19,6 +19,7 @@ from wandb_support import (
 from wandb_workspaces.reports.v2 import interface
 
 from pair.study.config.schema import Tracking
+from pair.study.tracking.held import Held
 from pair.study.tracking.publish import publish
 from pair.study.tracking.report import NO_VERDICT
 
@@ -27,6 +28,7 @@ class FakeRun:
     def __init__(self, server, identifier):
         self.server, self.id = server, identifier
         self.rows, self.used, self.logged = [], [], []
+        self.summary = {}
         self.config = self.define_metric = self.finish = Mock()
 
     @property
@@ -37,13 +39,16 @@ class FakeRun:
         self.server.answer()
         assert step == self.step
         self.rows.append(row)
+        self.summary |= row
 
     def use_artifact(self, name):
         self.server.answer()
         self.used.append(self.server.artifacts[name])
 
-    def log_artifact(self, artifact, aliases):
+    def log_artifact(self, artifact, aliases=None):
         self.server.answer()
+        if artifact.type == "table":
+            return Mock()
         name = f"team/pair/{artifact.name}:v{len(self.server.artifacts)}"
         files = set(artifact.manifest.entries)
         stored = SimpleNamespace(name=name, identity=aliases[0], files=files, run=self)
@@ -68,6 +73,10 @@ class FakeServer:
         run = self.runs.setdefault(id, FakeRun(self, id))
         run.job_type = job_type
         return run
+
+    def held(self, api, entity, project, identifier):
+        run = self.runs.get(identifier)
+        return run and Held(len(run.rows), dict(run.summary))
 
     def projects(self, entity):
         return [SimpleNamespace(name="pair")]
@@ -107,6 +116,7 @@ def server(monkeypatch):
         init=fake.init,
     )
     monkeypatch.setattr("pair.study.tracking.destination.wandb", stand_in)
+    monkeypatch.setattr("pair.study.tracking.destination.ask_server", fake.held)
     monkeypatch.setattr(interface, "_get_api", lambda: fake)
     monkeypatch.setattr(interface, "execute_graphql", fake.upsert_view)
     monkeypatch.setattr(interface, "get_app_url", lambda api: fake.settings.base_url)
@@ -179,6 +189,16 @@ def test_an_outage_at_any_call_leaves_no_gap_and_no_duplicate(server, plan):
         assert [run.rows for run in server.of_type("train")] == [METRICS]
         assert sorted(len(run.rows) for run in server.of_type("evaluation")) == [1, 2]
         assert paragraphs(server.report()) == VERDICT
+
+
+def test_what_the_server_no_longer_has_is_sent_again(server, plan):
+    finish(plan)
+    publish(plan, Tracking())
+    server.__init__()
+    publish(plan, Tracking())
+    assert all(len(server.sent(job)) == 1 for job in plan.jobs.values())
+    assert [run.rows for run in server.of_type("train")] == [METRICS]
+    assert paragraphs(server.report()) == VERDICT
 
 
 def test_a_remade_job_gets_a_new_run_that_takes_the_old_ones_place(server, plan):

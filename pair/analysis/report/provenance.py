@@ -1,6 +1,6 @@
 """What made a study's runs: the code, the machines, the model and the data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
@@ -11,7 +11,6 @@ from safetensors import SafetensorError, safe_open
 
 from pair.analysis.evaluation.benchmarks import benchmark_folders
 from pair.core.storage.documents import MANIFEST, read_document
-from pair.core.storage.sharing import without_source
 
 SHOWN_LIBRARIES = ("python", "torch", "transformers", "vllm")
 
@@ -30,8 +29,6 @@ class Provenance:
     model_hash: str | None = None
     problems: dict[str, Path] = field(default_factory=dict)
     """The folders of the training problems and of each benchmark."""
-    user_files: list[tuple[str, str]] = field(default_factory=list)
-    """The name and SHA-256 of each Python file of the user's, whose text may hold secrets."""
 
 
 def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
@@ -43,8 +40,7 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
     if not runs:
         return Provenance()
     code: dict[str, set[str | None]] = {}
-    made = runs | manifests("generate") | manifests("grade")
-    for manifest in made.values():
+    for manifest in (runs | manifests("generate") | manifests("grade")).values():
         for file, digest in (manifest.get("code") or {}).items():
             code.setdefault(file, set()).add(digest)
     folder, first = next(iter(runs.items()))
@@ -63,18 +59,12 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
         code,
         first["inputs"]["model"]["hash"],
         problems,
-        _user_files(made.values()),
     )
 
 
 def shows_source(file: Path) -> bool:
     """Whether this is a stored page that quotes the user's Python files, and must not be shared."""
     return file.suffix == ".html" and b'.py</summary><pre class="code">' in file.read_bytes()
-
-
-def _user_files(manifests: Iterable[Mapping[str, Any]]) -> list[tuple[str, str]]:
-    digests = (without_source(each.get("settings", {}))["user_digests"] for each in manifests)
-    return sorted({file for each in digests for file in each.items()})
 
 
 def machine(manifest: Mapping[str, Any]) -> str:

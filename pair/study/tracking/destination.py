@@ -1,6 +1,8 @@
 """The W&B project, or the offline folder, that a study is sent to."""
 
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import wandb
 from pair.core.digests import digest
 from pair.errors import require
 from pair.study.config.schema import Tracking
+from pair.study.tracking.held import Held, Row, ask_server, shortfall
 from pair.study.tracking.receipts import Receipts
 from pair.study.tracking.runs import TOKENS, RunSpec
 
@@ -73,6 +76,28 @@ class Destination:
             run.define_metric(f"{section}/*", step_metric=TOKENS)
         return run
 
-    def rows_held(self, run: wandb.Run) -> int:
-        """How many history rows the destination has. Row n is always W&B's step n."""
-        return self.receipts.read(f"run-{run.id}").get("rows", 0) if self.offline else run.step
+    def held(self, run_id: str) -> Held | None:
+        """What the destination has of a run. None if the server does not know the run."""
+        if self.offline:
+            return Held(self.receipts.read(f"run-{run_id}").get("rows", 0), None)
+        return ask_server(self.api, self.entity, self.project, run_id)
+
+    def rows_held(self, run_id: str) -> int:
+        held = self.held(run_id)
+        return held.rows if held else 0
+
+    def confirm(self, spec: RunSpec, rows: Sequence[Row], seconds: float) -> None:
+        """Wait until the server has the rows. W&B ends a run without a word if it refuses them."""
+        deadline = time.monotonic() + seconds
+        while not self.offline and (lacking := shortfall(self.held(spec.id), rows)):
+            require(
+                time.monotonic() < deadline,
+                f'W&B did not take {lacking} of the run "{spec.name}"; check your access to '
+                f"{self.entity}/{self.project} and its quota, then publish again",
+            )
+            time.sleep(min(1.0, seconds))
+
+
+def log_row(run: wandb.Run, index: int, row: Row) -> None:
+    # W&B drops a row below its own step, which a summary that arrived without its rows moves on.
+    run.log(row, step=max(index, run.step), commit=True)

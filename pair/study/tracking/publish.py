@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,37 @@ from tqdm import tqdm
 
 from pair.core.digests import digest
 from pair.study.config.schema import Tracking
+from pair.study.jobs import lease
 from pair.study.planning.plan import Plan
 from pair.study.tracking.artifacts import build_artifact, files_to_send, receipt_key
-from pair.study.tracking.destination import Destination
+from pair.study.tracking.destination import Destination, log_row
 from pair.study.tracking.finished import Finished, finished_jobs
+from pair.study.tracking.held import Row, shortfall, summary_of
 from pair.study.tracking.history import history
+from pair.study.tracking.offline import hold_back_source
 from pair.study.tracking.report import save_report
 
 UPLOAD_SECONDS = 3600
 FINISH_SECONDS = 300
+# A server counts rows a little after it has taken them.
+CONFIRM_SECONDS = 30
 
 
 def publish(plan: Plan, tracking: Tracking) -> list[str]:
     """Return the lines that say what was done."""
+    with lease.alone(plan.root / "wandb", f"publishing the study {plan.root.name}"):
+        return _publish(plan, tracking)
+
+
+def _publish(plan: Plan, tracking: Tracking) -> list[str]:
     destination = Destination(plan.root, tracking)
+    held_back = hold_back_source(destination.scratch)
     finished = finished_jobs(plan)
     sender = _Sender(destination, tracking.weights)
     waiting = {folder: each for folder, each in finished.items() if sender.is_due(each)}
     lines = [f"{len(finished)} of {len(plan.jobs)} jobs have finished; {len(waiting)} were new."]
+    if held_back:
+        lines.append(f"Offline runs that hold your Python files were moved to {held_back}.")
     with tqdm(total=len(waiting), desc="publish", unit=" jobs", delay=2, disable=None) as bar:
         while waiting:
             batch = _take_batch(waiting)
@@ -56,36 +70,48 @@ class _Sender:
     def __init__(self, destination: Destination, weights: bool) -> None:
         self._destination, self._receipts = destination, destination.receipts
         self._weights = weights
+        # As it was before this command sent anything.
+        self._held = cache(destination.held)
 
     def is_due(self, each: Finished) -> bool:
         return self._lacks_files(each) or self._lacks_history(each)
 
     def _lacks_files(self, each: Finished) -> bool:
-        sent = self._receipts.read(receipt_key(each)).get("files", [])
-        return not set(files_to_send(each, self._weights)) <= set(sent)
+        receipt = self._receipts.read(receipt_key(each))
+        if "run" not in receipt or self._held(receipt["run"]) is None:
+            return True
+        return not set(files_to_send(each, self._weights)) <= set(receipt["files"])
 
     def _lacks_history(self, each: Finished) -> bool:
-        receipt = self._receipts.read(f"run-{each.run.id}")
-        return each.charted and receipt.get("whole") != digest(asdict(each.run))
+        if not each.charted:
+            return False
+        is_described = self._receipts.read(f"run-{each.run.id}").get("whole") == _digest(each)
+        return not is_described or bool(shortfall(self._held(each.run.id), history(each)))
 
     def send(self, batch: list[Finished]) -> None:
         """The jobs share a run. Receipts wait for its end, since W&B buffers until then."""
-        run = self._destination.open(batch[0].run, FINISH_SECONDS)
+        spec = batch[0].run
+        files = [each for each in batch if self._lacks_files(each)]
+        charted = next((each for each in batch if self._lacks_history(each)), None)
+        rows = history(charted) if charted else []
+        run = self._destination.open(spec, FINISH_SECONDS)
         earned: dict[str, dict[str, Any]] = {}
         used: set[str] = set()
         exit_code = 1
         try:
-            for each in batch:
-                if self._lacks_files(each):
-                    self._use_inputs(run, each, used)
-                    earned[receipt_key(each)] = self._log_artifact(run, each)
-                if self._lacks_history(each):
-                    self._log_history(run, each, earned.setdefault(f"run-{run.id}", {}))
+            for each in files:
+                self._use_inputs(run, each, used)
+                earned[receipt_key(each)] = self._log_artifact(run, each)
+            if charted:
+                receipt = earned.setdefault(f"run-{spec.id}", {})
+                self._log_history(run, rows, receipt)
+                receipt["whole"] = _digest(charted)
             exit_code = 0
         finally:
             run.finish(exit_code)
             for key, receipt in earned.items():
                 self._receipts.write(key, receipt)
+        self._destination.confirm(spec, rows, CONFIRM_SECONDS)
 
     def _use_inputs(self, run: wandb.Run, each: Finished, used: set[str]) -> None:
         # An input that this batch has logged has no receipt yet, and would make a loop.
@@ -98,14 +124,27 @@ class _Sender:
     def _log_artifact(self, run: wandb.Run, each: Finished) -> dict[str, Any]:
         files = files_to_send(each, self._weights)
         artifact = run.log_artifact(build_artifact(each, files), aliases=[each.job.folder.name])
+        receipt = {"run": run.id, "files": files}
         if self._destination.offline:
             # Only a server numbers versions, or records their use.
-            return {"files": files}
-        return {"files": files, "version": artifact.wait(UPLOAD_SECONDS).qualified_name}
+            return receipt
+        return receipt | {"version": artifact.wait(UPLOAD_SECONDS).qualified_name}
 
-    def _log_history(self, run: wandb.Run, each: Finished, receipt: dict[str, Any]) -> None:
-        receipt["rows"] = self._destination.rows_held(run)
-        for row in history(each)[receipt["rows"] :]:
-            run.log(row, step=receipt["rows"], commit=True)
+    def _log_history(self, run: wandb.Run, rows: list[Row], receipt: dict[str, Any]) -> None:
+        held = receipt["rows"] = self._destination.rows_held(run.id)
+        summary = summary_of(rows)
+        for name, value in summary.items():
+            if isinstance(value, wandb.Table) and not self._destination.offline:
+                # Left to `log`, a table is uploaded with no word of a refusal.
+                artifact = wandb.Artifact(f"{name}-{run.id}", type="table")
+                artifact.add(value, name)
+                run.log_artifact(artifact).wait(UPLOAD_SECONDS)
+        if held:
+            run.summary.update(summary)
+        for index in range(held, len(rows)):
+            log_row(run, index, rows[index])
             receipt["rows"] += 1
-        receipt["whole"] = digest(asdict(each.run))
+
+
+def _digest(each: Finished) -> str:
+    return digest(asdict(each.run))

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pair.study.config.schema import Tracking
-from pair.study.tracking.destination import Destination
+from pair.study.tracking.destination import Destination, log_row
 from pair.study.tracking.live import FINISH_SECONDS
 from pair.study.tracking.runs import RunSpec, step_metrics
 
@@ -19,18 +19,20 @@ def relay(lines: Iterable[str]) -> None:
     messages = map(json.loads, lines)
     opening = next(messages)
     destination = Destination(Path(opening["root"]), Tracking(**opening["wandb"]))
-    run = destination.open(RunSpec(**opening["run"]), FINISH_SECONDS)
+    spec = RunSpec(**opening["run"])
+    run = destination.open(spec, FINISH_SECONDS)
     # The input of a killed job ends with no exit code.
-    rows, exit_code = destination.rows_held(run), 1
+    held, rows, exit_code = destination.rows_held(spec.id), [], 1
     for index, message in enumerate(messages):
         if "exit_code" in message:
             exit_code = message["exit_code"]
             break
-        if index == rows:
-            run.log(step_metrics(message["row"]), step=index, commit=True)
-            rows += 1
+        rows.append(step_metrics(message["row"]))
+        if index >= held:
+            log_row(run, index, rows[-1])
     run.finish(exit_code)
-    destination.receipts.write(f"run-{run.id}", {"rows": rows})
+    destination.receipts.write(f"run-{run.id}", {"rows": max(held, len(rows))})
+    destination.confirm(spec, rows, FINISH_SECONDS / 2)
 
 
 if __name__ == "__main__":

@@ -20,13 +20,14 @@ def save_report(destination: Destination, study: str, charted: Sequence[Finished
     """Create or update the Report, unless it is current. Return its address."""
     content = digest([each.run.id for each in charted])
     receipt = destination.receipts.read("report")
-    if receipt.get("content") == content:
-        return receipt["url"]
     entity, project, title = destination.entity, destination.project, f"PAIR study {study}"
-    report = wr.Report(project=project, entity=entity, title=title, blocks=_blocks(charted))
     # Asking the server also finds one that was saved from another machine.
-    earlier = destination.api.reports(f"{entity}/{project}")
-    report.id = next((each.id for each in earlier if each.display_name == title), "")
+    saved = destination.api.reports(f"{entity}/{project}")
+    earlier = next((each.id for each in saved if each.display_name == title), "")
+    if earlier and receipt.get("content") == content:
+        return receipt["url"]
+    report = wr.Report(project=project, entity=entity, title=title, blocks=_blocks(charted))
+    report.id = earlier
     report.save()
     destination.receipts.write("report", {"content": content, "url": report.url})
     return report.url
