@@ -31,13 +31,9 @@ class FakeRun:
         self.summary = {}
         self.config = self.define_metric = self.finish = Mock()
 
-    @property
-    def step(self):
-        return len(self.rows)
-
     def log(self, row, step, commit):
         self.server.answer()
-        assert step == self.step
+        assert step in (None, len(self.rows))
         self.rows.append(row)
         self.summary |= row
 
@@ -45,10 +41,8 @@ class FakeRun:
         self.server.answer()
         self.used.append(self.server.artifacts[name])
 
-    def log_artifact(self, artifact, aliases=None):
+    def log_artifact(self, artifact, aliases):
         self.server.answer()
-        if artifact.type == "table":
-            return Mock()
         name = f"team/pair/{artifact.name}:v{len(self.server.artifacts)}"
         files = set(artifact.manifest.entries)
         stored = SimpleNamespace(name=name, identity=aliases[0], files=files, run=self)

@@ -49,8 +49,7 @@ def test_each_refusal_fails_in_one_line_and_the_repeat_sends_the_rest(server, tm
         ("/blobs/", None, "uploads"),
         (HISTORY, None, "1 of the 1 rows"),
         (None, SUMMARY, "the summary"),
-        ("/blobs/summary_table", None, "uploads"),
-        ("upsertView", None, "refused"),
+        ("upsertView", None, "403"),
     ]:
         server.refused, server.ignored = refused, ignored
         status, (line,) = run()

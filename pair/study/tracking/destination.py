@@ -97,7 +97,7 @@ class Destination:
             )
             time.sleep(min(1.0, seconds))
 
-
-def log_row(run: wandb.Run, index: int, row: Row) -> None:
-    # W&B drops a row below its own step, which a summary that arrived without its rows moves on.
-    run.log(row, step=max(index, run.step), commit=True)
+    def log_row(self, run: wandb.Run, index: int, row: Row) -> None:
+        # Online, W&B numbers the rows. It would drop one that is below the step of its summary,
+        # which may have arrived without the rows.
+        run.log(row, step=index if self.offline else None, commit=True)

@@ -14,7 +14,7 @@ from pair.study.config.schema import Tracking
 from pair.study.jobs import lease
 from pair.study.planning.plan import Plan
 from pair.study.tracking.artifacts import build_artifact, files_to_send, receipt_key
-from pair.study.tracking.destination import Destination, log_row
+from pair.study.tracking.destination import Destination
 from pair.study.tracking.finished import Finished, finished_jobs
 from pair.study.tracking.held import Row, shortfall, summary_of
 from pair.study.tracking.history import history
@@ -132,17 +132,10 @@ class _Sender:
 
     def _log_history(self, run: wandb.Run, rows: list[Row], receipt: dict[str, Any]) -> None:
         held = receipt["rows"] = self._destination.rows_held(run.id)
-        summary = summary_of(rows)
-        for name, value in summary.items():
-            if isinstance(value, wandb.Table) and not self._destination.offline:
-                # Left to `log`, a table is uploaded with no word of a refusal.
-                artifact = wandb.Artifact(f"{name}-{run.id}", type="table")
-                artifact.add(value, name)
-                run.log_artifact(artifact).wait(UPLOAD_SECONDS)
         if held:
-            run.summary.update(summary)
+            run.summary.update(summary_of(rows))
         for index in range(held, len(rows)):
-            log_row(run, index, rows[index])
+            self._destination.log_row(run, index, rows[index])
             receipt["rows"] += 1
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pair.study.config.schema import Tracking
-from pair.study.tracking.destination import Destination, log_row
+from pair.study.tracking.destination import Destination
 from pair.study.tracking.live import FINISH_SECONDS
 from pair.study.tracking.runs import RunSpec, step_metrics
 
@@ -29,7 +29,7 @@ def relay(lines: Iterable[str]) -> None:
             break
         rows.append(step_metrics(message["row"]))
         if index >= held:
-            log_row(run, index, rows[-1])
+            destination.log_row(run, index, rows[-1])
     run.finish(exit_code)
     destination.receipts.write(f"run-{run.id}", {"rows": max(held, len(rows))})
     destination.confirm(spec, rows, FINISH_SECONDS / 2)
