@@ -129,7 +129,7 @@ def paragraphs(spec):
 
 def test_every_kind_of_job_has_lineage_and_trials_share_a_run(server, tmp_path):
     search = {"learning_rates": [1e-4, 1e-3], "problems": {"source": "chains/validation"}}
-    plan = make_plan(tmp_path, search=search, audit={"enabled": True})
+    plan = make_plan(tmp_path, search=search | {"seeds": [1000]}, audit={"enabled": True})
     finish(plan)
     publish(plan, Tracking())
     assert len(of_kind(plan, "train")) == 3
