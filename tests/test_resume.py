@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import pytest
 
 from pair.analysis.evaluation.checkpoints import read_run_record
 from pair.core.digests import file_digest
+from pair.core.retries import GradingError
 from pair.core.storage.trees import read_tree
 from pair.methods.registry import METHODS
 from pair.study.config.load import load_study
@@ -148,6 +150,48 @@ def test_every_method_resumes_exactly_after_every_step(prepare, monkeypatch, nam
             stops += 1
     assert stops >= 2
     assert_same_run(unbroken, job)
+
+
+OUTAGE = """
+import os
+from pathlib import Path
+
+def reward(completions, trainer_state, **kwargs):
+    step = str(trainer_state.global_step)
+    if os.environ.get("RANK", "1") == "1" and os.environ.get("OUTAGE_AT") == step:
+        raise ConnectionError("the judge is down")
+    return [len(each) % 2 for each in completions]
+"""
+
+
+@pytest.fixture
+def judged(prepare, tmp_path):
+    """A run whose reward can be made to fail, and that saves no checkpoint of its own accord."""
+    (path := tmp_path / "judge.py").write_text(OUTAGE)
+    return partial(prepare, grading={"reward": f"{path}:reward"}, compute={"device": "cpu"})
+
+
+@pytest.mark.parametrize("name", ["pair", "greso"])
+def test_a_failed_reward_loses_no_step_and_changes_nothing(judged, monkeypatch, name):
+    unbroken, job = judged(arms={name: {}}, training=STUDY["training"] | {"budget_steps": 4})
+    monkeypatch.setattr("pair.core.retries.PATIENCE_SECONDS", 0)
+    for step, saved in ((0, []), (2, ["step-2"]), (2, ["step-2"])):
+        monkeypatch.setenv("OUTAGE_AT", str(step))
+        with pytest.raises(GradingError, match="ConnectionError: the judge is down"):
+            run_here(job)
+        assert [path.name for path in job.folder.glob("resume/*")] == saved
+    monkeypatch.delenv("OUTAGE_AT")
+    run_here(job)
+    assert_same_run(unbroken, job)
+
+
+def test_a_reward_that_fails_on_one_rank_is_saved_by_both(judged):
+    _, job = judged(arms={"grpo": {}})
+    job.settings["compute"]["ranks"] = 2
+    job.write()
+    assert start(job, OUTAGE_AT="1") != 0
+    assert len(list(job.folder.glob("resume/step-1/rank-*"))) == 2
+    assert "the judge is down" in job.failure()
 
 
 def test_an_alarm_is_logged_once_at_its_step_and_outlasts_resumes(prepare, monkeypatch, caplog):

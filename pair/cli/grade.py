@@ -1,6 +1,7 @@
 """`pair grade`."""
 
 import json
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,14 +24,21 @@ def grade(
     maths_checker: Annotated[
         str, typer.Option(help="pair, or math-verify for scores that compare with published ones.")
     ] = "pair",
+    on_error: Annotated[
+        float | None,
+        typer.Option(help="Any number. A row whose grading keeps failing then stops nothing."),
+    ] = None,
 ) -> None:
     """Grade responses, and print the same rows with `correct` and `status`."""
+    from pair.core.retries import GradingError
     from pair.core.sections import build_section
     from pair.core.settings import Grading, ProblemSet
+    from pair.tasks.faulty import faulty_problems
     from pair.tasks.grading import make_grader
 
     grading = build_section(
-        Grading, {"answer_prefix": answer_prefix, "maths_checker": maths_checker}
+        Grading,
+        {"answer_prefix": answer_prefix, "maths_checker": maths_checker, "on_error": on_error},
     )
     rows = read_rows(file)
     if problems is None:
@@ -54,10 +62,23 @@ def grade(
             )
             require(name in by_id, f"{place}: {problems} has no problem with the id {name!r}")
             asked.append(by_id[name])
+    faulty = faulty_problems(asked, grading)
+    for name, cause in faulty.items():
+        print(f"The problem {name!r} is set aside, as {cause}.", file=sys.stderr)
+    sound = [
+        (problem, row["response"])
+        for problem, row in zip(asked, rows.values(), strict=True)
+        if problem.id not in faulty
+    ]
     with closing(make_grader(grading)) as grader:
-        grades = grader.grade(asked, [row["response"] for row in rows.values()])
-    for row, each in zip(rows.values(), grades, strict=True):
-        print(as_json(row | {"correct": each.status == "correct", "status": each.status}))
+        try:
+            grades = iter(grader.grade([each for each, _ in sound], [text for _, text in sound]))
+        except GradingError as error:
+            raise UserError(str(error).replace("grading.on_error", "--on-error")) from error
+    for problem, row in zip(asked, rows.values(), strict=True):
+        status = "error" if problem.id in faulty else next(grades).status
+        correct = None if status == "error" else status == "correct"
+        print(as_json(row | {"correct": correct, "status": status}))
 
 
 def read_rows(file: Path) -> dict[str, dict[str, Any]]:

@@ -12,6 +12,7 @@ from pair.core.engine import Continuation, Ending, Engine, Reading, Request, Sto
 from pair.core.keys import derive_key, stream
 from pair.core.ledger import Ledger
 from pair.core.problems import Grader, Prompt, Response
+from pair.core.retries import GradingError
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Judge
 from pair.errors import require
@@ -149,6 +150,10 @@ class MeteredSampler:
         texts = self._decode([each.tokens for each in due], [each.prompt.tokens for each in due])
         grades = self._grader.grade([rollout.prompt.problem for rollout in due], texts)
         for rollout, text, grade in zip(due, texts, grades, strict=True):
+            if grade.fault:
+                error = GradingError(grade.fault)
+                error.is_on_every_rank = True
+                raise error
             rollout.text, rollout.grade = str(text), grade
 
     def sample(self, groups: Sequence[Group], counts: int | Sequence[int] | np.ndarray) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 Kind = Literal["chain", "math", "code", "gym", "text"]
 """A text problem is used as it is written, and only a user's own reward can grade it."""
 Status = Literal["correct", "wrong", "no_answer", "timeout", "error"]
+"""`timeout` is a wrong response that used up its own time. `error` is a failure to grade it."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ class Grade:
     status: Status
     credit: float
     """Partial credit in [0, 1]. Judges read it; rewards do not."""
+    fault: str = field(default="", kw_only=True)
+    """Why there is no grade. While this is set, `reward` means nothing and must not be used."""
+
+    @staticmethod
+    def failed(fault: str) -> "Grade":
+        return Grade(0.0, "error", 0.0, fault=fault)
 
 
 class Grader(Protocol):

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from math import isfinite
+from functools import partial
 from typing import Any
 
 from pair.core.problems import Grade, Problem
+from pair.core.retries import Retries
 from pair.core.settings import Grading
 from pair.errors import require
 from pair.tasks.grading import make_grader
@@ -15,7 +16,7 @@ from pair.tasks.reward_signatures import signature_of_function
 
 
 class FunctionGrader:
-    """Calls the function with no time limit, and lets its exceptions propagate."""
+    """Retries a call that fails, and then raises. Code in this process can have no time limit."""
 
     def __init__(self, function: Callable[..., Any], progress: Progress) -> None:
         self._function = function
@@ -23,20 +24,28 @@ class FunctionGrader:
         self._progress = progress
         self._builtin = make_grader(Grading())
         self._loop = asyncio.new_event_loop()
+        self._retries = Retries()
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
-        pairs, state = list(zip(problems, responses, strict=True)), trainer_state(*self._progress())
+        pairs = list(zip(problems, responses, strict=True))
         if not pairs:
             return []
-        verdicts = call_reward(self._function, self._signature, pairs, None, state, self._loop)
+        state = trainer_state(*self._progress())
+        call = partial(
+            call_reward, self._function, self._signature, chat=None, state=state, loop=self._loop
+        )
+        who, batches = "reward", [[pair] for pair in pairs]
+        if self._signature.style == "trl":
+            who, batches = f"reward, given a batch of {len(pairs)},", [pairs]
+        results = self._retries.call(who, [(partial(call, each), *each[0]) for each in batches])
+        verdicts = [verdict for result in results for verdict in result]
         require(
             len(verdicts) == len(pairs),
             f"reward gave {len(verdicts)} values for {len(pairs)} responses",
         )
         grades = []
-        for problem, (value, correct) in zip(problems, verdicts, strict=True):
+        for value, correct in verdicts:
             value = value or 0.0
-            require(isfinite(value), f"reward returned {value} for problem {problem.id}")
             correct = value >= 1 - TOLERANCE if correct is None else correct
             grades.append(
                 Grade(value, "correct" if correct else "wrong", min(max(value, 0.0), 1.0))

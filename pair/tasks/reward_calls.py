@@ -1,10 +1,11 @@
 """Calls a user's reward in a worker, with the arguments that its own trainer would pass."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import isawaitable
+from math import isfinite
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, SupportsFloat
 
 from pair.core import usercode
 from pair.core.problems import Problem, Response
@@ -55,6 +56,8 @@ def call_reward(
 
     if signature.style == "trl":
         results = call(**trl_arguments(pairs, signature, chat, state))
+        if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
+            raise TypeError(f"it returned {results!r:.100}, and not a list of rewards")
     elif signature.style == "verl":
         results = [call(**verl_arguments(*pair)) for pair in pairs]
     else:
@@ -105,9 +108,15 @@ def verl_arguments(problem: Problem, response: Response) -> dict[str, Any]:
 def verdict_of(result: Any) -> Verdict:
     correct = None
     if isinstance(result, Mapping):
-        correct = None if result.get("acc") is None else float(result["acc"]) >= 1
+        correct = None if result.get("acc") is None else _finite(result["acc"]) >= 1
         result = result["score"]
-    return None if result is None else float(result), correct
+    return None if result is None else _finite(result), correct
+
+
+def _finite(result: Any) -> float:
+    if not (isinstance(result, SupportsFloat) and isfinite(result)):
+        raise ValueError(f"it returned {result!r:.100}, and not a finite number")
+    return float(result)
 
 
 def _trl_prompt(problem: Problem, chat: bool | None) -> str | list[Mapping[str, Any]]:

@@ -9,21 +9,29 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from math import ceil
 from multiprocessing.connection import Connection, Pipe
 from pkgutil import resolve_name
 from queue import LifoQueue
 from typing import Any, Literal
 
+import psutil
+
+from pair.core.retries import HALT_SECONDS, described
 from pair.tasks.deferred import Deferred
 
 ORPHAN_GRACE_SECONDS = 10
 MAX_WORKERS = 16
+TICK_SECONDS = 0.5
+STALL_SECONDS = 30
+"""A worker that gets no processor time at all for this long has stalled."""
+START_SECONDS = 600
 
 
 def usable_cores() -> int:
@@ -35,86 +43,147 @@ def usable_cores() -> int:
 @dataclass(frozen=True)
 class CallResult:
     status: Literal["done", "timeout", "error"]
+    """Only a call that has used up its processor time is a `timeout`."""
     value: Any = None
     """What the function returned, or the text of its error."""
+
+    @property
+    def fault(self) -> str:
+        return self.value if self.status == "error" else ""
+
+
+class CannotStart(Exception):
+    pass
 
 
 class WorkerPool:
     """Calls the named function of a module on arguments that JSON can carry.
 
     With `setup`, the function is called once on those arguments, and returns the one to call.
-    A worker starts when a call first needs it. Its start-up does not count against `timeout`.
+    A worker starts when a call first needs it. Its start-up does not count against `timeout`,
+    which is processor time. For a function that waits for a service, `wall_key` names the setting
+    that gives `timeout`. It is then time on the clock, and to overrun it is an error.
     """
 
     def __init__(
-        self, module: str, function: str, *, timeout: float, size: int, setup: Any = None
+        self,
+        module: str,
+        function: str,
+        *,
+        timeout: float,
+        size: int,
+        setup: Any = None,
+        wall_key: str = "",
     ) -> None:
         self._timeout = timeout
-        self._workers = [Worker(f"{module}:{function}", setup) for _ in range(size)]
+        self._workers = [Worker(f"{module}:{function}", setup, wall_key) for _ in range(size)]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
 
-    def map(self, calls: Sequence[Sequence[Any]], timeout: float | None = None) -> list[CallResult]:
+    def map(
+        self, calls: Sequence[Sequence[Any]], timeout: float | None = None, *, halts: bool = False
+    ) -> list[CallResult]:
+        """With `halts`, once failed calls have taken `HALT_SECONDS` the rest fail unmade."""
+        halted: list[CallResult] = []
+        wasted: list[float] = []
+
+        def call(arguments: Sequence[Any]) -> CallResult:
+            if halted:
+                return halted[0]
+            worker, began = self._idle.get(), time.monotonic()
+            try:
+                result = worker.call(arguments, timeout or self._timeout)
+            except CannotStart as error:
+                halted.append(result := CallResult("error", str(error)))
+            finally:
+                self._idle.put(worker)
+            if halts and result.fault:
+                wasted.append(time.monotonic() - began)
+                if sum(wasted) > HALT_SECONDS:
+                    halted.append(result)
+            return result
+
         with ThreadPoolExecutor(len(self._workers)) as threads:
-            return list(threads.map(partial(self._call, timeout or self._timeout), calls))
+            return list(threads.map(call, calls))
 
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
 
-    def _call(self, timeout: float, arguments: Sequence[Any]) -> CallResult:
-        worker = self._idle.get()
-        try:
-            return worker.call(arguments, timeout)
-        finally:
-            self._idle.put(worker)
-
 
 class Worker:
-    def __init__(self, function: str, setup: Any) -> None:
+    """Time is counted in ticks, so that none passes while the whole job is suspended."""
+
+    def __init__(self, function: str, setup: Any, wall_key: str) -> None:
         self._setup = setup
         self._function = function
+        self._wall_key = wall_key
         self._connection: Connection | None = None
 
     def call(self, arguments: Sequence[Any], timeout: float) -> CallResult:
         connection = self._connection or self._start()
+        fault = ""
         try:
-            send(connection, [arguments, timeout])
-            if connection.poll(timeout):
+            send(connection, [arguments, timeout, bool(self._wall_key)])
+            if answers_within(connection, timeout) if self._wall_key else self._answers(connection):
                 return CallResult(*receive(connection))
-            outcome = CallResult("timeout")
-        except (EOFError, ConnectionError):
-            outcome = CallResult("error", "the worker died")
+            fault = "its worker stalled"
+            if self._wall_key:
+                fault = f"it ran past {self._wall_key}: no result in {timeout:g} s"
+        except (EOFError, ConnectionError, psutil.NoSuchProcess):
+            # Python closes its connections a moment before it has an exit status.
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
         self.stop()
-        return outcome
+        status = self._process.returncode
+        if status == -signal.SIGPROF and not self._wall_key:
+            return CallResult("timeout")
+        return CallResult("error", fault or f"its worker died: exit status {status}")
 
     def stop(self) -> None:
         if self._connection:
             self._kill()
             self._connection = None
 
+    def _answers(self, connection: Connection) -> bool:
+        """Waits for as long as the worker gets any processor time."""
+        spent, stalled = None, 0.0
+        while not connection.poll(TICK_SECONDS):
+            before, spent = spent, psutil.Process(self._process.pid).cpu_times()
+            stalled = stalled + TICK_SECONDS if spent == before else 0.0
+            if stalled > STALL_SECONDS:
+                return False
+        return True
+
     def _start(self) -> Connection:
-        ours, theirs = Pipe()
-        with theirs:
-            arguments = [self._function, str(theirs.fileno())]
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-        self._kill = weakref.finalize(self, kill, process, ours)
         try:
+            ours, theirs = Pipe()
+            with theirs:
+                arguments = [self._function, str(theirs.fileno())]
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                )
+        except OSError as error:
+            raise CannotStart(f"a worker could not start: {described(error)}") from None
+        self._kill = weakref.finalize(self, kill, self._process, ours)
+        fault = "it died or hung"
+        with suppress(EOFError, ConnectionError):
             send(ours, self._setup)
-            receive(ours)
-        except (EOFError, ConnectionError):
-            # Left as a failed call, a broken installation would score every response zero.
-            self._kill()
-            raise RuntimeError(f"a worker could not load {self._function}") from None
-        self._connection = ours
-        return ours
+            if answers_within(ours, START_SECONDS) and not (fault := receive(ours)):
+                self._connection = ours
+                return ours
+        self._kill()
+        raise CannotStart(f"a worker could not load {self._function}: {fault}")
+
+
+def answers_within(connection: Connection, seconds: float) -> bool:
+    ticks = ceil(seconds / TICK_SECONDS)
+    return any(connection.poll(seconds / ticks) for _ in range(ticks))
 
 
 def kill(process: subprocess.Popen[bytes], connection: Connection) -> None:
@@ -138,19 +207,24 @@ def receive(connection: Connection) -> Any:
 
 def serve(name: str, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    function, setup = resolve_name(name), receive(connection)
-    if setup is not None:
-        function = function(*setup)
-    send(connection, "ready")
+    setup = receive(connection)
+    try:
+        function = resolve_name(name)
+        if setup is not None:
+            function = function(*setup)
+    except Exception as error:
+        return send(connection, described(error))
+    send(connection, "")
     while True:
-        arguments, timeout = receive(connection)
-        # If the parent is killed during a call that never returns, the alarm ends this process.
-        signal.setitimer(signal.ITIMER_REAL, timeout + ORPHAN_GRACE_SECONDS)
+        arguments, timeout, on_wall = receive(connection)
+        # Either timer ends this process, even if the parent has been killed.
+        timer = signal.ITIMER_REAL if on_wall else signal.ITIMER_PROF
+        signal.setitimer(timer, 2 * timeout + ORPHAN_GRACE_SECONDS if on_wall else timeout)
         try:
             reply = ["done", function(*arguments)]
         except Exception as error:
-            reply = ["error", repr(error)]
-        signal.setitimer(signal.ITIMER_REAL, 0)
+            reply = ["error", described(error)]
+        signal.setitimer(timer, 0)
         send(connection, reply)
 
 

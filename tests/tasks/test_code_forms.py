@@ -18,6 +18,7 @@ from pair.errors import UserError
 from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.solutions import solution
 from pair.tasks.code.wire import Exchange
+from pair.tasks.faulty import faulty_problems
 from pair.tasks.sources import load_set, read_problems
 
 FILES = Path(__file__).with_name("problem_files")
@@ -122,8 +123,29 @@ def test_tests_that_nothing_calls_are_run(statuses, test):
         "assert triple(iter([])) == 12",
     ],
 )
-def test_tests_that_run_nothing_or_are_broken_are_errors(statuses, test):
+def test_tests_that_run_nothing_or_are_broken_are_found_with_no_response(write, statuses, test):
+    assert faulty_problems(read_problems(write(humaneval(test))), Grading())
     assert statuses(humaneval(test), RIGHT) == ["error"]
+
+
+def test_a_fault_behind_a_check_is_found_and_its_problem_is_set_aside(write, tmp_path, capsys):
+    late = mbpp("assert triple(1) == 3", "assert triple(4) == 12\nassert near(triple(1))")
+    unreadable = verl({"fn_name": "triple", "inputs": ["4", "x = 4"], "outputs": ["12", "12"]})
+    problems = write(late, mbpp("assert triple(4) == 12"), unreadable)
+    rows = [{"id": name, "response": code} for name in "123" for code in (RIGHT, WRONG)]
+    (path := tmp_path / "responses.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    grade(path, problems=problems.source)
+    printed = capsys.readouterr()
+    graded = [json.loads(line)["correct"] for line in printed.out.splitlines()]
+    assert graded == [None, None, True, False, None, None]
+    assert "'near', which the problem never mentions" in printed.err
+
+
+def test_a_solution_that_escapes_sound_tests_is_wrong(write, statuses):
+    row = mbpp("for each in triple(4) or []:\n    assert each == 4")
+    assert not faulty_problems(read_problems(write(row)), Grading())
+    codes = ["triple = lambda x: [x] * 3", "triple = lambda x: []"]
+    assert statuses(row, *codes) == ["correct", "wrong"]
 
 
 def test_a_test_that_loops_by_itself_is_an_error(statuses):

@@ -1,17 +1,25 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
 import pytest
 
 from pair.core.problems import Grade, Problem
+from pair.core.retries import GradingError
+from pair.core.settings import Grading
 from pair.errors import UserError
 from pair.tasks.code import cases, sandbox
 from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.solutions import solution
 from pair.tasks.code.suite import Suite
+from pair.tasks.code.watch import Watch
+from pair.tasks.faulty import faulty_problems
+from pair.tasks.grading import make_grader
 
 STDIN = Suite("stdin", [["1\n", "2\n"], ["2\n", "4\n"]])
 FUNCTIONAL = Suite("functional", [["1", "2"], ["2", "4"]], "double")
@@ -69,9 +77,83 @@ def test_a_loop_is_a_timeout(suite):
 @each_style
 def test_a_sleeper_meets_the_wall_clock(suite, monkeypatch):
     monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
-    monkeypatch.setattr(sandbox, "START_SECONDS", 8)
+    monkeypatch.setattr(sandbox, "START_SECONDS", 2)
     monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
-    assert statuses(suite, program(suite, before="import time; time.sleep(20)")) == ["timeout"]
+    assert statuses(suite, program(suite, before="import time; time.sleep(999)")) == ["timeout"]
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Each sandbox that starts. Programs may sleep for two seconds in all."""
+    running, launched = [], sandbox.launched
+
+    @contextmanager
+    def noted(*arguments, **options):
+        with launched(*arguments, **options) as started:
+            running.append(started)
+            yield started
+
+    monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
+    monkeypatch.setattr(sandbox, "START_SECONDS", 2)
+    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
+    for module in (sandbox, cases):
+        monkeypatch.setattr(module, "launched", noted)
+    return running
+
+
+@pytest.mark.parametrize("suite", [STDIN, ASSERT], ids=lambda s: s.style)
+@pytest.mark.parametrize("sent", ["SIGSTOP", "SIGKILL"])
+def test_a_program_that_signals_itself_is_wrong_and_no_fault(suite, sent, launches):
+    before = f"import os, signal; os.kill(0, signal.{sent})"
+    assert statuses(suite, program(suite, before=before)) == ["timeout"]
+
+
+@pytest.mark.parametrize("suite", [STDIN, ASSERT], ids=lambda s: s.style)
+@pytest.mark.parametrize("sent", [signal.SIGSTOP, signal.SIGKILL], ids=lambda s: s.name)
+def test_a_program_that_the_machine_signals_is_run_again(suite, sent, launches, monkeypatch):
+    left, look = [sent], Watch.look
+
+    def signal_once(watch):
+        for process in psutil.Process(launches[0].pid).children(True) if left else ():
+            with suppress(psutil.Error):
+                if process.name() == "marked":
+                    process.send_signal(left.pop())
+        look(watch)
+
+    monkeypatch.setattr(Watch, "look", signal_once)
+    before = "import time\nopen('/proc/self/comm', 'w').write('marked'); time.sleep(0.8)"
+    assert statuses(suite, program(suite, before=before)) == ["correct"]
+    assert not left
+
+
+def test_a_wait_for_a_processor_is_not_counted():
+    """Two programs share a core, and the one of lower priority gets a hundredth of it."""
+    core = min(os.sched_getaffinity(0))
+    spin = f"import os; os.sched_setaffinity(0, [{core}]); print(flush=True); os.nice({{}})\n"
+    with ExitStack() as running:
+        for priority in (0, 19):
+            command = [sys.executable, "-c", spin.format(priority) + "while True: pass"]
+            process = running.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            running.callback(process.kill)
+            process.stdout.readline()
+        watch = Watch()
+        watch.roots = [process.pid]
+        for _ in range(8):
+            time.sleep(watch.until_next_look())
+            watch.look()
+        assert watch.seconds <= sum(psutil.Process(process.pid).cpu_times()[:2]) + 1e-6
+
+
+def test_a_sandbox_that_fails_to_start_is_retried_and_then_stops_the_job(monkeypatch):
+    asked = [Problem("p", "", STDIN.dumps(), "code")], [program(STDIN)]
+    monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
+    monkeypatch.setattr("pair.core.retries.PATIENCE_SECONDS", 0)
+    commands = iter([["false"], sandbox.command(supervised=True)])
+    monkeypatch.setattr(sandbox, "command", lambda **_: next(commands, ["false"]))
+    grader = make_grader(Grading())
+    assert grader.grade(*asked)[0].status == "correct"
+    with pytest.raises(GradingError, match=r"problem p: .*did not start.*grading.on_error"):
+        grader.grade(*asked)
 
 
 def test_output_is_bounded(monkeypatch):
@@ -298,6 +380,10 @@ def test_without_a_sandbox_the_grader_refuses(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UserError, match="apt install bubblewrap"):
         grade(ASSERT, DOUBLE)
+    problems = [Problem("p", "", ASSERT.dumps(), "code")]
+    assert faulty_problems(problems, Grading(), needs_sandbox=False) == {}
+    with pytest.raises(UserError, match="apt install bubblewrap"):
+        faulty_problems(problems, Grading())
     (broken := tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2\nexit 1\n")
     broken.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{path}")

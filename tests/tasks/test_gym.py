@@ -1,6 +1,8 @@
 import json
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from conftest import missing
@@ -9,7 +11,9 @@ from pair.core.problems import Prompt, Response
 from pair.core.settings import Grading, ProblemSet
 from pair.errors import UserError
 from pair.study.config.load import load_study
+from pair.tasks.faulty import faulty_problems
 from pair.tasks.grading import make_grader
+from pair.tasks.gym import grader as gym_grader
 from pair.tasks.gym import problems as gym
 from pair.tasks.gym.grader import score
 from pair.tasks.gym.tasks import EVALUATES_ANSWERS, REFUSED, make_task
@@ -59,6 +63,22 @@ def test_a_stored_problem_is_graded_by_its_own_scorer(tmp_path):
         grades = grader.grade([problem] * len(responses), list(responses))
     assert [each.status for each in grades] == list(responses.values())
     assert [each.reward for each in grades] == [1, 0, 0, 0, 0]
+
+
+def test_a_scorer_that_raises_blames_the_answer_only_if_its_own_answer_passes(monkeypatch):
+    task = SimpleNamespace(score_answer=lambda answer, entry: float(int(answer) == 4))
+    monkeypatch.setattr(gym_grader, "_task", lambda *_: task)
+    sound, broken = ({"task": "", "settings": {}, "entry": repr({"answer": a})} for a in "4x")
+    assert [gym_grader.checked_score(sound, answer) for answer in ("4", "four")] == [1, 0]
+    with pytest.raises(ValueError):
+        gym_grader.checked_score(broken, "four")
+
+
+def test_a_problem_whose_scorer_fails_on_its_own_answer_is_found():
+    sound, other = read_problems(ProblemSet(**SUMS, limit=2))
+    scorer = other.columns["scorer"] | {"entry": "{}"}
+    causes = faulty_problems([sound, replace(other, columns={"scorer": scorer})], Grading())
+    assert list(causes) == [other.id]
 
 
 def test_every_allowed_task_scores_a_stored_entry_as_it_scores_its_own(tasks, monkeypatch):

@@ -12,10 +12,10 @@ import polars as pl
 import pytest
 
 from pair.core.problems import Problem, Prompt
+from pair.core.retries import GradingError
 from pair.core.settings import Grading, ProblemSet
 from pair.core.storage.tables import read_table, write_table
 from pair.errors import UserError
-from pair.study.jobs import deadline
 from pair.study.jobs.job import Job
 from pair.study.steps import grade
 from pair.tasks.code import grader
@@ -140,15 +140,21 @@ def test_a_killed_grade_job_carries_on(tmp_path, monkeypatch):
     ]
 
 
-def test_a_reward_that_worked_before_the_time_limit_may_fail_after_it(tmp_path, monkeypatch):
-    (path := tmp_path / "own.py").write_text("def read(problem, response): return float(response)")
-    job = grade_job(tmp_path, [("a", "1"), ("b", "no number")], reward=f"{path}:read")
+def test_a_grade_job_stops_in_an_outage_and_later_carries_on(tmp_path, monkeypatch):
+    (path := tmp_path / "own.py").write_text(
+        "def read(problem, response): return float(open(response).read())"
+    )
+    (first := tmp_path / "first").write_text("1")
+    second = tmp_path / "second"
+    job = grade_job(tmp_path, [("a", str(first)), ("b", str(second))], reward=f"{path}:read")
     monkeypatch.setattr(grade, "PROGRAMS_PER_PART", 1)
-    monkeypatch.setenv(deadline.DEADLINE, "0")
-    with pytest.raises(deadline.OutOfTime):
+    monkeypatch.setattr("pair.core.retries.PATIENCE_SECONDS", 0)
+    with pytest.raises(GradingError, match="problem b: FileNotFoundError"):
         grade.run(job)
+    assert not (job.folder / "grades.parquet").exists()
+    first.rename(second)
     grade.run(job)
-    assert read_table(job.folder / "grades.parquet")["status"].to_list() == ["correct", "error"]
+    assert read_table(job.folder / "grades.parquet")["status"].to_list() == ["correct"] * 2
 
 
 @pytest.mark.parametrize(

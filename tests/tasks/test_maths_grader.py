@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pair.core.problems import Grade, Problem
+from pair.core.retries import GradingError
 from pair.core.settings import Grading
 from pair.tasks.chains.problems import generate
 from pair.tasks.grading import make_grader
@@ -133,13 +135,54 @@ def outcomes(monkeypatch):
     return seen
 
 
-def test_a_power_tower_costs_one_timeout_and_grading_goes_on(outcomes):
+def test_a_power_tower_times_out_once_for_a_gold_and_grading_goes_on(outcomes):
     tower = r"\boxed{9^{9^{9^{9^{9}}}}}"
-    with closing(MathGrader(timeout=8)) as grader:
-        first = grader.grade([problem(gold) for gold in "4456"], [tower] * 4)
-        later = grader.grade([problem(gold) for gold in "474"], [tower, tower, r"\boxed{2^2}"])
-    assert [grade.status for grade in first + later] == ["timeout"] * 6 + ["correct"]
+    with closing(MathGrader(timeout=1)) as grader:
+        first = grader.grade([problem("4")] * 2, [tower] * 2)
+        later = grader.grade([problem("4")] * 2, [tower, r"\boxed{2^2}"])
+    assert [grade.status for grade in first + later] == ["timeout"] * 3 + ["correct"]
     assert outcomes == ["timeout", "done"]
+
+
+def test_a_gold_that_explodes_is_not_held_against_the_answer():
+    with closing(MathGrader(timeout=1)) as grader:
+        slow = grader.grade([problem(r"\sum_{k=1}^{999999999} \sin(k^k)")], [r"\boxed{5!}"])
+        later = grader.grade([problem("120")], [r"\boxed{5!}"])
+    assert (slow[0].reward, later[0].status) == (0, "correct")
+
+
+@pytest.mark.parametrize("factor", [r"\pi {} \pi", "{} 0.5"])
+def test_an_answer_that_the_algebra_refuses_is_wrong_and_no_fault(grader, factor):
+    answer = factor.format(r"\begin{pmatrix}1\\2\end{pmatrix}")
+    assert grader.grade([problem("3.14159")], [rf"\boxed{{{answer}}}"])[0].status == "wrong"
+
+
+@pytest.mark.parametrize("checker", ["pair", "math-verify"])
+def test_a_worker_that_is_killed_changes_no_grade(checker, monkeypatch):
+    left, start = [signal.SIGKILL], Worker._start
+
+    def killed_once(worker):
+        connection = start(worker)
+        if left:
+            worker._process.send_signal(left.pop())
+        return connection
+
+    monkeypatch.setattr(Worker, "_start", killed_once)
+    with closing(make_grader(Grading(maths_checker=checker))) as grader:
+        assert grader.grade([problem("4")], [r"\boxed{2^2}"])[0].status == "correct"
+    assert not left
+
+
+def test_a_lasting_fault_stops_or_gets_on_error_and_is_not_remembered(monkeypatch):
+    monkeypatch.setattr("pair.core.retries.PATIENCE_SECONDS", 0)
+    asked = [problem("4")], [r"\boxed{2^2}"]
+    with closing(make_grader(Grading())) as strict:
+        with monkeypatch.context() as broken:
+            broken.setattr(sys, "executable", "/no/such/python")
+            with pytest.raises(GradingError, match=r"math grader .*not start.*2\^2.*on_error"):
+                strict.grade(*asked)
+            assert make_grader(Grading(on_error=-1)).grade(*asked) == [Grade(-1, "error", 0)]
+        assert strict.grade(*asked)[0].status == "correct"
 
 
 def test_plain_numbers_need_no_worker(outcomes):

@@ -1,17 +1,27 @@
 from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from pair.core.problems import Grade, Problem, Response
+from pair.core import retries, usercode
+from pair.core.problems import Grade, Problem, Prompt, Response
+from pair.core.retries import GradingError
+from pair.core.rollouts import Rollout
 from pair.core.settings import Grading, Reward
 from pair.errors import UserError
+from pair.integrations.own_reward import FunctionGrader
+from pair.methods.rap_walk.judges import load_judge
 from pair.study.config.load import benchmark_grading, load_study
 from pair.tasks.grading import make_grader
 from pair.tasks.reward import Term, combine
 from pair.tasks.reward_signatures import signature_of
+from pair.tasks.workers import Worker
 
 SOURCE = """
 import asyncio
+import os
+import random
 import time
 
 def reward(problem, response):
@@ -20,6 +30,27 @@ def reward(problem, response):
     return response == problem.gold or float(response)
 
 constant = 1
+draws = random.Random(0)
+
+def flaky(problem, response):
+    if draws.random() < 0.7:
+        raise ConnectionError("the judge is down")
+    return float(response)
+
+def odd(problem, response):
+    return os._exit(3) if response == "crash" else eval(response)
+
+def slow(problem, response):
+    time.sleep(0.3)
+    return 1
+
+def relative(completions, **kwargs):
+    if draws.random() < 0.9:
+        raise ConnectionError
+    return [len(completions)] * len(completions)
+
+def judge(problem, first, second):
+    return flaky(problem, first.text)
 
 def literal(problem, response):
     return {"none": None, "tenths": sum([0.1] * 10), "level": problem.columns["Level"]}[response]
@@ -52,38 +83,118 @@ PROBLEM = Problem("p1", "?", "gold", "text")
 
 
 @pytest.fixture
-def grading(tmp_path):
+def grading(tmp_path, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.1)
     (tmp_path / "mine.py").write_text(SOURCE)
-    return lambda name: Grading(reward=f"{tmp_path / 'mine.py'}:{name}", answer_seconds=1)
+    return lambda name, **more: Grading(reward=f"{tmp_path / 'mine.py'}:{name}", **more)
 
 
-def test_rewards_errors_and_hangs_are_told_apart(grading):
-    with closing(make_grader(grading("reward"))) as grader:
-        assert grader.grade([PROBLEM] * 5, ["gold", "0.25", "words", "hang", "0"]) == [
+@pytest.fixture
+def waits(grading, monkeypatch):
+    """The real patience, on a clock that moves only in the waits, which are listed."""
+    waits = []
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 30)
+    clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: sum(waits))
+    monkeypatch.setattr(retries, "time", clock)
+    return waits
+
+
+def test_on_error_is_the_reward_of_a_failed_call_and_is_never_correct(grading):
+    with closing(make_grader(grading("reward", on_error=2, reward_seconds=2))) as grader:
+        assert grader.grade([PROBLEM] * 5, ["gold", "0.25", "words", "hang", "nan"]) == [
             Grade(1, "correct", 1),
             Grade(0.25, "wrong", 0.25),
-            Grade(0, "error", 0),
-            Grade(0, "timeout", 0),
-            Grade(0, "wrong", 0),
+            *[Grade(2, "error", 1)] * 3,
         ]
-        assert grader.grade([PROBLEM], ["words"])[0].status == "error"
         assert grader.has_answer(Problem("p2", "?", "1"), r"\boxed{1}")
         assert not grader.has_answer(PROBLEM, r"\boxed{1}")
 
 
 @pytest.mark.parametrize(
-    ("name", "response", "message"),
+    ("name", "response", "cause"),
     [
-        ("reward", "-inf", "returned -inf for problem p1"),
-        ("reward", "nan", "returned nan for problem p1"),
-        ("reward", "words", "failed on every response so far: ValueError"),
-        ("absent", "1", "defines no absent"),
-        ("constant", "1", "is not a function"),
+        ("reward", "-inf", "ValueError: it returned -inf"),
+        ("reward", "nan", "ValueError: it returned nan"),
+        ("reward", "words", "ValueError: could not convert"),
+        ("reward", "hang", "it ran past grading.reward_seconds"),
+        ("odd", "'0.5'", "ValueError: it returned '0.5'"),
+        ("odd", "dict(points=1)", "KeyError: 'score'"),
+        ("odd", "crash", "its worker died: exit status 3"),
+        ("fragile", "words", "ValueError: could not convert"),
     ],
 )
-def test_a_broken_reward_stops_the_run(grading, name, response, message):
-    with pytest.raises(UserError, match=message), closing(make_grader(grading(name))) as grader:
-        grader.grade([PROBLEM], [response])
+def test_a_failure_among_good_calls_stops_with_its_cause(grading, name, response, cause):
+    problems = [replace(PROBLEM, id=each) for each in "abc"]
+    with pytest.raises(GradingError) as stop:
+        graded(grading(name, reward_seconds=2), problems, ["1", response, "1"])
+    for part in (f"{name} kept failing on problem b: {cause}", repr(response), "grading.on_error"):
+        assert part in str(stop.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent", "defines no absent"), ("constant", "is not a function")]
+)
+def test_a_reward_that_is_no_function_is_refused(grading, name, message):
+    with pytest.raises(UserError, match=message):
+        make_grader(grading(name))
+
+
+def test_the_error_is_one_short_line(grading):
+    with pytest.raises(GradingError, match=r"'first .* … .* last'") as stop:
+        graded(grading("reward"), [PROBLEM], ["first\n" + "word\n" * 5000 + "last"])
+    assert "\n" not in str(stop.value) and len(str(stop.value)) < 1000
+
+
+def test_an_outage_of_most_calls_changes_no_reward(grading, waits, monkeypatch):
+    monkeypatch.setattr("pair.tasks.reward.usable_cores", lambda: 1)
+    responses = [str(-number) for number in range(200)]
+    expected = [(-number, "wrong") for number in range(200)]
+    assert graded(grading("flaky"), [PROBLEM] * 200, responses) == expected
+    assert 0 < sum(waits) <= 30
+
+
+def test_many_failures_share_one_wait_and_later_batches_do_not_repeat_it(grading, waits):
+    with closing(make_grader(grading("reward", on_error=-1))) as grader:
+        for _ in range(3):
+            grades = grader.grade([PROBLEM] * 50, ["words"] * 49 + ["gold"])
+            assert [each.reward for each in grades] == [-1] * 49 + [1]
+    assert sum(waits) == pytest.approx(30, abs=0.2)
+
+
+def test_calls_that_hang_are_not_all_waited_for(grading, monkeypatch):
+    made, call = [], Worker.call
+    monkeypatch.setattr(Worker, "call", lambda *given: made.append(1) or call(*given))
+    monkeypatch.setattr("pair.tasks.workers.HALT_SECONDS", 0.1)
+    monkeypatch.setattr("pair.tasks.reward.usable_cores", lambda: 1)
+    with pytest.raises(GradingError, match="reward_seconds"):
+        graded(grading("reward", reward_seconds=0.2), [PROBLEM] * 100, ["hang"] * 100)
+    assert len(made) == 2
+
+
+def test_a_slow_judge_is_waited_for(grading):
+    assert graded(grading("slow", answer_seconds=0.01), [PROBLEM], ["long"]) == [(1, "correct")]
+
+
+def test_a_batch_is_retried_whole(grading, waits):
+    assert graded(grading("relative"), [PROBLEM] * 3, ["a"] * 3) == [(3, "correct")] * 3
+    assert waits
+
+
+def test_a_function_in_the_callers_process_is_retried_and_then_stops(grading, waits):
+    function = usercode.load(grading("flaky").reward)
+    with closing(FunctionGrader(function, lambda: (0, 0))) as grader:
+        grades = grader.grade([PROBLEM] * 20, list(map(str, range(20))))
+        assert [each.reward for each in grades] == list(range(20))
+        with pytest.raises(GradingError, match=r"problem p1: .*'words'"):
+            grader.grade([PROBLEM] * 2, ["1", "words"])
+
+
+def test_a_pairwise_judge_is_retried_and_then_stops(grading, waits):
+    judge = load_judge(grading("judge").reward)
+    good, bad = (Rollout(Prompt(PROBLEM, ()), 0, text=text) for text in ("0.75", "words"))
+    assert [judge(PROBLEM, good, bad) for _ in range(5)] == [0.75] * 5
+    with pytest.raises(GradingError, match=r"judge kept failing on problem p1: .*'words'"):
+        judge(PROBLEM, bad, good)
 
 
 def graded(grading, problems, responses, progress=None):
@@ -114,9 +225,10 @@ def test_a_reward_for_trl_gets_one_batch_with_chats_tokens_and_columns(grading):
     ]
 
 
-@pytest.mark.parametrize(("bad", "status"), [("words", "error"), ("hang", "timeout")])
-def test_one_response_does_not_fail_its_batch(grading, bad, status):
-    assert graded(grading("fragile"), [PROBLEM] * 2, [bad, "1"]) == [(0, status), (1, "correct")]
+@pytest.mark.parametrize("bad", ["words", "hang"])
+def test_one_response_does_not_fail_its_batch(grading, bad):
+    lenient = grading("fragile", on_error=-1, reward_seconds=2)
+    assert graded(lenient, [PROBLEM] * 2, [bad, "1"]) == [(-1, "error"), (1, "correct")]
 
 
 def test_a_batch_needs_a_reward_for_each_completion(grading):
@@ -153,8 +265,9 @@ def test_every_deciding_reward_that_applies_must_agree():
         ((right, absent, wrong), "correct"),
         ((right, wrong, right), "wrong"),
         ((absent, absent, right), "wrong"),
-        ((right, Term(None, "error"), right), "error"),
-        ((right, right, Term(None, "timeout")), "correct"),
+        ((right, Term(0, "error"), right), "error"),
+        ((right, right, Term(0, "timeout")), "correct"),
+        ((right, right, Term(0, "error")), "error"),
     ]:
         assert combine(rewards, terms).status == status
 

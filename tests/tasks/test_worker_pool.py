@@ -1,3 +1,6 @@
+import os
+import signal
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -46,6 +49,22 @@ def test_closing_ends_the_workers(pool):
     assert not is_running(pid)
 
 
-def test_a_worker_that_cannot_start_is_not_a_failed_call():
-    with pytest.raises(RuntimeError, match="could not load"):
-        WorkerPool("pair", "absent", timeout=1, size=1).map([[]])
+def test_a_worker_that_cannot_start_fails_every_call_with_the_cause():
+    outcomes = WorkerPool("pair", "absent", timeout=1, size=1).map([[]] * 2)
+    assert [each.status for each in outcomes] == ["error"] * 2
+    assert "could not load pair:absent: AttributeError" in outcomes[1].fault
+
+
+def test_a_worker_that_is_paused_past_its_limit_still_answers(pool):
+    pid = pid_of(pool)
+    os.kill(pid, signal.SIGSTOP)
+    threading.Timer(2, os.kill, [pid, signal.SIGCONT]).start()
+    assert pool.map([["2 + 2"]]) == [CallResult("done", 4)]
+
+
+def test_a_worker_that_stays_stopped_is_a_fault_and_no_timeout(pool, monkeypatch):
+    pid = pid_of(pool)
+    monkeypatch.setattr("pair.tasks.workers.STALL_SECONDS", 1)
+    os.kill(pid, signal.SIGSTOP)
+    assert pool.map([["2 + 2"]]) == [CallResult("error", "its worker stalled")]
+    assert not is_running(pid)

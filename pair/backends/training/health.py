@@ -20,8 +20,10 @@ def health_warnings(steps: Sequence[StepRow], method: Method) -> list[str]:
         warnings.append("No rollout had an advantage over another, so nothing was learnt.")
     if skipped := total("skipped_updates"):
         warnings.append(f"{skipped} updates were skipped because their gradient was not finite.")
-    if (failed := total("grader_timeouts") + total("grader_errors")) > 0.01 * total("finished"):
-        warnings.append(f"The grader timed out or failed on {failed} rollouts, which scored zero.")
+    if failed := total("grader_errors"):
+        warnings.append(f"Grading failed on {failed} rollouts, which got grading.on_error.")
+    if (slow := total("grader_timeouts")) > 0.01 * total("finished"):
+        warnings.append(f"{slow} responses used up their time limit, and so were wrong.")
     warnings += method.health_warnings(steps)
     if len(steps) < 20:
         warnings.append(

@@ -37,6 +37,9 @@ class Run:
         self.learner = self.actor.learner()
         # Until a step or a resume, only head pretraining has spent any of the budget.
         self._start = self.sampler.progress
+        self._settled: dict[str, Any] = {}
+        """The method's and the sampler's state after the last whole step."""
+        self.saved_step = 0
 
     def __iter__(self) -> Iterator[StepRow]:
         for row in train(self.method, self.sampler, self.actor.engine, self.learner, self._start):
@@ -53,19 +56,18 @@ class Run:
                 self.actor.save(
                     self.folder / path, torch.float32 if path == FINAL else self.actor.dtype
                 )
+            self._settle()
             yield row
 
     def save(self) -> None:
-        with checkpoints.saving(self.folder / "resume", self.sampler.step, self.learner) as draft:
+        """Save the last whole step. The next may have begun, if it has not changed the weights."""
+        step = len(self.steps)
+        with checkpoints.saving(self.folder / "resume", step, self.learner) as draft:
             if self.actor.ranks.leads:
-                state = {
-                    "method": as_tree(self.method.state_dict()),
-                    "sampler": self.sampler.state_dict(),
-                    "milestones": self.milestones.reached,
-                    "steps": self.steps,
-                }
+                state = self._settled | {"milestones": self.milestones.reached, "steps": self.steps}
                 write_tree(draft / "state.safetensors", state)
                 write_document(draft / "rollouts.json", {"rollouts": self.rollouts})
+        self.saved_step = step
 
     def resume(self) -> bool:
         """Carry on from the latest checkpoint, and say whether there was one."""
@@ -79,4 +81,11 @@ class Run:
         self.sampler.load_state_dict(state["sampler"])
         self.milestones.reached, self.steps = state["milestones"], state["steps"]
         self.rollouts = read_document(folder / "rollouts.json")["rollouts"]
+        self.saved_step = self.sampler.step
+        self._settle()
         return True
+
+    def _settle(self) -> None:
+        if self.actor.ranks.leads:
+            method = as_tree(self.method.state_dict())
+            self._settled = {"method": method, "sampler": self.sampler.state_dict()}

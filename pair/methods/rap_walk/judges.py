@@ -1,9 +1,11 @@
 """The rule-based pairwise judge, and judges from a user's file."""
 
+from functools import partial
 from inspect import signature
 
 from pair.core import usercode
 from pair.core.problems import Problem
+from pair.core.retries import Retries
 from pair.core.rollouts import Rollout
 from pair.core.sampler import Judge
 from pair.errors import UserError, require
@@ -40,4 +42,10 @@ def load_judge(name: str) -> Judge:
         signature(judge).bind("problem", "first", "second")
     except (TypeError, ValueError) as error:
         raise UserError(f"judge {name} must be a function of (problem, first, second)") from error
-    return judge
+    retries = Retries()
+
+    def retried(problem: Problem, first: Rollout, second: Rollout) -> float:
+        call = partial(judge, problem, first, second)
+        return retries.call(name, [(call, problem, first.text or "")])[0]
+
+    return retried

@@ -30,7 +30,7 @@ def run(job: Job) -> None:
         for prompt in prompts
     }
     problems = [problem_of[key] for key in responses.select("benchmark", "id").iter_rows()]
-    grader = make_grader(job.section("grading", Grading), has_worked=bool(job.saved_work))
+    grader = make_grader(job.section("grading", Grading))
 
     def grade(start: int, stop: int, path: Path) -> None:
         grades = grader.grade(problems[start:stop], stored_responses(responses[start:stop]))

@@ -11,12 +11,14 @@ import polars as pl
 from tqdm import tqdm
 
 from pair.backends.training.alarms import Alarms
+from pair.backends.training.failures import FailureAsGrades
 from pair.backends.training.health import health_warnings
 from pair.backends.training.live_files import LiveFiles
 from pair.backends.training.milestones import Milestones
 from pair.backends.training.records import StepRow
 from pair.backends.training.run import Run
 from pair.core.ledger import Ledger
+from pair.core.retries import GradingError
 from pair.core.settings import Grading
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.tables import write_table
@@ -50,7 +52,8 @@ def run(job: Job) -> None:
     def progress() -> tuple[int, float]:
         return sampler.step - 1, sampler.progress
 
-    with closing(make_grader(job.section("grading", Grading), progress)) as grader:
+    grading = job.section("grading", Grading)
+    with closing(FailureAsGrades(make_grader(grading, progress))) as grader:
         sampler = actor.sampler(prompts, grader, actor.training.budget_tokens, seed)
         if "heads" in job.inputs:
             sampler.load_ledger(pretrained)
@@ -60,7 +63,15 @@ def run(job: Job) -> None:
         alarms = Alarms()
         watch = _watcher(training, alarms, label)
         with live_metrics(job, actor.ranks.leads, training.steps) as track:
-            _finish(training, label, watch, track)
+            try:
+                _finish(training, label, watch, track)
+            except GradingError as error:
+                # Saving takes every rank.
+                can_save = error.is_on_every_rank or actor.ranks.size == 1
+                if can_save and len(training.steps) > training.saved_step:
+                    lease.confirm()
+                    training.save()
+                raise
     if actor.ranks.leads:
         _write_records(training, pretrained["ledger"], alarms, label)
 

@@ -2,39 +2,108 @@
 
 import json
 import os
-import signal
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from pair.core.problems import Status
 from pair.tasks.code.plans import Plan
-from pair.tasks.code.sandbox import PYTEST, SandboxLimits, SharedSandbox, file_of, started, text_of
+from pair.tasks.code.sandbox import (
+    PYTEST,
+    Ending,
+    Sandbox,
+    SandboxLimits,
+    SharedSandbox,
+    ending_of,
+    file_of,
+    launched,
+)
 from pair.tasks.code.solutions import parsed
 from pair.tasks.code.suite import Suite
+from pair.tasks.code.watch import SandboxFault, Watch
 
 SandboxRequest = dict[str, Any]
-VERDICTS: dict[str, Status] = {"correct": "correct", "wrong": "wrong", "error": "error"}
+Run = Callable[[], list[Status]]
+# What a stand-in for the solution returns. Tests may check only a result that holds something.
+STAND_IN_RESULTS = ("None", "[1]")
+POLL_SECONDS = 0.01
 
 
-def prepare(
-    suite: Suite, plan: Plan | None, prompt: str, code: str, limits: SandboxLimits
-) -> Callable[[], list[Status]]:
+class FaultyTests(Exception):
+    """The tests are at fault, whatever the solution."""
+
+
+class Unchecked(Exception):
+    """The tests did not get to check the solution. Either may be to blame."""
+
+
+class Disturbed(Exception):
+    """A program was killed or stopped. It has the statuses of the cases before that one."""
+
+
+def prepare(suite: Suite, plan: Plan | None, prompt: str, code: str, limits: SandboxLimits) -> Run:
     """Parses what must be parsed, which is not safe in threads, and returns the run itself."""
     starter = suite.starter if parsed(suite.starter) else ""
-    if not suite.cases:
-        return lambda: ["error"]
+    if suite.style == "assert" and plan and suite.cases:
+        run = partial(run_asserts, *assert_jobs(suite, plan, prompt, code, limits), plan, limits)
+        return partial(blamed, run, prepare_trial(suite, plan, prompt, limits))
+    if suite.style == "assert" or not suite.cases:
+        return partial(refuse, unreadable(suite, plan))
     if suite.style == "stdin":
-        return partial(run_each, {"role": "script", "code": code}, suite, same_lines, limits)
-    if suite.style == "functional":
+        job, same = {"role": "script", "code": code}, same_lines
+    else:
         job = {"role": "call", "starter": starter, "code": code, "function": suite.function}
-        return partial(run_each, job, suite, same_json, limits)
-    if plan is None:
-        return lambda: ["error"]
+        same = same_json
+    return partial(undisturbed, partial(run_each, job, suite, same, limits))
+
+
+def prepare_trial(
+    suite: Suite, plan: Plan | None, prompt: str, limits: SandboxLimits
+) -> Callable[[], str]:
+    """The trial says why the tests are at fault, if they are. It runs them on stand-ins."""
+    if (cause := unreadable(suite, plan)) or plan is None:
+        return lambda: cause
+    empty, judge = assert_jobs(suite, plan, prompt, "", limits)
+    names = sorted(set(plan.wanted) - ({*judge["unasked"], "candidate"} - {plan.function}))
+    servers = [
+        empty | {"code": f"globals().update(dict.fromkeys({names}, lambda *_, **__: {result}))"}
+        for result in STAND_IN_RESULTS
+    ]
+
+    def trial() -> str:
+        for server in servers:
+            try:
+                undisturbed(partial(run_asserts, server, judge | {"is_trial": True}, plan, limits))
+            except (FaultyTests, Unchecked) as error:
+                cause = str(error)
+            else:
+                return ""
+        return cause
+
+    return trial
+
+
+def unreadable(suite: Suite, plan: Plan | None) -> str:
+    if not suite.cases:
+        return "they have no case"
+    if suite.style == "assert" and plan is None:
+        return "they are not valid Python"
+    if suite.style == "functional" and not all(is_json_case(*case[:2]) for case in suite.cases):
+        return "a case is not valid JSON"
+    return ""
+
+
+def refuse(cause: str) -> list[Status]:
+    raise FaultyTests(cause)
+
+
+def assert_jobs(
+    suite: Suite, plan: Plan, prompt: str, code: str, limits: SandboxLimits
+) -> tuple[SandboxRequest, SandboxRequest]:
+    starter = suite.starter if parsed(suite.starter) else ""
     server = {"role": "serve", "starter": f"{starter}\n{plan.shared_imports}", "code": code}
     judge = {
         "role": "judge",
@@ -42,8 +111,29 @@ def prepare(
         "plan": asdict(plan),
         "unasked": plan.unasked(f"{prompt}\n{suite.setup}\n{suite.function}"),
         "seconds": limits.seconds,
+        "is_trial": False,
     }
-    return partial(run_asserts, server, judge, plan, limits)
+    return server, judge
+
+
+def blamed(run: Run, trial: Callable[[], str]) -> list[Status]:
+    """A solution is wrong if it escapes tests that do check a stand-in."""
+    try:
+        return undisturbed(run)
+    except Unchecked:
+        if cause := trial():
+            raise FaultyTests(cause) from None
+        return ["wrong"]
+
+
+def undisturbed(run: Run) -> list[Status]:
+    """A program that is killed or stopped in two runs is taken to do that itself."""
+    with suppress(Disturbed):
+        return run()
+    try:
+        return run()
+    except Disturbed as again:
+        return [*again.args[0], "timeout"]
 
 
 def run_each(
@@ -54,17 +144,17 @@ def run_each(
     with closing(SharedSandbox(job, limits)) as sandbox:
         for given, *accepted in suite.cases:
             run = sandbox.run(given)
-            if run.ending == "lost":
-                return [*statuses, "error"]
+            if run.ending == "disturbed":
+                raise Disturbed(statuses)
             if run.ending == "timeout":
                 return [*statuses, "timeout"]
             passed = run.ending == "success" and any(map(partial(same, run.output), accepted))
             if not passed and suite.style == "functional" and not is_json_case(given, accepted[0]):
-                return [*statuses, "error"]
+                raise FaultyTests("a case is not valid JSON")
             statuses.append("correct" if passed else "wrong")
             if not passed:
-                give_up = min(give_up, time.monotonic() + limits.seconds)
-            if time.monotonic() > give_up:
+                give_up = min(give_up, sandbox.watch.seconds + limits.seconds)
+            if sandbox.watch.seconds > give_up:
                 break
     return statuses
 
@@ -73,7 +163,8 @@ def run_asserts(
     solution: SandboxRequest, tests: SandboxRequest, plan: Plan, limits: SandboxLimits
 ) -> list[Status]:
     cases = plan.pieces[1:]
-    start = partial(started, limits=limits, cases=sum(case.shares for case in cases))
+    shares = sum(case.shares for case in cases)
+    start = partial(launched, limits=limits, cases=shares)
     packages = PYTEST if plan.needs_pytest else ()
     with file_of("") as verdicts, ExitStack() as running:
         # Our ends must close, or neither side would notice the other's death.
@@ -91,20 +182,54 @@ def run_asserts(
                     extra_packages=packages,
                 )
             )
-        finished = judge.wait() == 0
-        # The judge waits for the solution's first reply, so by now a healthy server has begun.
-        if not (judge.began() and server.began()):
-            return ["error"]
-        lines = text_of(verdicts).splitlines()
-        statuses = [VERDICTS[line] for line in lines if line in VERDICTS]
-        if not finished and len(statuses) < len(cases):
-            # The tests used up their own time before they reached the solution.
-            if judge.wait() == 128 + signal.SIGPROF and "used" not in lines:
-                return ["error"]
-            statuses.append("timeout" if judge.timed_out() or server.timed_out() else "wrong")
+        watch, limit = Watch(), limits.wall_seconds(shares)
+        watch.roots = [judge.pid, server.pid]
+
+        def ending(sandbox: Sandbox) -> Ending:
+            nonlocal limit
+            while not sandbox.ends_within(POLL_SECONDS):
+                watch.look()
+                if "wrong" in lines_of(verdicts) and not tests["is_trial"]:
+                    limit = min(limit, watch.seconds + limits.seconds)
+                if watch.seconds > limit:
+                    return ending_of(None, watch)
+            return ending_of(sandbox.wait(), watch)
+
+        ended = of_judge = ending(judge)
+        if of_judge == "failure":
+            ended = ending(server)
+        lines = lines_of(verdicts)
+        # Unless it is itself at fault, the judge waits for the solution's first reply.
+        has_error = any(line.startswith("error ") for line in lines)
+        if not (judge.began() and (server.began() or has_error)):
+            raise SandboxFault("a sandbox did not start")
+        statuses = statuses_in(lines, tests["is_trial"])
+        if of_judge != "success" and len(statuses) < len(cases):
+            if ended == "disturbed":
+                raise Disturbed(statuses)
+            if of_judge == "timeout" and judge.ends_within(0) and "used" not in lines:
+                raise Unchecked("they use up their time before they reach the solution")
+            statuses.append("timeout" if ended == "timeout" else "wrong")
         if set(statuses) == {"correct"} and not {"used", "checked"} <= set(lines):
-            return ["error"]
+            raise Unchecked("they finish without checking the solution")
         return statuses
+
+
+def lines_of(verdicts: IO[bytes]) -> list[str]:
+    """The judge may still be writing, so the position that we share with it must not move."""
+    size = os.fstat(verdicts.fileno()).st_size
+    return os.pread(verdicts.fileno(), size, 0).decode(errors="replace").splitlines()
+
+
+def statuses_in(lines: list[str], is_trial: bool) -> list[Status]:
+    statuses: list[Status] = []
+    for word, _, cause in (line.partition(" ") for line in lines):
+        # A solution that has failed a sound case is wrong, whatever the later cases are.
+        if word in ("error", "early") and (is_trial or "wrong" not in statuses):
+            raise (FaultyTests if word == "error" else Unchecked)(cause)
+        if word in ("correct", "wrong", "error", "early"):
+            statuses.append("correct" if word == "correct" else "wrong")
+    return statuses
 
 
 def is_json_case(given: str, expected: str) -> bool:

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import cache
 from sys import getsizeof
 
 from pair.core.problems import Grade, Problem, Status
-from pair.tasks.code.cases import prepare
+from pair.core.retries import described
+from pair.errors import UserError
+from pair.tasks.code.cases import FaultyTests, prepare, prepare_trial
 from pair.tasks.code.plans import Plan, plan_of
 from pair.tasks.code.sandbox import SandboxLimits, require_sandbox
 from pair.tasks.code.solutions import python_blocks, solution
 from pair.tasks.code.suite import Suite
+from pair.tasks.code.watch import SandboxFault
 from pair.tasks.deferred import Deferred, unread_gold
 from pair.tasks.thoughts import after_thought
-from pair.tasks.workers import usable_cores
+from pair.tasks.workers import CallResult, usable_cores
 
 NO_ANSWER = Grade(0.0, "no_answer", 0.0)
 # The next suite is read only while those in use are smaller than this, in all.
@@ -83,9 +87,47 @@ def solution_for(response: str, suite: Suite, plan: Plan | None) -> str | None:
 def graded(run: Callable[[], list[Status]], cases: int) -> Grade:
     try:
         return grade_of(run(), cases)
-    except OSError:
-        # The host has no process, descriptor or disk space left for a sandbox.
-        return grade_of(["error"], cases)
+    except FaultyTests as error:
+        return Grade.failed(f"its tests are at fault: {error}")
+    # An OSError means that the host has no process, descriptor or disk space left for a sandbox.
+    except (SandboxFault, OSError) as error:
+        return Grade.failed(described(error))
+
+
+def try_tests(
+    problems: list[Problem], limits: SandboxLimits, needs_sandbox: bool
+) -> list[CallResult]:
+    """Each value says why the problem's tests are at fault, and is empty if they are not."""
+
+    def tried(trial: Callable[[], str]) -> CallResult:
+        try:
+            return CallResult("done", (cause := trial()) and f"its tests are at fault: {cause}")
+        except (SandboxFault, OSError) as error:
+            return CallResult("error", described(error))
+
+    @cache
+    def has_sandbox() -> bool:
+        try:
+            require_sandbox()
+        except UserError:
+            if needs_sandbox:
+                raise
+            return False
+        return True
+
+    runs: list[Future[CallResult]] = []
+    running: set[Future[CallResult]] = set()
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        for problem in problems:
+            # Suites can be large, so no more are read than can be run.
+            if len(running) >= usable_cores():
+                running = wait(running, return_when=FIRST_COMPLETED).not_done
+            suite = Suite.loads(problem.gold)
+            plan = plan_of(suite)
+            trial = prepare_trial(suite, plan, problem.prompt, limits)
+            runs.append(threads.submit(tried, trial if not plan or has_sandbox() else lambda: ""))
+            running.add(runs[-1])
+    return [run.result() for run in runs]
 
 
 def grade_of(statuses: list[Status], cases: int) -> Grade:

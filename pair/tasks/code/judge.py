@@ -2,15 +2,16 @@
 
 Each line on stderr is a case's status, or one of two facts: `used` once the tests have used the
 solution, and `checked` once they have reached a check. The solution cannot write to that stream.
+Besides `correct` and `wrong`, a status is `error` if no solution is to blame, or `early` if the
+tests failed before they used the solution. A cause follows either.
 """
 
 import ast
 import json
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from inspect import isroutine
 from pathlib import Path
@@ -21,6 +22,7 @@ from pair.tasks.code.wire import Exchange, exception_class, lineage
 
 MAX_REPLY_CHARACTERS = 2**28
 CHECKED = "__checked__"
+FORGIVING = "__forgiving__"
 
 
 class Link:
@@ -106,7 +108,9 @@ class Link:
         if type(value) is Remote:
             return value._number
         if not isroutine(value):
-            self.stop("error")
+            self.stop(
+                f"error they pass a {type(value).__name__!a}, which cannot reach the solution"
+            )
         self._functions.append(value)
         return -len(self._functions)
 
@@ -160,9 +164,10 @@ class Remote:
 class Tests:
     """The namespace of the tests, and the rule that says whose fault a failure is."""
 
-    def __init__(self, link: Link, unasked: list[str]) -> None:
-        self.link, self._unasked = link, unasked
+    def __init__(self, link: Link, unasked: list[str], is_trial: bool) -> None:
+        self.link, self._unasked, self._is_trial = link, unasked, is_trial
         self.names: dict[str, Any] = {CHECKED: lambda: link.note("checked"), "__name__": "starter"}
+        self.names[FORGIVING] = self._forgiving
         self.lacks_a_name = False
         solution = sys.modules["solution"] = ModuleType("solution")
         vars(solution).update(__getattr__=self._imported, __all__=[])
@@ -174,18 +179,31 @@ class Tests:
             self.lacks_a_name = True
         raise AttributeError(name)
 
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        """In a trial the tests go on past a failed check, as they would for a right solution."""
+        try:
+            yield
+        except BaseException as error:
+            if self.status_of(error) != "wrong":
+                raise
+
     def status_of(self, error: BaseException) -> str:
         # An exception that came from the solution has no `name`.
         if isinstance(error, ModuleNotFoundError) and error.name:
-            return "error"
+            return f"error they import {error.name!a}, which the sandbox lacks"
         if isinstance(error, NameError) and error.name:
-            return "error" if error.name in (*self._unasked, "candidate") else "wrong"
-        return "wrong" if self.link.uses or self.lacks_a_name else "error"
+            if error.name in (*self._unasked, "candidate"):
+                return f"error they use {error.name!a}, which the problem never mentions"
+            return "wrong"
+        if self.link.uses or self.lacks_a_name:
+            return "wrong"
+        return f"early they raise {type(error).__name__!a} before they use the solution"
 
     def run(self, source: str, check_lines: list[int], uncalled: list[str]) -> str:
         try:
             try:
-                exec(compiled(source, check_lines), self.names)
+                exec(compiled(source, check_lines, self._is_trial), self.names)
             except SystemExit as leaving:
                 # A script may end by reporting its success.
                 if leaving.code:
@@ -226,7 +244,7 @@ class Pytest:
         return (
             "correct"
             if code in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-            else "error"
+            else "early pytest cannot run them"
         )
 
     def pytest_runtest_logstart(self) -> None:
@@ -235,7 +253,9 @@ class Pytest:
     def pytest_exception_interact(self, call: Any) -> None:
         is_malformed = call.when == "collect"
         self._failures.append(
-            "error" if is_malformed else self._tests.status_of(call.excinfo.value)
+            "early pytest cannot collect them"
+            if is_malformed
+            else self._tests.status_of(call.excinfo.value)
         )
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -245,7 +265,7 @@ class Pytest:
             self._failures.append("wrong")
 
 
-def compiled(source: str, check_lines: list[int]) -> CodeType:
+def compiled(source: str, check_lines: list[int], forgives: bool) -> CodeType:
     """Each statement that starts on one of these lines first reports that it was reached."""
     tree = ast.parse(source)
     pending: list[Any] = [tree]
@@ -256,6 +276,9 @@ def compiled(source: str, check_lines: list[int]) -> CodeType:
             pending += block
             for place, statement in reversed([*enumerate(block)]):
                 if isinstance(statement, ast.stmt) and statement.lineno in check_lines:
+                    if forgives:
+                        wrapper: Any = ast.parse(f"with {FORGIVING}(): pass").body[0]
+                        block[place], wrapper.body = wrapper, [statement]
                     block.insert(place, ast.parse(f"{CHECKED}()").body[0])
     return compile(tree, "<tests>", "exec")
 
@@ -268,9 +291,10 @@ def run_tests(
     plan: dict[str, Any],
     unasked: list[str],
     seconds: float,
+    is_trial: bool,
 ) -> None:
     link = Link(replies, requests, seconds if plan["is_evalplus"] else None)
-    tests = Tests(link, unasked)
+    tests = Tests(link, unasked, is_trial)
     names, function = tests.names, plan["function"]
     try:
         exec(starter, names)
@@ -282,8 +306,8 @@ def run_tests(
             # These would end the process, or hide failures. The tests are run below instead.
             for runner in ("unittest", "pytest"):
                 vars(import_module(runner))["main"] = lambda *_, **__: 0
-    except Exception:
-        link.stop("error")
+    except Exception as error:
+        link.stop(f"error their imports or the starter code raise {error!a:.200}")
     offered = link.ask("names", plan["wanted"])
     # The starter's helpers may be part of the check, so the solution's copies do not count.
     names |= {name: offered[name] for name in plan["wanted"] if name in offered} | names
@@ -297,10 +321,7 @@ def run_tests(
         link.count_use()
     names["__name__"] = "__main__"
 
-    give_up = float("inf")
     for number, piece in enumerate(plan["pieces"]):
-        if time.monotonic() > give_up:
-            break
         start_clock(seconds * piece["shares"])
         link.ask("clock", seconds * piece["shares"])
         status = tests.run(piece["source"], piece["check_lines"], piece["uncalled"])
@@ -311,5 +332,3 @@ def run_tests(
             link.say(status)
         elif status != "correct":
             link.stop(status)
-        if status != "correct":
-            give_up = min(give_up, time.monotonic() + seconds)

@@ -88,6 +88,8 @@ def call(starter: str, code: str, function: str) -> None:
 def serve(starter: str, code: str) -> None:
     from pair.tasks.code.server import Server
 
+    # A signal that the solution sends to its own group must not pass for the machine's doing.
+    os.setpgid(0, 0)
     streams = private_streams()
     Server(*streams, load("solution", starter, code), start_clock).serve()
 

@@ -2,13 +2,13 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import site
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any, Literal
 
 from pair.errors import UserError, require
+from pair.tasks.code.watch import SandboxFault, Watch
 
 NOBODY = "65534"
 FILE_BYTES = 64 * 2**20
@@ -44,7 +45,11 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
-OUT_OF_TIME = {128 + number for number in (signal.SIGPROF, signal.SIGXCPU, signal.SIGKILL)}
+OUT_OF_TIME = {128 + number for number in (signal.SIGPROF, signal.SIGXCPU)}
+# The hard limit on processor time sends SIGKILL, but so does a kernel that is short of memory.
+KILLED = {128 + number for number in (signal.SIGKILL, signal.SIGTERM)}
+Ending = Literal["success", "failure", "timeout", "disturbed"]
+"""A program that was killed or stopped is `disturbed`. It or the machine may have done that."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,13 @@ class SandboxLimits:
     memory_mb: int
 
     def wall_seconds(self, cases: int = 1) -> float:
+        """The limit on what a `Watch` counts."""
         return START_SECONDS + WALL_PER_CPU_SECOND * self.seconds * cases
 
 
 @dataclass(frozen=True)
 class CaseRun:
-    ending: Literal["success", "failure", "timeout", "lost"]
-    """It is `lost` if the sandbox did not start, or ended before the program did."""
+    ending: Ending
     output: str = ""
 
 
@@ -70,6 +75,7 @@ class Sandbox:
     def __init__(self, process: subprocess.Popen[bytes], orders: IO[bytes]) -> None:
         self._process = process
         self._orders = orders
+        self.pid = process.pid
 
     def began(self) -> bool:
         """Whether the job started. The runner empties and closes its orders file just before."""
@@ -83,8 +89,23 @@ class Sandbox:
     def wait(self) -> int:
         return self._process.wait()
 
-    def timed_out(self) -> bool:
-        return self.wait() in OUT_OF_TIME or self.wait() == -signal.SIGKILL
+    def ends_within(self, seconds: float) -> bool:
+        try:
+            self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+
+def ending_of(code: int | None, watch: Watch) -> Ending:
+    """The exit code is None if the watch's limit came first."""
+    if code is None:
+        return "disturbed" if watch.saw_stop else "timeout"
+    if code < 0:
+        raise SandboxFault(f"a sandbox died: signal {-code}")
+    if code in KILLED:
+        return "disturbed"
+    return "timeout" if code in OUT_OF_TIME else "failure" if code else "success"
 
 
 class SharedSandbox:
@@ -96,62 +117,57 @@ class SharedSandbox:
         self._job, self._limits, self._stderr = job, limits, stderr
         self._running = ExitStack()
         self._channel: socket.socket | None = None
+        self.watch = Watch()
 
     def run(self, given: str) -> CaseRun:
         channel = self._channel or self._start()
+        limit = self.watch.seconds + self._limits.wall_seconds()
         with file_of(given) as stdin, file_of("") as stdout:
-            began, code, is_untouched = False, None, 0
-            try:
+            began = reply = b""
+            with suppress(ConnectionError):
                 socket.send_fds(channel, [b"case"], [stdin.fileno(), stdout.fileno()])
-                began = channel.recv(16) == b"began"
-                if began and (reply := channel.recv(16)):
-                    code, is_untouched = map(int, reply.split())
-            except TimeoutError:
-                code = 128 + signal.SIGKILL
-            except ConnectionError:
-                pass
+                if self._answers(channel, limit) and (began := channel.recv(16)):
+                    if not self._answers(channel, limit):
+                        self.close()
+                        return CaseRun(ending_of(None, self.watch))
+                    reply = channel.recv(16)
+            if not reply:
+                raise SandboxFault("a sandbox died" if began else "a sandbox did not start")
+            code, is_untouched = map(int, reply.split())
             if not is_untouched:
                 self.close()
-            if not began or code is None:
-                return CaseRun("lost")
             if code:
-                return CaseRun("timeout" if code in OUT_OF_TIME else "failure")
+                # On a full disk this raises, as the program's own output will have.
+                with file_of("room"):
+                    return CaseRun(ending_of(code, self.watch))
             return CaseRun("success", text_of(stdout))
 
     def close(self) -> None:
         self._running.close()
         self._channel = None
 
+    def _answers(self, channel: socket.socket, limit: float) -> bool:
+        waiting = select.poll()
+        waiting.register(channel, select.POLLIN)
+        while self.watch.seconds <= limit:
+            is_ready = waiting.poll(1000 * self.watch.until_next_look())
+            self.watch.look()
+            if is_ready:
+                return True
+        return False
+
     def _start(self) -> socket.socket:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._running.enter_context(ours).settimeout(self._limits.wall_seconds())
+        self._running.enter_context(ours)
         # Python sets up its streams for the kind of file that it finds at its start.
         with theirs, file_of("") as empty:
             job = self._job | {"channel": theirs.fileno()}
-            self._running.enter_context(launched(job, self._limits, empty, empty, self._stderr))
+            sandbox = self._running.enter_context(
+                launched(job, self._limits, empty, empty, self._stderr)
+            )
+        self.watch.roots = [sandbox.pid]
         self._channel = ours
         return ours
-
-
-@contextmanager
-def started(
-    job: dict[str, Any],
-    limits: SandboxLimits,
-    stdin: IO[Any] | int,
-    stdout: IO[Any] | int,
-    *,
-    stderr: IO[Any] | int = subprocess.DEVNULL,
-    cases: int = 1,
-    extra_packages: tuple[str, ...] = (),
-) -> Iterator[Sandbox]:
-    """A sandbox that is killed when the wall-clock time of all its cases has passed."""
-    with launched(job, limits, stdin, stdout, stderr, cases, extra_packages) as sandbox:
-        backstop = threading.Timer(limits.wall_seconds(cases), sandbox.kill)
-        try:
-            backstop.start()
-            yield sandbox
-        finally:
-            backstop.cancel()
 
 
 @contextmanager
@@ -160,7 +176,7 @@ def launched(
     limits: SandboxLimits,
     stdin: IO[Any] | int,
     stdout: IO[Any] | int,
-    stderr: IO[Any] | int,
+    stderr: IO[Any] | int = subprocess.DEVNULL,
     cases: int = 1,
     extra_packages: tuple[str, ...] = (),
 ) -> Iterator[Sandbox]:
@@ -197,7 +213,8 @@ def require_sandbox() -> None:
     """Runs a trivial program in the sandbox, or says what is missing."""
     job = {"role": "script", "code": f"import {', '.join(PACKAGES)}; print(6 * 7)"}
     with file_of("") as errors:
-        with closing(SharedSandbox(job, SandboxLimits(10, 1024), errors)) as sandbox:
+        run, sandbox = CaseRun("failure"), SharedSandbox(job, SandboxLimits(10, 1024), errors)
+        with closing(sandbox), suppress(SandboxFault):
             run = sandbox.run("")
         said = text_of(errors).strip()
     if "42" not in run.output.splitlines():

@@ -1,8 +1,7 @@
 """Grades the final answer of a response against a gold answer."""
 
-import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from traceback import walk_tb
 
 from pair.core.problems import Grade, Problem, Status
 from pair.tasks.maths.answers import final_answer, gold_answer, has_final_answer
@@ -11,16 +10,12 @@ from pair.tasks.maths.notation import tidy
 from pair.tasks.maths.numerals import same_numeral
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
-logger = logging.getLogger(__name__)
-
 TIMEOUT_SECONDS = 5.0
 MAX_PARSERS = 4
 FORMAT_CREDIT = 0.1
 MAX_ANSWER_CHARACTERS = 2000
 """The patterns that run outside the workers have no timeout, so their input is bounded."""
 MAX_REMEMBERED = 200_000
-
-EXPLOSIVE = re.compile(r"\^[{(][^{}]*\^|\^\d+\^|\^\{?\d{6}|!")
 
 GoldAndAnswer = tuple[str, str]
 
@@ -34,29 +29,30 @@ class MathGrader:
 
     def __init__(self, timeout: float = TIMEOUT_SECONDS, answer_prefix: str = "Answer:") -> None:
         self._prefix = answer_prefix
-        self._checked: dict[GoldAndAnswer, Status] = {}
-        self._endless: set[str] = set()
+        self._checked: dict[GoldAndAnswer, Grade] = {}
         self._pool = WorkerPool(
-            "pair.tasks.maths.equivalence",
-            "is_equivalent",
+            __name__,
+            "load_checker",
             timeout=timeout,
             size=min(MAX_PARSERS, usable_cores()),
+            setup=[],
         )
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
         if len(self._checked) > MAX_REMEMBERED:
-            self._checked = {pair: s for pair, s in self._checked.items() if s == "timeout"}
+            self._checked = {}
         verdicts = [
             settle(problem.gold, self._answer(problem, response))
             for problem, response in zip(problems, responses, strict=True)
         ]
         pairs = [each for each in dict.fromkeys(verdicts) if isinstance(each, tuple)]
-        # Check each answer against one gold first, so that one that times out, such as a power
-        # tower, is known before it is checked against the others.
-        self._check(list({pair[1]: pair for pair in pairs}.values()))
-        self._check(pairs)
+        new = [pair for pair in pairs if pair not in self._checked]
+        found = dict(zip(new, map(grade_of, self._pool.map(new)), strict=True))
+        # A timeout is of processor time, so it too would come again. A fault may not.
+        self._checked |= {pair: grade for pair, grade in found.items() if not grade.fault}
         return [
-            grade_for(self._checked[each] if isinstance(each, tuple) else each) for each in verdicts
+            found.get(each) or self._checked[each] if isinstance(each, tuple) else grade_for(each)
+            for each in verdicts
         ]
 
     def has_answer(self, problem: Problem, text: str) -> bool:
@@ -73,15 +69,32 @@ class MathGrader:
         answers = (final_answer(response, prefix) for prefix in self._prefixes(problem))
         return next(filter(None, answers), None)
 
-    def _check(self, pairs: list[GoldAndAnswer]) -> None:
-        for pair in pairs:
-            if pair[1] in self._endless:
-                self._checked.setdefault(pair, "timeout")
-        new = [pair for pair in pairs if pair not in self._checked]
-        for (gold, answer), outcome in zip(new, self._pool.map(new), strict=True):
-            self._checked[gold, answer] = status_of(outcome)
-            if outcome.status == "timeout" and EXPLOSIVE.search(answer):
-                self._endless.update([] if EXPLOSIVE.search(gold) else [answer])
+
+def load_checker() -> Callable[[str, str], bool]:
+    """Runs in a worker."""
+    from pair.tasks.maths.equivalence import is_equivalent
+
+    def check(gold: str, answer: str) -> bool:
+        try:
+            return is_equivalent(gold, answer)
+        except Exception as error:
+            if is_beyond_algebra(error):
+                return False
+            raise
+
+    return check
+
+
+def is_beyond_algebra(error: Exception) -> bool:
+    """Whether the answer is too large or too deep, or is one that SymPy refuses to evaluate.
+
+    Such an answer equals no gold. Any other exception is the grader's own fault.
+    """
+    if isinstance(error, OverflowError | RecursionError | MemoryError):
+        return True
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    is_in_sympy = any(name.startswith("sympy.") for name in modules)
+    return is_in_sympy and not isinstance(error, OSError | ImportError)
 
 
 def settle(gold: str, answer: str | None) -> Status | GoldAndAnswer:
@@ -98,12 +111,12 @@ def settle(gold: str, answer: str | None) -> Status | GoldAndAnswer:
     return "correct" if verdict else "wrong"
 
 
-def status_of(outcome: CallResult) -> Status:
-    if outcome.status == "done":
-        return "correct" if outcome.value else "wrong"
-    if outcome.status == "error":
-        logger.warning("An answer could not be checked: %.200s", outcome.value)
-    return outcome.status
+def grade_of(outcome: CallResult) -> Grade:
+    if outcome.fault:
+        return Grade.failed(outcome.fault)
+    if outcome.status == "timeout":
+        return grade_for("timeout")
+    return grade_for("correct" if outcome.value else "wrong")
 
 
 def grade_for(status: Status) -> Grade:

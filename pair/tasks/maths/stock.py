@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from pair.core.problems import Grade, Problem
 from pair.tasks.maths.answers import gold_answer, has_final_answer
-from pair.tasks.maths.grader import MAX_PARSERS, grade_for, status_of
+from pair.tasks.maths.grader import MAX_PARSERS, grade_for, grade_of
 from pair.tasks.workers import WorkerPool, usable_cores
 
 
@@ -21,9 +21,9 @@ class MathVerifyGrader:
         golds = [gold_answer(problem.gold) for problem in problems]
         outcomes = self._pool.map(list(zip(golds, responses, strict=True)))
         return [
-            grade_for(
-                "no_answer" if (each.status, each.value) == ("done", None) else status_of(each)
-            )
+            grade_for("no_answer")
+            if (each.status, each.value) == ("done", None)
+            else grade_of(each)
             for each in outcomes
         ]
 
