@@ -29,6 +29,8 @@ class Provenance:
     model_hash: str | None = None
     problems: dict[str, Path] = field(default_factory=dict)
     """The folders of the training problems and of each benchmark."""
+    user_files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each Python file of the user's that trained or graded."""
 
 
 def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
@@ -40,7 +42,9 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
     if not runs:
         return Provenance()
     code: dict[str, set[str | None]] = {}
+    user_files: dict[str, str] = {}
     for manifest in (runs | manifests("generate") | manifests("grade")).values():
+        user_files |= manifest.get("settings", {}).get("user_digests", {})
         for file, digest in (manifest.get("code") or {}).items():
             code.setdefault(file, set()).add(digest)
     folder, first = next(iter(runs.items()))
@@ -59,6 +63,7 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
         code,
         first["inputs"]["model"]["hash"],
         problems,
+        user_files,
     )
 
 
