@@ -38,7 +38,7 @@ def test_the_search_chooses_by_mean_reward(tmp_path):
         folder.mkdir()
         grades = pl.DataFrame({"id": ["a", "b"], "reward": rewards, "status": statuses})
         write_table(folder / "grades.parquet", grades)
-    settings = {"learning_rates": list(trials), "seeds": [0]}
+    settings = {"learning_rates": list(trials), "seeds": [0], "rule": "best"}
     tune.run(SimpleNamespace(settings=settings, inputs=inputs, folder=tmp_path, title="pair"))
     search = read_document(tmp_path / "search.json")
     assert search["learning_rate"] == 0.2
