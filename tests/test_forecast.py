@@ -412,9 +412,14 @@ def test_too_little_main_memory_is_met_with_advice_that_fits(tmp_path, monkeypat
 
 def test_a_clusters_time_limits_are_not_held_against_a_local_study(tmp_path, monkeypatch):
     study = local_study(tmp_path, training={"budget_tokens": 10**8})
-    for is_cluster in (True, False):
-        on_machine(monkeypatch, is_cluster=is_cluster)
-        assert ("cluster.hours.train" in described(study)) == is_cluster
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "sbatch").touch(0o755)
+    assert "cluster.hours" not in described(study)
+    (tmp_path / "slurm").mkdir()
+    (tmp_path / "slurm/config.yaml").write_text("retries: 1")
+    assert "cluster.hours.train" in described(study)
+    (tmp_path / "sbatch").unlink()
+    assert "cluster.hours" not in described(study)
 
 
 def test_the_card_is_the_one_at_hand_or_is_called_assumed(tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def find_machine(study: Study) -> Machine:
     memory = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
         memory = min(memory, int(_CONTAINER_MEMORY.read_text()))
-    is_cluster = has_slurm or (is_cuda and card is None)
+    is_cluster = (has_slurm and PROFILE.is_file()) or (is_cuda and card is None)
     card_bytes, name = card or (ASSUMED_CARD_BYTES, None)
     limits = _profile_limits() if is_cluster else (0, None)
     return Machine(has_gpu, cores or 1, memory, name, card_bytes, is_cluster, *limits)

@@ -371,8 +371,8 @@ def _warnings(forecast: Forecast) -> Iterator[str]:
     for kind, hours in longest.items() if machine.is_cluster else ():
         if hours > (allowed := machine.hours_allowed(study, kind)):
             yield (
-                f"a {kind} job takes about {hours:,.1f} hours, but its time limit and the "
-                f"retries in {PROFILE} allow {allowed:,g}; raise cluster.hours.{kind}."
+                f"a {kind} job takes about {hours:,.1f} hours, but on Slurm its time limit and "
+                f"the retries in {PROFILE} allow {allowed:,g}; raise cluster.hours.{kind}."
             )
     rollouts = max(arm.settings.prompts * arm.settings.group_size for arm in resolve_arms(study))
     training, length = study.training, forecast.pace.response_tokens
