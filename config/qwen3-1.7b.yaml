@@ -70,6 +70,7 @@ evaluation:
   samples_by_benchmark: {aime24: 32, amc23: 32}
 
 audit:
+  sweep: true
   prompts: 128
   head_tokens: 5000000
 

@@ -51,6 +51,7 @@ evaluation:
   samples: 1
 
 audit:
+  sweep: true
   prompts: 8
   head_tokens: 200000
   draws: 5000
