@@ -5,22 +5,16 @@ import os
 import shutil
 from collections import Counter
 from pathlib import Path
-from uuid import uuid4
 
 import pytest
-import yaml
+from plans import ONE_RUN, SOURCE, due, edited, finish, outdated, plan, run_of, said, study
 
-from pair.core.problems import Problem, Prompt
-from pair.core.storage.documents import write_document
 from pair.errors import UserError
 from pair.study import cleaning
-from pair.study.config.load import load_study
 from pair.study.jobs import digests, lease
 from pair.study.jobs.job import Job
 from pair.study.jobs.manifest import write_manifest
-from pair.study.jobs.reuse import copy_result
 from pair.study.jobs.source import PACKAGE, Source
-from pair.study.jobs.used_code import used_code
 from pair.study.links import links_on_disk, update_links
 from pair.study.planning import recipes
 from pair.study.planning.notices import notices, require_whole_inputs
@@ -29,10 +23,7 @@ from pair.study.planning.versions import Version
 from pair.study.schedule import Schedule
 from pair.study.staging import stage
 from pair.study.status import statuses
-from pair.tasks.store import save_prompts
 
-SOURCE = Source()
-ONE_RUN = {"train": 1, "generate": 1, "grade": 1, "report": 1}
 BOTH_RUNS = {"heads": 1, "train": 2, "generate": 2, "grade": 2, "report": 1}
 HUB_DATA = "data: {train: {source: gsm8k}, benchmarks: {a: {source: amc23}"
 
@@ -40,70 +31,6 @@ HUB_DATA = "data: {train: {source: gsm8k}, benchmarks: {a: {source: amc23}"
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def study(text=""):
-    raw = {"arms": {"pair": None, "grpo": None}, "audit": {"enabled": False}, "probe": False}
-    return load_study(raw | (yaml.safe_load(text) or {}))
-
-
-def plan(text="", source=SOURCE):
-    return plan_study(study(text), source=source)
-
-
-def finish(planned, only=None, kind="chain", held_out=()):
-    """Stand in for the steps. Like theirs, only a model's and a set's files come out the same."""
-    source = planned.planner.source
-    for job in (planned.jobs[folder] for folder in planned.due):
-        if only and job.kind not in only:
-            continue
-        job.folder.mkdir(parents=True, exist_ok=True)
-        job.write()
-        if job.reused_from:
-            copy_result(job)
-            continue
-        if job.kind == "data":
-            dropped = list(held_out) if "overlap" in job.inputs else []
-            names = [
-                name for name in ("a", "b", str(job.settings.get("files"))) if name not in dropped
-            ]
-            save_prompts(job.folder, [Prompt(Problem(name, "", "", kind), (1,)) for name in names])
-            summary = {"overlapping_ids": dropped, "settings": str(job.settings["set"])}
-            write_document(job.folder / "summary.json", summary)
-        elif job.kind == "overlap":
-            found = {name: {"matches": {"x": list(held_out)}} for name in job.inputs}
-            write_document(job.folder / "overlap.json", {"benchmarks": found})
-        else:
-            (job.folder / "model").mkdir(exist_ok=True)
-            for name in ("table.txt", "model/weights.txt"):
-                (job.folder / name).write_text("" if job.kind == "model" else uuid4().hex)
-        write_manifest(job, source.version, 0, used_code(job, source))
-    update_links(planned.root, planned.links)
-    return planned
-
-
-def due(planned):
-    return Counter(planned.jobs[folder].kind for folder in planned.due)
-
-
-def run_of(planned, arm="grpo", top="runs"):
-    return planned.links[planned.root / top / arm / "seed-0"]
-
-
-def edited(file, text="\nEDITED = True\n"):
-    """The package with a line added to one file."""
-    source = Source()
-    source.files[f"pair/{file}"] += text.encode()
-    source.version = source.digest_of(source.files)
-    return source
-
-
-def outdated(planned):
-    return {row.name for row in statuses(planned) if row.state == "outdated"}
-
-
-def said(planned):
-    return "\n".join(notices(planned, lambda word: f"COMMAND {word}"))
 
 
 @pytest.mark.parametrize(
