@@ -160,7 +160,8 @@ def test_a_finished_search_stands_and_a_new_one_takes_the_new_defaults(monkeypat
 
 
 def test_a_changed_setting_of_a_method_outdates_only_the_arms_that_left_it_unset(monkeypatch):
-    text = "audit: {}\narms: {plus: {method: pair_plus}, set: {method: pair_plus, history: true}}"
+    chosen = "{method: pair_plus, history: true, candidates: 2}"
+    text = f"audit: {{}}\narms: {{plus: {{method: pair_plus}}, set: {chosen}}}"
     with monkeypatch.context() as before:
         resolve = PairPlusSettings.__post_init__
 

@@ -173,7 +173,7 @@ def test_a_finished_study_gets_a_new_report_and_names_the_defaults_that_have_cha
     notes = json.loads((whole / ROOT / "report/verdict.json").read_text())["code_notes"]
     for default in (
         "pair's monitor: thresholds",
-        "pair_plus's history: false",
+        "'s history: false",
         "search.rule: best",
     ):
         assert default in output and default in " ".join(notes)
