@@ -15,11 +15,12 @@ from pair.backends.models.loading import named_ends
 from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer
+from pair.backends.training.mismatch import rescored
 from pair.core.engine import Engine
 from pair.core.ledger import Ledger
 from pair.core.problems import Problem
 from pair.core.sections import build_section
-from pair.core.settings import Compute, Generation, Grading
+from pair.core.settings import MISMATCH_CAP, Compute, Generation, Grading
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
@@ -48,6 +49,7 @@ class Collector:
         correct_at: float | None = None,
         temperature: float = 1.0,
         engine: str | Engine = "transformers",
+        mismatch_cap: float | None = MISMATCH_CAP,
         **settings: Any,
     ) -> None:
         """`reward` is a function or `file.py:function`. Other keywords go to the method.
@@ -61,6 +63,12 @@ class Collector:
         }
         for name, size in sizes.items():
             require(size > 0, f"{name} must be above zero, not {size}")
+        require(
+            mismatch_cap is None or mismatch_cap >= 1,
+            f"mismatch_cap must be at least 1, not {mismatch_cap}",
+        )
+        # The default engine computes with the model itself.
+        self._mismatch_cap = None if engine == "transformers" else mismatch_cap
         require(bool(problems), "problems is empty")
         require(correct_at is None or reward is not None, "correct_at needs a reward")
         require(
@@ -119,6 +127,8 @@ class Collector:
             self._sampler.begin_step()
             minibatches = self._method.step(self._sampler)
             self._engine.release()
+            if cap := self._mismatch_cap:
+                minibatches = [rescored(each, self._sampler, cap) for each in minibatches]
         check_rewards(self._method, self._sampler.groups)
         return minibatches
 

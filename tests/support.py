@@ -180,3 +180,16 @@ def second_epoch(name, folder, **settings):
     sampler.begin_step()
     second.step(sampler)
     return sampler, first.settings, np.array([rates[group.prompt.id] for group in sampler.groups])
+
+
+def round_down(engine, gap):
+    """Make an engine report log-probabilities that are too low by `gap`."""
+    extend = engine.extend
+
+    def rounded(requests):
+        results = extend(requests)
+        for each in results:
+            each.logprobs = [value - gap for value in each.logprobs]
+        return results
+
+    engine.extend = rounded

@@ -1,11 +1,20 @@
 """LoRA, recomputed layers, the KL penalty, the mismatch correction and stale weights."""
 
 import math
+import operator
 from dataclasses import replace
 
 import pytest
 import torch
-from support import Toy, builtin_actor, flat_gradient, make_method, reference_logprobs, tiny_model
+from support import (
+    Toy,
+    builtin_actor,
+    flat_gradient,
+    make_method,
+    reference_logprobs,
+    round_down,
+    tiny_model,
+)
 from test_policy import SEQUENCES, assert_matches_reference
 from transformers import AutoModelForCausalLM
 
@@ -13,6 +22,8 @@ from pair.backends.models.memory import add_lora, recompute_layers
 from pair.backends.models.policy import Policy
 from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
+from pair.backends.training.loss import policy_loss
+from pair.backends.training.mismatch import rescored
 from pair.core.settings import Training
 from pair.errors import UserError
 
@@ -80,6 +91,44 @@ def test_the_mismatch_correction_multiplies_the_methods_own_weights(cap, factor)
     off = [replace(each, logprob_T=each.logprob_T - math.log(1.5)) for each in minibatch.samples]
     found = gradient(toy, replace(minibatch, samples=off), mismatch_cap=cap)
     torch.testing.assert_close(found, factor * gradient(toy, minibatch), atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("takes_a_ratio", [False, True])
+def test_a_users_loss_is_corrected_once_whether_or_not_it_takes_a_ratio(takes_a_ratio):
+    def own_loss(logprob_T, samples, minibatch):
+        return policy_loss(logprob_T, samples, replace(minibatch, on_policy=not takes_a_ratio))
+
+    toy = Toy()
+    (minibatch,) = toy.step(toy.method("pair"))
+    off = [replace(each, logprob_T=each.logprob_T - math.log(1.5)) for each in minibatch.samples]
+    learner = Learner(toy.policy, Training(mismatch_cap=1.2))
+    learner.own_loss = own_loss
+    assert learner.backward(replace(minibatch, samples=off))[1] == pytest.approx(0.405, abs=1e-3)
+    found = flat_gradient(toy.model)
+    torch.testing.assert_close(found, 1.2 * gradient(toy, minibatch), atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("ratio", ["token", "sequence"])
+def test_an_engines_rounding_is_not_clipped_as_if_the_policy_had_moved(ratio):
+    def clipped(cap):
+        toy = Toy()
+        round_down(toy.engine, 0.01)
+        method = toy.method("grpo", updates=2, clip_low=3e-4, clip_high=4e-4)
+        training = Training(learning_rate=1e-12, importance_ratio=ratio, mismatch_cap=cap)
+        row = next(train(method, toy.sampler, toy.engine, Learner(toy.policy, training)))
+        return row["ratio_clipped"]
+
+    assert clipped(None) > 0.05
+    assert clipped(2.0) == 0
+
+
+def test_a_replayed_sample_keeps_the_log_probabilities_that_drew_it():
+    toy = Toy()
+    method = toy.method("grpo")
+    (earlier,), (now,) = toy.step(method), toy.step(method)
+    old = [replace(each, logprob_T=each.logprob_T - 0.3) for each in earlier.samples]
+    found = rescored(replace(now, samples=old), toy.sampler, 2.0)
+    assert all(map(operator.is_, found.samples, old))
 
 
 def test_stale_weights_stop_the_run_before_they_are_trained_on():

@@ -13,6 +13,7 @@ BUILTIN_MODEL = "builtin"
 # The shipped models, each with its folder in `pair/tasks/chains`.
 BUILTIN_MODELS = {BUILTIN_MODEL: "model", "builtin-two-digit": "two_digit_model"}
 BUILTIN_REWARD = "builtin"
+MISMATCH_CAP = 2.0
 # The name under which the starting model is evaluated beside the arms.
 UNTRAINED = "untrained"
 MathsChecker = Literal["pair", "math-verify"]
@@ -192,10 +193,6 @@ class Training:
             require(
                 usercode.is_reference(self.loss_function),
                 "loss_function must be named as file.py:function",
-            )
-            require(
-                self.mismatch_cap is None,
-                "loss_function replaces the loss that training.mismatch_cap corrects; set only one",
             )
         require(
             self.mismatch_cap is None or self.mismatch_cap >= 1,

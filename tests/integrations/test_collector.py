@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import BUILTIN, reference_logprobs, untouched_copy
+from support import BUILTIN, reference_logprobs, round_down, untouched_copy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pair.backends.engines.transformers.engine import TransformersEngine
@@ -103,6 +103,15 @@ def test_it_samples_at_its_temperature_and_hands_an_engine_the_present_weights(m
         np.testing.assert_allclose(sample.logprob_T, expected, atol=1e-4)
     with pytest.raises(UserError, match="engine must be"):
         collector(model, engine="sglang")
+
+
+def test_another_engines_rounding_is_corrected_by_default(model):
+    engine = TransformersEngine(untouched_copy(model), [model.config.eos_token_id])
+    round_down(engine, np.log(1.5))
+    plain = advantages(collector(model, "rloo", engine=engine, mismatch_cap=None).step())
+    assert plain.any()
+    found = advantages(collector(model, "rloo", engine=engine).step())
+    np.testing.assert_allclose(found, 1.5 * plain, rtol=1e-3)
 
 
 def test_a_loaded_state_carries_on_exactly(model, tmp_path):

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from pair.backends.models.policy import Policy
+from pair.backends.models.scoring import by_response
 from pair.backends.models.weights import whole
 from pair.backends.parallel.ranks import Ranks
 from pair.backends.training.loss import clipped_tokens, joined, kl_penalty, policy_loss
+from pair.backends.training.mismatch import corrected
 from pair.core import usercode
 from pair.core.engine import TokenSequence
 from pair.core.settings import Training
@@ -130,8 +132,12 @@ class Learner:
     def _loss(
         self, logprob_T: torch.Tensor, part: Sequence[Sample], minibatch: Minibatch
     ) -> torch.Tensor:
+        cap = self.training.mismatch_cap
         if self.own_loss is None or part[0] is FILLER:
-            return policy_loss(logprob_T, part, minibatch, self.training.mismatch_cap)
+            return policy_loss(logprob_T, part, minibatch, cap)
+        if cap is not None and minibatch.on_policy:
+            rows = by_response(logprob_T.detach(), [sample.exchange for sample in part])
+            part = [corrected(sample, row, cap) for sample, row in zip(part, rows, strict=True)]
         loss = self.own_loss(logprob_T, part, minibatch)
         require(
             isinstance(loss, torch.Tensor) and loss.numel() == 1 and loss.requires_grad,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pair.backends.training.clock import timed
 from pair.backends.training.heap import trim_heap
 from pair.backends.training.learner import Learner
+from pair.backends.training.mismatch import rescored
 from pair.backends.training.records import StepRow, step_row
 from pair.backends.training.schedule import learning_rate
 from pair.core.engine import Engine
@@ -35,6 +36,11 @@ def train(
             minibatches = method.step(sampler)
             check_rewards(method, sampler.groups)
             engine.release()
+            if cap := learner.training.mismatch_cap:
+                # Otherwise a later update's ratio would hold the engine's rounding, and clip on it.
+                minibatches = [
+                    each if each.on_policy else rescored(each, sampler, cap) for each in minibatches
+                ]
 
             # Update, and hand the new weights to the engine.
             updates = [learner.update(minibatch) for minibatch in minibatches]

@@ -23,7 +23,7 @@ def policy_loss(
     advantage_T = joined([sample.advantage_T for sample in samples], logprob_T)
     log_ratio_T = logprob_T - joined([sample.logprob_T for sample in samples], logprob_T)
     if minibatch.on_policy:
-        # Here a ratio other than 1 is the engine's rounding. Off-policy, the ratio covers that too.
+        # Here a ratio other than 1 is the engine's rounding. Off-policy, `rescored` removed it.
         if mismatch_cap is not None:
             advantage_T = advantage_T * log_ratio_T.detach().exp().clamp(max=mismatch_cap)
         return -(advantage_T @ logprob_T) / minibatch.denominator

@@ -164,10 +164,6 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
         head_prefix = method_type.head_prefix(settings, study.generation)
     # If the method has a setting of the same name, the value goes to it and not to the trainer.
     changes = {each: given[each] for each in ARM_TRAINING if each in given and each not in names}
-    has_default_cap = study.training.mismatch_cap and "training.mismatch_cap" in study.unset
-    if has_default_cap and changes.get("loss_function"):
-        # The correction is part of the loss that this arm replaces.
-        changes.setdefault("mismatch_cap", None)
     training = _checked_training(changes, study, key)
     embedder = method_type.embedder(settings)
     chosen = frozenset({*given, *changes, *(["learning_rate"] if rate is None else [])})

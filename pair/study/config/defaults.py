@@ -11,7 +11,7 @@ from math import sqrt
 from typing import Any
 
 from pair.core.sections import as_mapping
-from pair.core.settings import BUILTIN_MODELS, Generation, ProblemSet, Training
+from pair.core.settings import BUILTIN_MODELS, MISMATCH_CAP, Generation, ProblemSet, Training
 from pair.study.config.model_config import context_length, model_config
 from pair.study.config.schema import Audit, Evaluation, Study
 from pair.study.installed import RESULTS
@@ -34,7 +34,6 @@ TWO_DIGIT_CAP, SMALL_CAP, LARGE_CAP, THINKING_CAP = 288, 1024, 2048, 8192
 STEPS = 200
 STEPS_PER_CHECKPOINT = 50
 TOY_SAMPLES = 2
-MISMATCH_CAP = 2.0
 
 
 def apply_defaults(study: Study, given: Mapping[str, Any]) -> None:
@@ -109,7 +108,7 @@ def _adapted(study: Study) -> Iterator[tuple[str, Any]]:
     )
 
     yield "training.learning_rate", _learning_rate(weights, bool(training.lora_rank))
-    if generation.engine == "vllm" and not training.loss_function:
+    if generation.engine == "vllm":
         yield "training.mismatch_cap", MISMATCH_CAP
     yield "search.seeds", list(islice((each for each in count(1000) if each not in study.seeds), 2))
 
