@@ -47,6 +47,7 @@ class Collector:
         seed: int = 0,
         reward: Callable[..., Any] | str | None = None,
         correct_at: float | None = None,
+        on_error: float | None = None,
         temperature: float = 1.0,
         engine: str | Engine = "transformers",
         mismatch_cap: float | None = MISMATCH_CAP,
@@ -54,7 +55,7 @@ class Collector:
     ) -> None:
         """`reward` is a function or `file.py:function`. Other keywords go to the method.
 
-        `correct_at` is the least reward of a correct response.
+        `correct_at` is the least reward of a correct response. `on_error` is as `grading.on_error`.
         """
         sizes = {
             "max_tokens": max_tokens,
@@ -70,6 +71,10 @@ class Collector:
         # The default engine computes with the model itself.
         self._mismatch_cap = None if engine == "transformers" else mismatch_cap
         require(bool(problems), "problems is empty")
+        require(
+            on_error is None or not callable(reward),
+            "on_error needs a reward named as file.py:function; catch errors in your own function",
+        )
         require(correct_at is None or reward is not None, "correct_at needs a reward")
         require(
             reward is not None or all(each.kind != "text" for each in problems),
@@ -89,7 +94,7 @@ class Collector:
         self._grader = (
             FunctionGrader(reward, progress)
             if callable(reward)
-            else make_grader(Grading(reward=reward), progress)
+            else make_grader(Grading(reward=reward, on_error=on_error), progress)
         )
         # An engine built here shares the model's weights. One passed in is sent them at each step.
         self._hands_weights = not isinstance(engine, str)

@@ -41,5 +41,5 @@ def _state(job: Job) -> str:
         return "It has been trained, and its evaluation has not finished."
     if lease.is_held(job.folder):
         return "It is training."
-    cause = job.failure()
+    cause = job.shareable_failure()
     return f"It failed: {cause}" if cause else "It was interrupted."

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -515,6 +516,23 @@ def test_status_tells_each_state_of_a_run():
     assert found["rloo"] == "running train, at step 7, 25,000 of 100,000 tokens (25%)"
     assert found["dapo"].startswith("failed train: the disk is full")
     assert found["hora"] == "due train: it is new"
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        "url: https://judge.test/v1?key=KEY1&n=2",
+        "https://me:KEY1@judge.test",
+        "sk-proj-KEY1abcd",
+        "KEY1" * 8,
+    ],
+)
+def test_a_page_hides_a_key_that_a_failure_quotes(quoted):
+    planned = plan()
+    stage(planned, [job := planned.jobs[run_of(planned)]])
+    job.log.write_text(f"0 ERROR pair.steps: HTTPError: 401 for {quoted} in reward.py")
+    assert "KEY1" in job.failure() and "KEY1" not in job.shareable_failure()
+    assert re.fullmatch(r"HTTPError: 401 for .* in reward\.py", job.shareable_failure())
 
 
 def test_cleaning_spares_what_the_plan_the_links_or_a_running_job_use():

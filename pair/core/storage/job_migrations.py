@@ -36,7 +36,7 @@ _RELEASED_DEFAULTS = {
 _RELEASED_NAME = "quickstart"
 
 # For each key that an earlier format may lack, the value that describes how its jobs ran.
-_PROBLEM_SET = {"prompt_template": None, "choice_gold": "auto", "decimal_mark": "auto"}
+_PROBLEM_SET: Settings = {"prompt_template": None, "choice_gold": "auto", "decimal_mark": "auto"}
 _PROBLEM_SET |= {"seed": None, "settings": None}
 _SECTIONS: dict[str, Settings] = {
     "set": _PROBLEM_SET,
@@ -101,6 +101,8 @@ def _settings_from_2(kind: str, stored: Settings) -> Settings:
     settings["user_digests"] = text_digests(texts)
     if kind == "train":
         settings["method_settings"] = _METHODS.get(method, {}) | settings["method_settings"]
+    elif kind == "data":
+        settings |= {"scored": False, "limits": None}
     elif kind == "tune":
         settings = {"rule": "best"} | settings
     elif kind == "replay":

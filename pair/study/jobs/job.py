@@ -26,6 +26,9 @@ SLURM_ATTEMPT = "runs as Slurm job"
 _CRASH = re.compile(r"Fatal Python error: ((?:Segmentation|Bus|Illegal|Floating|Aborted).*)")
 # Where one entry of a log ends, and another of any rank begins.
 _NEXT_ENTRY = re.compile(r"\n(?:\d{4}-\d\d-\d\d \d\d:\d\d:\S+ [A-Z]+ |Fatal Python error: )")
+_SECRET = re.compile(
+    r"(?<=\?)\w+=[^\s'\"]+|(?<=://)[^\s/@]+(?=@)|\b(?:sk|hf|gh[op])[-_][\w-]{8,}|\b[A-Za-z0-9]{32,}"
+)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ class Job:
                 return f"the process crashed: {crash}"
         _, failed, rest = attempt.rpartition(" ERROR pair.steps: ")
         return _NEXT_ENTRY.split(rest)[0].rstrip().rpartition("\n")[2] if failed else None
+
+    def shareable_failure(self) -> str | None:
+        """For a page. A user's exception may quote a key, alone or in the query of a URL."""
+        cause = self.failure()
+        return cause and _SECRET.sub("[hidden]", cause)
 
     def _has_ranks(self) -> bool:
         return self.kind in SHARDED and self.settings["compute"]["ranks"] > 1

@@ -55,8 +55,8 @@ def used_code(job: Job, source: Source) -> dict[str, str | None]:
 def _untaken_branches(job: Job) -> dict[str, list[str]]:
     """For each module that chooses among others, those that it does not choose for this job."""
     settings = job.settings
-    # The data step only checks that the sandbox starts.
-    untaken = {"pair.study.steps.data": ["pair.tasks.code.sandbox"]}
+    # The data step only checks that the sandbox starts, and that each problem can be graded.
+    untaken = {"pair.study.steps.data": ["pair.tasks.code.sandbox", "pair.tasks.faulty"]}
     if "generation" in settings:
         other = "transformers" if settings["generation"]["engine"] == "vllm" else "vllm"
         untaken["pair.backends.engines.factory"] = [f"pair.backends.engines.{other}"]

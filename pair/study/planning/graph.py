@@ -76,7 +76,10 @@ class JobGraph:
         grading: Grading | None = None,
     ) -> Path:
         """A set that is scored has its own `grading`, and any other has that of training."""
-        data = self.study.data
+        data, rewards = self.study.data, grading or self.study.grading
+        limits = {
+            key: getattr(rewards, key) for key in ("answer_seconds", "test_seconds", "memory_mb")
+        }
         settings = {
             "set": asdict(problems),
             "max_prompt_tokens": data.max_prompt_tokens,
@@ -87,8 +90,10 @@ class JobGraph:
             },
             "max_tokens": max_tokens or self.study.generation.max_tokens,
             "scored": grading is not None,
+            # Of the built-in graders, which try out each problem's tests.
+            "limits": limits if rewards.uses_builtin() else None,
         } | self._content(problem_files(problems))
-        if (columns := required_columns(grading or self.study.grading)) is not None:
+        if (columns := required_columns(rewards)) is not None:
             settings["reward_columns"] = columns
         inputs = {"model": model or self._model} | ({"overlap": overlap} if overlap else {})
         key = "data.max_prompt_tokens"

@@ -16,7 +16,16 @@ Recipe = dict[str, Any]
 # These say what to do about a reward that fails. They decide nothing in a job where none may.
 FAILURE_KEYS = ("grading.on_error", "grading.reward_seconds")
 # Where a job runs, how fast, and under what name do not affect its result.
-_UNCOUNTED = ("compute", "wandb", "labels", "scored", "user_code", "user_digests", UNRECORDED)
+_UNCOUNTED: tuple[str, ...] = (
+    "compute",
+    "wandb",
+    "labels",
+    "user_code",
+    "user_digests",
+    UNRECORDED,
+)
+# These only tell a `data` job how to check its problems.
+_UNCOUNTED += ("scored", "limits")
 
 
 def recipe_of(kind: str, settings: Mapping[str, Any]) -> Recipe:

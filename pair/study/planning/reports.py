@@ -114,6 +114,6 @@ def _is_unsettled(graph: JobGraph, folder: Path) -> bool:
 def _failure(graph: JobGraph, folder: Path) -> str | None:
     """The cause of a failure in this job, or in any that it waits for."""
     for state in with_inputs(graph.states, folder):
-        if state.due and (cause := state.job.failure()):
+        if state.due and (cause := state.job.shareable_failure()):
             return f"its {state.job.kind} job failed: {cause}"
     return None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pair.backends.models.configs import require_steady_rope
 from pair.core.problems import Problem, Prompt
-from pair.core.settings import ProblemSet
+from pair.core.settings import Grading, ProblemSet
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.integrity import read_json
 from pair.errors import UserError, require
@@ -18,6 +18,7 @@ from pair.study.config.model_config import context_length
 from pair.study.jobs.input_files import problem_files, require_as_planned
 from pair.study.jobs.job import Job
 from pair.tasks.code.sandbox import require_sandbox
+from pair.tasks.faulty import faulty_problems
 from pair.tasks.loading.overlap import overlapping_ids
 from pair.tasks.prompts import prompt_tokenizer, tokenise
 from pair.tasks.sources import load_set
@@ -55,6 +56,8 @@ def run(job: Job) -> None:
     overlapping = [each.id for each in loaded.problems if each.id in held_out]
     problems = [each for each in loaded.problems if each.id not in held_out]
     kept, too_long = first_that_fit(problems, encode, limit, problem_set.limit or len(problems))
+    faulty = _faulty(job, [prompt.problem for prompt in kept])
+    kept = [prompt for prompt in kept if prompt.id not in faulty]
 
     chosen = limit == job.settings["max_prompt_tokens"]
     bound = "data.max_prompt_tokens" if chosen else "the model's context less the response cap"
@@ -72,6 +75,7 @@ def run(job: Job) -> None:
         "with no gold, or a placeholder or prose for one": counts["empty"],
         "that overlap a benchmark": len(overlapping),
         reason: len(too_long),
+        f"whose own tests are at fault ({next(iter(faulty.values()), '')})": len(faulty),
     }
     dropped = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
     require(bool(kept), f"{source}: every prompt is dropped: {dropped}")
@@ -87,10 +91,6 @@ def run(job: Job) -> None:
             "%s: the model has no token for much of this text; set model.name to one that reads it",
             source,
         )
-
-    if ON_CLUSTER not in os.environ and any(prompt.problem.kind == "code" for prompt in kept):
-        # Grading comes after training, which is too late to learn that it cannot run.
-        require_sandbox()
 
     columns = {name: None for prompt in kept for name in prompt.problem.columns}
     for name in job.settings.get("reward_columns", ()):
@@ -110,6 +110,7 @@ def run(job: Job) -> None:
         **counts,
         "overlapping": len(overlapping),
         "too_long": len(too_long),
+        "faulty": len(faulty),
         "kept": len(kept),
         "prompt_limit": limit,
         "longest_prompt": longest,
@@ -119,8 +120,20 @@ def run(job: Job) -> None:
         "unused_columns": loaded.unused_columns,
         "overlapping_ids": overlapping,
         "too_long_ids": too_long,
+        "faulty_ids": faulty,
     }
     write_document(job.folder / "summary.json", summary)
+
+
+def _faulty(job: Job, problems: list[Problem]) -> dict[str, str]:
+    """Decided here, before any response, so that every arm has the same problems."""
+    is_local = ON_CLUSTER not in os.environ
+    if is_local and any(each.kind == "code" for each in problems):
+        # Grading comes after training, which is too late to learn that it cannot run.
+        require_sandbox()
+    if job.settings["limits"] is None:
+        return {}
+    return faulty_problems(problems, Grading(**job.settings["limits"]), needs_sandbox=is_local)
 
 
 def first_that_fit(
