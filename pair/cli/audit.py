@@ -52,6 +52,7 @@ def audit(
 
     section("model")["name"] = model[0]
     section("compute").setdefault("threads", usable_cores())
+    section("audit").setdefault("sweep", True)
     section("audit").update(enabled=True, problems=None, run=None, checkpoints=[])
     if prompts is not None:
         section("audit")["prompts"] = prompts

@@ -97,4 +97,4 @@ def _note(name: str, is_written: bool) -> None:
 def _installed_folders() -> list[Path]:
     libraries = (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
     system = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
-    return [*map(Path, (*libraries, *system)), Path(__file__).parents[1]]
+    return [*(Path(str(each)) for each in (*libraries, *system)), Path(__file__).parents[1]]

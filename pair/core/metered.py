@@ -67,8 +67,8 @@ class MeteredSampler:
         """If set, it replaces `budget_tokens`, and the trainer must call `end_step`."""
         self._ended_steps = 0
         self.ledger = Ledger()
-        self.has_engine_flops = False
-        """True if release 0.1.0 began the ledger. Its FLOPs counted the engine's actual work."""
+        self.flops_from = "requests"
+        """How the ledger's FLOPs were counted. A stored ledger may say otherwise."""
         self.step = 0
         self.groups: list[Group] = []
         """Every group taken in this step."""
@@ -216,7 +216,7 @@ class MeteredSampler:
             "step": self.step,
             "taken": self._taken,
             "ledger": asdict(self.ledger),
-            "has_engine_flops": self.has_engine_flops,
+            "flops_from": self.flops_from,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -226,7 +226,7 @@ class MeteredSampler:
 
     def load_ledger(self, stored: dict[str, Any]) -> None:
         self.ledger = Ledger(**stored["ledger"])
-        self.has_engine_flops = stored.get("has_engine_flops", True)
+        self.flops_from = stored.get("flops_from", self.flops_from)
 
     def _order_in(self, epoch: int) -> np.ndarray:
         return stream(self._seed, "epoch", epoch).permutation(len(self._prompts))

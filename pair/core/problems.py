@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 Kind = Literal["chain", "math", "code", "gym", "text"]
 """A text problem is used as it is written, and only a user's own reward can grade it."""
-Status = Literal["correct", "wrong", "no_answer", "timeout", "error"]
+Status = Literal["correct", "wrong", "no_answer", "timeout", "error", "unknown"]
 """`timeout` is a wrong response that used up its own time. `error` is a failure to grade it."""
 
 

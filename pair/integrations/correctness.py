@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, isclose
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 Basis = Literal["stated", "pass_or_fail", "unknown"]
 """How correctness is known. `pass_or_fail` lasts while every reward is 1, 0 or −1."""
-UNKNOWN = cast(Status, "unknown")
+UNKNOWN: Status = "unknown"
 
 
 class RewardSampler(MeteredSampler):

@@ -1,16 +1,13 @@
 """Finds the reports of several studies, and writes the page that compares them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from pair.analysis.report.loading import load_results
 from pair.analysis.report.results import Results
 from pair.analysis.report.studies import comparison_page, differences_in_words
 from pair.analysis.report.words import file_name
-from pair.core.sections import build_section
 from pair.errors import UserError, require
-from pair.study.config.schema import Study
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.outputs import require_own_file
 from pair.study.planning.plan import RESULTS
@@ -58,6 +55,4 @@ def _report_folder(name: str) -> Path:
 
 def _load(folder: Path) -> Results:
     job = Job.read(folder)
-    # A study of an earlier release lacks the newer keys, and ran as their defaults do.
-    study = asdict(build_section(Study, job.settings["study"]))
-    return load_results(job.settings | {"study": study}, job.inputs)
+    return load_results(job.settings, job.inputs)

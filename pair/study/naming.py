@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pair.core.storage.job_migrations import is_released, released_study_name
+from pair.core.storage.migrations.jobs import RELEASED_STUDY_NAME, is_released
 from pair.study.config.files import read_study
 from pair.study.config.schema import Study
 from pair.study.installed import RESULTS
@@ -15,7 +15,7 @@ from pair.study.planning.plan import plan_as_it_stands
 def open_study(files: Sequence[Path], overrides: Sequence[str]) -> Study:
     """It takes its file's name, unless an earlier release has stored it under another."""
     study = read_study(files, overrides)
-    earlier = replace(study, study=released_study_name())
+    earlier = replace(study, study=RELEASED_STUDY_NAME)
     if study.file_stem is None or (RESULTS / study.study / "versions").exists():
         return study
     records = history(RESULTS / earlier.study)

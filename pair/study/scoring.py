@@ -13,10 +13,10 @@ from pair.analysis.report.one_model import score_table
 from pair.core.sections import as_mapping
 from pair.core.settings import BUILTIN_MODEL
 from pair.core.storage.documents import MANIFEST
-from pair.core.storage.integrity import read_json
 from pair.core.storage.spreadsheets import write_csv
 from pair.errors import UserError, require
 from pair.study.config.load import load_for_evaluation
+from pair.study.config.model_config import context_length, model_config
 from pair.study.config.schema import Study
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.links import link_result
@@ -25,7 +25,7 @@ from pair.study.outputs import require_own_file, require_own_folder
 from pair.study.planning.plan import plan_evaluation_alone
 from pair.tasks.workers import usable_cores
 
-# The default length cap here, since a study's own default suits only the built-in task.
+# The least cap that the context allows, since nothing probes whether responses are cut off.
 LONGEST_RESPONSE = 2048
 
 
@@ -48,6 +48,9 @@ def score_model(
     revision = raw["model"].get("revision") if raw["model"].get("name", model) == model else None
     raw["model"] = {"name": str(Path(model, "model")) if is_run else model, "revision": revision}
     raw["evaluation"] |= sampling
+    if "responses" not in raw["evaluation"]:
+        # There is no training to be in proportion with.
+        raw["evaluation"].setdefault("samples", 2)
     raw["compute"].setdefault("threads", usable_cores())
     raw["data"].pop("train", None)
     if sources:
@@ -138,11 +141,5 @@ def _named(sources: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _default_cap(study: Study, out: Path) -> int:
-    """At most half of the model's context, which is known once the model has been fetched."""
-    plan = plan_evaluation_alone(study, out)
-    model = next(folder for folder, job in plan.jobs.items() if job.kind == "model")
-    run_here(plan, lambda _: [model])
-    config = read_json(model / "model" / "config.json")
-    config = config.get("text_config", config)
-    context = config.get("max_position_embeddings") or config.get("n_positions")
-    return min(LONGEST_RESPONSE, context // 2) if context else LONGEST_RESPONSE
+    context = context_length(model_config(study.model, out) or {}) or 2 * LONGEST_RESPONSE
+    return max(study.generation.max_tokens, min(LONGEST_RESPONSE, context // 2))

@@ -8,7 +8,7 @@ import yaml
 
 from pair.core.settings import Compute, ProblemSet
 from pair.core.storage.documents import FORMAT_VERSION
-from pair.core.storage.job_migrations import runnable
+from pair.core.storage.migrations.jobs import runnable
 
 
 def study_file(settings: Mapping[str, Any]) -> str:

@@ -188,7 +188,7 @@ def test_a_finished_study_gets_a_new_report_and_names_the_defaults_that_have_cha
 def test_a_users_own_edit_still_reruns(whole):
     assert runs_due(whole) == 0
     assert runs_due(whole, "arms={pair: {monitor: evidence}}") == 1
-    assert runs_due(whole, "search={rule: stable}") == 1
+    assert runs_due(whole, "search={rule: stable, seeds: [1000]}") == 1
     assert runs_due(whole, "seeds=[0,1]") == 3
 
 

@@ -25,7 +25,7 @@ class Provenance:
     parameters: int | None = None
     """None if the starting weights have been deleted."""
     code: dict[str, set[str | None]] = field(default_factory=dict)
-    """The digests of each file of ours that trained or graded. Release 0.1.0 recorded none."""
+    """The digests of each file of ours that trained or graded. None if that is unknown."""
     model_hash: str | None = None
     problems: dict[str, Path] = field(default_factory=dict)
     """The folders of the training problems and of each benchmark."""

@@ -25,7 +25,7 @@ def check_version(version: int, path: Path) -> None:
 
 def in_present_format(content: Any, version: int, path: Path) -> Any:
     check_version(version, path)
-    return migrated(content, path, version, FORMAT_VERSION)
+    return migrated(content, path, version)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def check_signatures(grading: Grading, key: str) -> None:
 
 
 def required_columns(grading: Grading) -> list[str] | None:
-    """None unless a reward is given columns as arguments. Sets in format 1 hold no columns."""
+    """None unless a reward is given columns as arguments."""
     signatures = list(map(signature_of, grading.own_rewards()))
     if all(each.style == "pair" for each in signatures):
         return None

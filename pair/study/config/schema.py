@@ -134,7 +134,7 @@ class Evaluation:
             f"fractions must be in (0, 1], not {self.fractions}",
         )
 
-    def samples_of(self, benchmark: str, problems: int = 1) -> int:
+    def samples_of(self, benchmark: str, problems: int) -> int:
         if self.temperature == 0 or self.top_k == 1:
             # Greedy decoding would give the same response every time.
             return 1

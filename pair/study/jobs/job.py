@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pair.core.sections import build_section
 from pair.core.storage.documents import MANIFEST, read_document, write_document
-from pair.core.storage.job_migrations import runnable
+from pair.core.storage.migrations.jobs import runnable
 from pair.errors import DamagedFile, UserError
 
 Section = TypeVar("Section")

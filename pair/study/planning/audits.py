@@ -42,7 +42,8 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
     problems = study.audit.problems or study.data.train
 
     # Settings of one method share a job, since they share heads and any extra rollouts.
-    audited, by_method = audited_arms(study), defaultdict(list)
+    audited = audited_arms(study)
+    by_method: dict[tuple[str, str | None], list[Arm]] = defaultdict(list)
     for each in audited:
         by_method[each.arm.method, None if is_chains(problems) else each.arm.embedder] += [each.arm]
 
@@ -53,7 +54,7 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
             data = graph.data("audited problems", problems, model=checkpoint.model)
         policy = {"model": checkpoint.model, "data": data}
         policy |= {"train": checkpoint.train} if checkpoint.train else {}
-        settings = {
+        settings: dict[str, Any] = {
             "seed": study.seeds[0],
             "at": checkpoint.at,
             "audit": {key: audit[key] for key in _POPULATION_KEYS},

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pair.core.storage.documents import read_document, write_document
-from pair.core.storage.job_migrations import released_defaults
+from pair.core.storage.migrations.jobs import released_defaults
 from pair.errors import DamagedFile
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import Arm, resolve_arms

@@ -10,7 +10,7 @@ from typing import Any
 from pair.core import usercode
 from pair.core.digests import digest, text_digests
 from pair.core.settings import Model
-from pair.core.storage.job_migrations import runnable
+from pair.core.storage.migrations.jobs import runnable
 from pair.errors import UserError
 from pair.study.config.arms import Arm, pick_arms, resolve_arms
 from pair.study.config.defaults import with_values

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pair.core import usercode
-from pair.core.storage.job_migrations import UNRECORDED
+from pair.core.storage.migrations.jobs import UNRECORDED
 from pair.core.syntax import syntax_digest
 
 Recipe = dict[str, Any]

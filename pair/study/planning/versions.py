@@ -11,7 +11,7 @@ from typing import Any
 from pair.core import usercode
 from pair.core.digests import digest, text_digests
 from pair.core.storage.integrity import is_complete
-from pair.core.storage.job_migrations import UNRECORDED, completed, is_set_aside
+from pair.core.storage.migrations.jobs import UNRECORDED, completed, is_set_aside
 from pair.errors import DamagedFile, UserError, require
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.jobs.manifest import Manifest, first_damage, read_manifest

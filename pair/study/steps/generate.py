@@ -68,6 +68,5 @@ def run(job: Job) -> None:
     }
     with bar:
         parts = make_parts(job.folder / "resume", makers)
-    # A part that an earlier release sampled has fewer columns.
-    responses = pl.concat(map(read_table, parts), how="diagonal")
+    responses = pl.concat(map(read_table, parts))
     write_table(job.folder / "responses.parquet", responses)

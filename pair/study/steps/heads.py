@@ -38,7 +38,7 @@ def run(job: Job) -> None:
     if heads is None:
         log.warning("heads.budget_share does not cover one rollout, so the heads start untrained.")
     stored: dict[str, Any] = {"heads": heads and heads.state_dict(), "ledger": asdict(ledger)}
-    stored["has_engine_flops"] = sampler.has_engine_flops
+    stored["flops_from"] = sampler.flops_from
     write_tree(job.folder / "heads.safetensors", stored)
 
 

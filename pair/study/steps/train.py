@@ -128,7 +128,7 @@ def _write_records(training: Run, pretraining: dict[str, Any], alarms: Alarms, l
     rollouts = [pl.DataFrame(columns, strict=False) for columns in training.rollouts]
     write_table(folder / "steps.parquet", pl.DataFrame(training.steps, infer_schema_length=None))
     write_table(folder / "rollouts.parquet", pl.concat(rollouts, how="diagonal_relaxed"))
-    flops_from = "both" if training.sampler.has_engine_flops else "requests"
+    flops_from = training.sampler.flops_from
     record = {"pretraining": pretraining, "warnings": warnings, "flops_from": flops_from}
     write_document(
         folder / "checkpoints.json", record | {"checkpoints": training.milestones.reached}

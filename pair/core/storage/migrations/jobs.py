@@ -33,7 +33,9 @@ _RELEASED_DEFAULTS = {
         "pair_plus": {"history": False, "candidates": 1},
     },
 }
-_RELEASED_NAME = "quickstart"
+# Where a study was stored if its file gave it no name.
+RELEASED_STUDY_NAME = "quickstart"
+_MIXES = "mixes code versions"
 
 # For each key that an earlier format may lack, the value that describes how its jobs ran.
 _PROBLEM_SET: Settings = {"prompt_template": None, "choice_gold": "auto", "decimal_mark": "auto"}
@@ -66,7 +68,17 @@ UNRECORDED = "unrecorded"
 def job_from_1(job: Settings, path: Path) -> Settings:
     settings, labels = job["settings"], job["settings"].get("labels")
     title = f"{labels['arm']}, seed {settings['seed']}" if labels and not labels["trial"] else ""
+    if job["kind"] == "report":
+        settings = settings | {"code_notes": _mixed_versions(job["inputs"], path.parents[2])}
     return job | {"title": title, "settings": settings | {UNRECORDED: True}}
+
+
+def _mixed_versions(inputs: Mapping[str, str], versions: Path) -> list[str]:
+    """The note that format 2 gave a report whose runs had different code."""
+    paths = (versions / each / "manifest.json" for each in inputs.values())
+    runs = (each for each in paths if each.parts[-3] in ("train", "generate") and each.exists())
+    codes = {json.loads(each.read_bytes())["code_version"] for each in runs}
+    return [f"This comparison {_MIXES}."] if len(codes) > 1 else []
 
 
 def manifest_from_1(manifest: Settings, path: Path) -> Settings:
@@ -133,15 +145,17 @@ def _arm(arm: Settings, kind: str, texts: Mapping[str, str]) -> Settings:
 
 
 def _report(settings: Settings) -> Settings:
-    study = {"contrasts": {}, "allow_mixed_code": False} | _with_sections(settings["study"])
-    data, audit = study["data"], {"extended": False} | study["audit"]
+    study: Settings = {"contrasts": {}, "allow_mixed_code": False} | _with_sections(
+        settings["study"]
+    )
+    data, audit = study["data"], {"extended": False, **study["audit"]}
     benchmarks = {name: _PROBLEM_SET | each for name, each in data["benchmarks"].items()}
     study["data"] = data | {"train": _PROBLEM_SET | data["train"], "benchmarks": benchmarks}
     study["search"]["problems"] = _PROBLEM_SET | study["search"]["problems"]
     study["audit"] = audit | {"problems": audit["problems"] and _PROBLEM_SET | audit["problems"]}
 
     notes, arms = settings.get("code_notes", []), list(settings["arms"])
-    is_mixed = any("mixes code versions" in note for note in notes)
+    is_mixed = any(_MIXES in note for note in notes)
     mixed = [[arm, arm] for arm in arms if is_mixed]
     return settings | {"study": study, "code_notes": notes, "mixed_code": mixed}
 
@@ -183,11 +197,6 @@ def runnable(method: str, settings: Settings) -> Settings:
 def released_defaults(root: Path) -> list[Settings]:
     """A study's record of its defaults, if an earlier release has trained in its folder."""
     return [_RELEASED_DEFAULTS] if any(map(is_released, root.glob("versions/train/*"))) else []
-
-
-def released_study_name() -> str:
-    """Where a study was stored if its file gave it no name."""
-    return _RELEASED_NAME
 
 
 def is_set_aside(folder: Path) -> bool:
