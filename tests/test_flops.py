@@ -1,7 +1,11 @@
 """FLOPs follow what a method asks for. `test_sharding.py` compares them across ranks."""
 
+from pathlib import Path
+
 import pytest
 from support import Toy, builtin_actor, make_method, tiny_model
+
+from pair.core.storage.trees import read_tree
 
 
 @pytest.mark.parametrize("name", ["grpo", "pair", "hora"])
@@ -43,9 +47,8 @@ def test_a_prompt_is_read_once_in_a_step_and_a_pause_is_free(architecture):
 
 
 def test_a_ledger_that_the_first_release_began_stays_marked():
-    sampler = Toy().sampler
-    sampler.load_state_dict(sampler.state_dict())
-    assert not sampler.has_engine_flops
-    sampler.load_state_dict({"step": 1, "taken": 2, "ledger": {"flops": 1e9}})
-    sampler.load_state_dict(sampler.state_dict())
-    assert sampler.has_engine_flops
+    sampler, samples = Toy().sampler, Path(__file__).parent / "formats"
+    for version, expected in ((2, "requests"), (1, "both")):
+        stored = next(samples.glob(f"version-{version}/**/state.safetensors"))
+        sampler.load_state_dict(read_tree(stored)["sampler"])
+        assert sampler.state_dict()["flops_from"] == expected

@@ -193,6 +193,7 @@ class JobGraph:
         settings = {
             "generation": self.generation,
             "grading": self.grading,
+            "budget_tokens": int(self._nominal_tokens(self.study.training)),
             "cap_is_chosen": "generation.max_tokens" not in self.study.unset,
         }
         return self.add("probe", "of the starting model", settings, self.training_inputs)

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # A model that solves 2% of the problems passes 99 times in 100.
 RESPONSES_PER_ROUND, MOST_RESPONSES = 32, 256
+# It spends no more than a run would, unless that is less than this.
+LEAST_TOKENS = 15_000
 # The highest share of responses that may be cut off, and one that no more rounds would bring down.
 MOST_CUT, CLEARLY_CUT = 0.5, 0.75
 _REGARDLESS = "to train regardless, set probe: false"
@@ -57,7 +59,8 @@ def run(job: Job) -> None:
 
             unwanted = 0 if job.settings["cap_is_chosen"] else cut / len(grades)
             differ = len({grade.reward for grade in grades}) > 1
-            if unwanted > CLEARLY_CUT or (differ and unwanted <= MOST_CUT):
+            is_clear = unwanted > CLEARLY_CUT or (differ and unwanted <= MOST_CUT)
+            if is_clear or tokens >= max(job.settings["budget_tokens"], LEAST_TOKENS):
                 break
 
     cut_off = (

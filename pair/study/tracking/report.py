@@ -41,13 +41,12 @@ def _blocks(charted: Sequence[Finished]) -> list[object]:
     if reports:
         verdict = read_document(reports[0].job.folder / "verdict.json")
         sentences = [*verdict.get("code_notes", []), *verdict["sentences"]]
-        sentences += verdict.get("flags", [])
+        sentences += verdict["flags"]
         # A paragraph holds plain text, which a Markdown block would not.
         blocks += [wr.P(sentence) for sentence in sentences]
         table = wr.WeavePanelSummaryTable(table_name=SUMMARY, layout=wr.Layout(w=24, h=12))
         blocks.append(wr.PanelGrid(runsets=[_runset(reports, [])], panels=[table]))
-        # Format 1 has no descriptions.
-        if arms := verdict.get("arms"):
+        if arms := verdict["arms"]:
             blocks += [wr.H1("Arms"), *(wr.P(f"{name}: {text}") for name, text in arms.items())]
     else:
         blocks.append(wr.P(NO_VERDICT))

@@ -148,11 +148,12 @@ def _report(settings: Settings) -> Settings:
     study: Settings = {"contrasts": {}, "allow_mixed_code": False} | _with_sections(
         settings["study"]
     )
-    data, audit = study["data"], {"extended": False, **study["audit"]}
+    data, audit = study["data"], study["audit"]
     benchmarks = {name: _PROBLEM_SET | each for name, each in data["benchmarks"].items()}
     study["data"] = data | {"train": _PROBLEM_SET | data["train"], "benchmarks": benchmarks}
     study["search"]["problems"] = _PROBLEM_SET | study["search"]["problems"]
-    study["audit"] = audit | {"problems": audit["problems"] and _PROBLEM_SET | audit["problems"]}
+    audited = audit["problems"] and _PROBLEM_SET | audit["problems"]
+    study["audit"] = {"extended": False} | audit | {"problems": audited}
 
     notes, arms = settings.get("code_notes", []), list(settings["arms"])
     is_mixed = any(_MIXES in note for note in notes)
