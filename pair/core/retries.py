@@ -57,7 +57,7 @@ class Retries:
             faults = {row: fault for row in faults if (fault := fault_of(results[row]))}
             if mended:
                 self._lasting -= mended
-                wait, last_progress = FIRST_WAIT_SECONDS, time.monotonic()
+                wait, waited, last_progress = FIRST_WAIT_SECONDS, 0.0, time.monotonic()
                 continue
             kinds = set(map(_kind, faults.values()))
             left = PATIENCE_SECONDS - max(waited, time.monotonic() - last_progress)

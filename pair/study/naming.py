@@ -16,11 +16,15 @@ def open_study(files: Sequence[Path], overrides: Sequence[str]) -> Study:
     """It takes its file's name, unless an earlier release has stored it under another."""
     study = read_study(files, overrides)
     earlier = replace(study, study=RELEASED_STUDY_NAME)
-    if study.file_stem is None or (RESULTS / study.study / "versions").exists():
+    records = history(RESULTS / earlier.study) if study.file_stem else []
+    if not records or _begun_runs(study):
         return study
-    records = history(RESULTS / earlier.study)
-    if any(each.file_stem == study.file_stem for each in records):
-        return earlier
-    states = plan_as_it_stands(earlier).states.values() if records else ()
-    runs = (each for each in states if each.job.kind == "train" and each.has_begun)
-    return earlier if any(is_released(each.job.folder) for each in runs) else study
+    is_moved_in = any(each.file_stem == study.file_stem for each in records)
+    return earlier if is_moved_in or any(map(is_released, _begun_runs(earlier))) else study
+
+
+def _begun_runs(study: Study) -> list[Path]:
+    states = plan_as_it_stands(replace(study, reuse=[])).states
+    return [
+        folder for folder, each in states.items() if each.job.kind == "train" and each.has_begun
+    ]

@@ -195,6 +195,36 @@ def test_the_reports_study_file_repeats_the_study_after_its_defaults_change(monk
     ]
 
 
+def test_an_earlier_prompt_limit_stays_with_the_training_set_and_not_with_a_new_benchmark():
+    sets = "data: {train: {source: gsm8k}, benchmarks: {a: {source: amc23}%s}}"
+    before = study(sets % "")
+    before.data.max_prompt_tokens = 1024
+    finish(plan_study(before), kind="math")
+    assert due(plan(sets % "")) == {"report": 1}
+    grown = plan(sets % ", b: {source: aime24}")
+    jobs = (job for job in grown.jobs.values() if job.kind == "data")
+    limits = {job.title: job.settings["max_prompt_tokens"] for job in jobs}
+    assert limits == {"benchmark a": 1024, "benchmark b": None, "training problems": 1024}
+    assert "train" not in due(grown)
+
+
+@pytest.mark.parametrize(
+    ("first", "edit", "kind"),
+    [
+        ("", "evaluation: {responses: 4000}", "generate"),
+        ("evaluation: {responses: 4000}", "", "generate"),
+        ("audit: {}", "audit: {run: grpo, checkpoints: [0.5]}", "train"),
+        ("audit: {}", "audit: {group_size: 8}", "freeze"),
+    ],
+)
+def test_a_default_that_moves_with_the_users_edit_is_part_of_that_edit(first, edit, kind):
+    model = "builtin" if kind == "generate" else "smol"
+    common = f"model: {{name: {model}}}\ntraining: {{budget_steps: 30}}\n"
+    finish(plan(common + first))
+    edited = plan(common + edit)
+    assert due(edited)[kind] and not edited.planner.kept
+
+
 def test_only_a_job_that_may_have_scored_a_failure_depends_on_what_is_done_about_one():
     finish(plan())
     assert due(plan("grading: {on_error: 0, reward_seconds: 900}")) == {"report": 1}

@@ -196,6 +196,8 @@ def test_another_file_with_no_name_gets_a_folder_of_its_own(whole):
     (whole / "other.yaml").write_text(STUDY.replace("160", "200"))
     with chdir(whole):
         assert open_study([Path("other.yaml")], []).study == "other"
+        (whole / "results/mine/versions").mkdir(parents=True)
+        assert open_study([Path("mine.yaml")], []).study == "quickstart"
 
 
 @pytest.mark.parametrize(

@@ -319,3 +319,23 @@ def test_several_rewards_are_checked_when_a_study_is_planned(grading):
         study("grpo", one=tidy, other=tidy)
     with pytest.raises(UserError, match=r"grading.rewards.format.weight must be finite"):
         study("grpo", format=tidy | {"weight": float("inf")})
+
+
+def test_a_judge_that_is_limited_to_a_call_a_second_is_waited_for(monkeypatch):
+    clock = SimpleNamespace(now=0.0, last=-1.0)
+
+    def sleep(seconds):
+        clock.now += seconds
+
+    def judge(_):
+        is_allowed = clock.now - clock.last >= 1
+        clock.last = clock.now if is_allowed else clock.last
+        return "" if is_allowed else "RateLimitError"
+
+    timer = SimpleNamespace(sleep=sleep, monotonic=lambda: clock.now)
+    monkeypatch.setattr(retries, "time", timer)
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.25)
+    monkeypatch.setattr(retries, "LONGEST_WAIT_SECONDS", 3)
+    assert not any(retries.Retries().run(lambda calls: list(map(judge, calls)), range(64), str))
+    assert clock.now > 60

@@ -141,7 +141,7 @@ def _adapted(study: Study) -> Iterator[tuple[str, Any]]:
     audited = round(rollouts / 4 / study.audit.group_size)
     yield "audit.prompts", min(Audit.prompts, max(4, audited))
     yield "audit.head_tokens", max(generation.max_tokens, round(rollouts * length / 10))
-    yield "audit.sweep", study.audit.extended
+    yield "audit.sweep", False
 
 
 def _weight_count(config: Mapping[str, Any]) -> float:

@@ -22,7 +22,7 @@ from pair.study.config.audited import audited_arms
 from pair.study.config.defaults import default_values, value_of
 from pair.study.config.schema import Study
 
-PER_JOB = ("training.learning_rate", "training.mismatch_cap", "data.max_prompt_tokens")
+PER_JOB = ("training.learning_rate", "training.mismatch_cap")
 _FILE = Path("versions", "defaults.json")
 
 
@@ -46,7 +46,7 @@ class Defaults:
         return {
             key: value
             for key, value in self.study.items()
-            if key in study.unset and value != value_of(study, key)
+            if key in study.unset and value != value_of(study, key) and _fits(key, value, study)
         }
 
     def of_method(self, arm: Arm) -> dict[str, Any]:
@@ -81,6 +81,13 @@ def study_wide(records: Sequence[Defaults], study: Study) -> list[Mapping[str, A
         for each in records
     )
     return list(_distinct([*choices, {}]))
+
+
+def _fits(key: str, value: Any, study: Study) -> bool:
+    """An earlier default must not overrule a key that the user has set since."""
+    if key == "evaluation.samples":
+        return "evaluation.responses" in study.unset
+    return key != "evaluation.fractions" or set(study.audit.checkpoints) <= {*value, 1.0}
 
 
 def _distinct(items: Sequence[Any]) -> Iterator[Any]:

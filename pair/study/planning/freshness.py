@@ -117,6 +117,7 @@ class Freshness:
         kept: Kept = Kept(),
     ) -> None:
         self.states: dict[Path, State] = {}
+        self.root = own.root
         self.source = source
         self.digests = digests
         self._own = own

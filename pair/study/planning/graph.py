@@ -12,6 +12,7 @@ from pair.core.digests import text_digests
 from pair.core.settings import UNTRAINED, Grading, Model, ProblemSet, Training
 from pair.study.config.arms import Arm, resolve_arms
 from pair.study.config.load import benchmark_grading
+from pair.study.config.model_config import model_config
 from pair.study.config.rewards import required_columns
 from pair.study.config.schema import Evaluation, Study
 from pair.study.jobs.input_files import local_folder, model_files, problem_files
@@ -38,6 +39,9 @@ class JobGraph:
         self._machine = {key: asdict(getattr(study, key)) for key in ("compute", "wandb")}
 
         self._model = self.model(study.model)
+        self._model_is_unknown = model_config(study.model, freshness.root) is None and any(
+            key in study.unset for key in ("training.learning_rate", "generation.max_tokens")
+        )
         self.benchmarks = {
             f"benchmark:{name}": self.benchmark(f"benchmark {name}", problems)
             for name, problems in study.data.benchmarks.items()
@@ -90,18 +94,19 @@ class JobGraph:
             },
             "max_tokens": max_tokens or self.study.generation.max_tokens,
             "scored": grading is not None,
+            "model_was_unknown": self._model_is_unknown,
             # Of the built-in graders, which try out each problem's tests.
             "limits": limits if rewards.uses_builtin() else None,
         } | self._content(problem_files(problems))
         if (columns := required_columns(rewards)) is not None:
             settings["reward_columns"] = columns
         inputs = {"model": model or self._model} | ({"overlap": overlap} if overlap else {})
-        key = "data.max_prompt_tokens"
-        earlier = [
-            (settings | {"max_prompt_tokens": was[key]}, {key: was[key]})
-            for each in self.history
-            if key in (was := each.of_study(self.study))
-        ]
+        key, earlier = "data.max_prompt_tokens", []
+        if grading and key in self.study.unset:
+            # Whatever limit the study keeps for training, a new benchmark is scored whole.
+            settings["max_prompt_tokens"] = None
+            before = [each.study[key] for each in self.history if each.study.get(key)]
+            earlier = [(settings | {"max_prompt_tokens": was}, {key: was}) for was in before]
         return self.add("data", title, settings, inputs, earlier)
 
     def benchmark(self, title: str, problems: ProblemSet) -> Path:
@@ -194,6 +199,7 @@ class JobGraph:
             "generation": self.generation,
             "grading": self.grading,
             "budget_tokens": int(self._nominal_tokens(self.study.training)),
+            "budget_is_in_steps": bool(self.study.training.budget_steps),
             "cap_is_chosen": "generation.max_tokens" not in self.study.unset,
         }
         return self.add("probe", "of the starting model", settings, self.training_inputs)

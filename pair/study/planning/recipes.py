@@ -24,8 +24,8 @@ _UNCOUNTED: tuple[str, ...] = (
     "user_digests",
     UNRECORDED,
 )
-# These only tell a `data` job how to check its problems.
-_UNCOUNTED += ("scored", "limits")
+# These only tell a `data` job what to check.
+_UNCOUNTED += ("scored", "limits", "model_was_unknown")
 
 
 def recipe_of(kind: str, settings: Mapping[str, Any]) -> Recipe:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pair.core import usercode
 from pair.core.digests import digest, text_digests
+from pair.core.storage.documents import read_document
 from pair.core.storage.integrity import is_complete
 from pair.core.storage.migrations.jobs import UNRECORDED, completed, is_set_aside
 from pair.errors import DamagedFile, UserError, require
@@ -31,8 +32,17 @@ class Version:
     def serves(self, settings: dict[str, Any], recipe: Recipe) -> bool:
         """Whether it was made from these settings, which have this recipe."""
         job = self.job
+        if job.settings.get("limits") != settings.get("limits") and self._has_set_problems_aside:
+            return False
         whole = completed(job.settings, job.folder, settings)
         return serves(self.recipe if whole is job.settings else recipe_of(job.kind, whole), recipe)
+
+    @cached_property
+    def _has_set_problems_aside(self) -> bool:
+        """Under other limits, their tests may pass."""
+        with suppress(DamagedFile):
+            return bool(read_document(self.job.folder / "summary.json").get("faulty"))
+        return False
 
     @property
     def code_version(self) -> str | None:

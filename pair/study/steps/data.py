@@ -35,6 +35,11 @@ Encode = Callable[[list[Problem]], list[Prompt]]
 
 
 def run(job: Job) -> None:
+    require(
+        not job.settings["model_was_unknown"],
+        "the hub did not answer when the defaults were chosen from the model's size. The model has "
+        "been fetched now, so give the same command again",
+    )
     problem_set = job.section("set", ProblemSet)
     source, model = problem_set.source, job.inputs["model"] / "model"
     limit = prompt_limit(model, job.settings["max_prompt_tokens"], job.settings["max_tokens"])

@@ -19,7 +19,7 @@ from pair.tasks.store import load_prompts
 
 log = logging.getLogger(__name__)
 
-# A model that solves 2% of the problems passes 99 times in 100.
+# Given them all, a model that solves 2% of the problems passes 99 times in 100.
 RESPONSES_PER_ROUND, MOST_RESPONSES = 32, 256
 # It spends no more than a run would, unless that is less than this.
 LEAST_TOKENS = 15_000
@@ -75,6 +75,9 @@ def run(job: Job) -> None:
     if not differ:
         source = read_document(job.inputs["data"] / "summary.json")["source"]
         remedy = f"{cut_off}, so raise generation.max_tokens" if cut > len(grades) / 2 else None
+        if not remedy and len(grades) < MOST_RESPONSES:
+            key = "budget_steps" if job.settings["budget_is_in_steps"] else "budget_tokens"
+            remedy = f"{_remedy(grades, job)}; a rare reward needs a larger training.{key}"
         raise UserError(
             f"the study cannot learn: all {len(grades)} responses that were tried on {source} got "
             f"the reward {grades[0].reward:g}; {remedy or _remedy(grades, job)}; {_REGARDLESS}"

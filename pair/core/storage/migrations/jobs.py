@@ -114,7 +114,7 @@ def _settings_from_2(kind: str, stored: Settings) -> Settings:
     if kind == "train":
         settings["method_settings"] = _METHODS.get(method, {}) | settings["method_settings"]
     elif kind == "data":
-        settings |= {"scored": False, "limits": None}
+        settings |= {"scored": False, "limits": None, "model_was_unknown": False}
     elif kind == "tune":
         settings = {"rule": "best"} | settings
     elif kind == "replay":
