@@ -17,13 +17,17 @@ def cause_of(changes: Collection[str]) -> str:
     return " or ".join(causes)
 
 
-def code_notes(states: Mapping[Path, State], results: Mapping[str, Path]) -> list[str]:
+def code_notes(
+    states: Mapping[Path, State], results: Mapping[str, Path], is_mixed: bool
+) -> list[str]:
     """`results` has the last job of each run, and the audit."""
     by_cause: dict[str, list[str]] = {}
     for name, folder in results.items():
         if changes := states[folder].outdated_by:
             by_cause.setdefault(cause_of(changes), []).append(name)
     notes = [f"Outdated, since {cause}: {'; '.join(names)}." for cause, names in by_cause.items()]
+    if is_mixed:
+        notes.append("This study mixes code versions, so a difference may come from the code.")
     if notes:
         notes.append("To redo these results, add `--config rerun=outdated` to the study's command.")
     return notes

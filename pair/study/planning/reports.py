@@ -58,13 +58,14 @@ def plan_report(graph: JobGraph, links: Mapping[str, Path], finished_only: bool 
         key: was for each in graph.states.values() for key, was in each.changed_defaults.items()
     }
     study = with_values(study, {key: kept[key] for key in PER_JOB if key in kept})
+    mixed = mixed_pairs(made, graph.source)
     settings: dict[str, Any] = {
         "study": without(asdict(replace(study, arms=dict.fromkeys(described))), *_UNREAD),
         "arms": described,
         "order": [*described, *graph.benchmarks, *study.contrasts],
         "missing": missing,
-        "code_notes": code_notes(graph.states, graded),
-        "mixed_code": [] if study.allow_mixed_code else mixed_pairs(made, graph.source),
+        "code_notes": code_notes(graph.states, graded, bool(mixed)),
+        "mixed_code": [] if study.allow_mixed_code else mixed,
     }
     if finished_only:
         # Give a partial report its own folder, so that it cannot take that of a running Snakemake's
