@@ -189,7 +189,7 @@ def test_shipped_studies_load(path):
 
 def dotted_keys(schema, prefix=""):
     hints = get_type_hints(schema)
-    for field in fields(schema):
+    for field in (each for each in fields(schema) if not each.metadata):
         if is_dataclass(hints[field.name]) and field.name != "problems":
             yield from dotted_keys(hints[field.name], f"{prefix}{field.name}.")
         else:

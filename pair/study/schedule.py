@@ -91,11 +91,12 @@ class Schedule:
         prepared = plan.root / "versions" / ".marks" / "prepared"
         if job.kind in PREPARING:
             return []
-        if folder not in self._reasons:
-            return [prepared] if prepared.exists() else []
-        checks = [prepared, *self.replanning()]
+        checks = [prepared]
         if plan.probe and job.kind not in ("preflight", "probe") and not job.reused_from:
             checks.append(plan.probe.manifest)
+        if folder not in self._reasons:
+            return [each for each in checks if each.exists()]
+        checks += self.replanning()
         if self._on_cluster and job.kind != "preflight" and not job.reused_from:
             announced = prepared.with_name(f"announced-{plan.preflight.folder.name}")
             checks += [plan.preflight.manifest, announced]

@@ -79,7 +79,12 @@ def test_each_checkpoint_is_sampled_with_the_untrained_models_random_numbers(
         {"step": step, "path": path, "fractions": [], "matched": False, "ledger": ledger}
         for step, path in ((3, "early"), (9, "model"))
     ]
-    record = {"pretraining": ledger, "warnings": [], "checkpoints": checkpoints}
+    record = {
+        "pretraining": ledger,
+        "warnings": [],
+        "checkpoints": checkpoints,
+        "flops_from": "requests",
+    }
     write_document(tmp_path / "run/checkpoints.json", record)
     monkeypatch.setattr(generate, "RESPONSES_PER_PART", 7)
     trained = evaluate(train=tmp_path / "run")
@@ -109,6 +114,7 @@ def test_responses_meet_the_gold_of_their_own_benchmark(tmp_path, benchmarks):
             "benchmark": ["second", "first", "first"],
             "id": ["x", "x", "y"],
             "response": [r"\boxed{2}", r"\boxed{2}", "1"],
+            "token_ids": [None] * 3,
         }
     )
     write_table(tmp_path / "responses.parquet", stored)

@@ -289,6 +289,13 @@ def check_report():
     return latex
 
 
+def check_probe():
+    """Only format 3 has one."""
+    for path in STUDY.glob("versions/probe/*/job.json"):
+        assert_remade(Job.read(path.parent), "probe.json")
+    return [Path("study.yaml")]
+
+
 def check_receipts():
     assert Receipts(STUDY / "wandb/sent/destination").read("run-sample") == {"rows": 3}
 

@@ -28,6 +28,7 @@ from pair.study.jobs.deadline import DEADLINE, OutOfTime
 from pair.study.jobs.input_files import local_folder
 from pair.study.jobs.manifest import write_manifest
 from pair.study.planning.plan import plan_study
+from pair.study.staging import stage
 from pair.study.tracking.receipts import Receipts
 
 STUDY = """\
@@ -107,7 +108,7 @@ def write_results():
     settings = merged_settings([Path("study.yaml")], None, None)
     plan = plan_study(load_study(settings))
     finish(plan.jobs.values())
-    plan.digests.save()
+    stage(plan, [])
 
     def leave_unfinished(kind, **changes):
         jobs = plan_study(load_study(settings | changes)).jobs

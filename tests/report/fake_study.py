@@ -232,4 +232,4 @@ def odd_report(folder):
         {"name": "vip", "seed": seed, "failed": True, "state": "its train job failed: <i>"}
         for seed in (0, 1)
     ]
-    return make_report(folder, runs, audit=True, missing=absent)
+    return make_report(folder, runs, audit=True, missing=absent, code_notes=["v2 made pair."])

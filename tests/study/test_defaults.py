@@ -68,7 +68,7 @@ def test_a_benchmark_costs_less_than_the_training(budget, problems):
     assert samples == 16 if problems == 30 else samples >= 1
 
 
-def test_the_mismatch_of_vllm_is_corrected_unless_the_user_declines_or_brings_a_loss():
+def test_the_mismatch_of_vllm_is_corrected_unless_the_user_declines():
     Path("loss.py").write_text("def loss(logprob_T, samples, minibatch): ...")
 
     def caps(text):
@@ -79,8 +79,8 @@ def test_the_mismatch_of_vllm_is_corrected_unless_the_user_declines_or_brings_a_
     assert study().training.mismatch_cap is None
     assert caps("") == [2.0, 2.0]
     assert caps("training: {mismatch_cap: null}") == [None, None]
-    assert caps("training: {loss_function: 'loss.py:loss'}") == [None, None]
-    assert caps("arms: {pair: , grpo: {loss_function: 'loss.py:loss'}}") == [2.0, None]
+    assert caps("training: {loss_function: 'loss.py:loss'}") == [2.0, 2.0]
+    assert caps("arms: {pair: , grpo: {mismatch_cap: null}}") == [2.0, None]
 
 
 def test_a_study_takes_its_files_name():
@@ -160,7 +160,7 @@ def test_a_finished_search_stands_and_a_new_one_takes_the_new_defaults(monkeypat
 
 
 def test_a_changed_setting_of_a_method_outdates_only_the_arms_that_left_it_unset(monkeypatch):
-    chosen = "{method: pair_plus, history: true, candidates: 2}"
+    chosen = "{method: pair_plus, history: true, candidates: 3}"
     text = f"audit: {{}}\narms: {{plus: {{method: pair_plus}}, set: {chosen}}}"
     with monkeypatch.context() as before:
         resolve = PairPlusSettings.__post_init__
@@ -177,7 +177,7 @@ def test_a_changed_setting_of_a_method_outdates_only_the_arms_that_left_it_unset
     assert run_of(kept, "plus") == run_of(first, "plus") != run_of(kept, "set")
     assert report_of(kept).settings["arms"]["plus"]["settings"]["history"] is False
     redo = finish(plan(text + "\nrerun: outdated"))
-    assert due(redo) == {"replay": 1, "audit": 1, "report": 1}, "the other arm has made that run"
+    assert due(redo) == ONE_RUN | {"replay": 1, "audit": 1}
     assert not said(plan(text))
 
 

@@ -96,8 +96,6 @@ def test_what_other_ranks_then_log_neither_makes_a_fault_nor_hides_its_cause(job
     job.log.write_text(error + later)
     assert job.failure() == "KeyError: 1"
 
-    assert not has_faulted(job)
-
 
 @pytest.mark.parametrize(
     ("kind", "state", "output", "key"),

@@ -135,6 +135,8 @@ def made(request, tmp_path_factory):
             pair(folder, "init", "--upgrade")
             assert (folder / "before-upgrade-1/Snakefile").read_text() == old_rules
             assert not (folder / "workflow").exists()
+            method = folder / "config/reference/constant.py"
+            method.write_text(method.read_text().replace("pair.sampling.", "pair.core."))
     return top
 
 

@@ -3,6 +3,7 @@
 Axes: K rates, S seeds, P problems.
 """
 
+import json
 import re
 from collections import Counter
 from types import SimpleNamespace
@@ -14,8 +15,7 @@ import yaml
 from projects import checkout, snakemake
 from scipy.special import expit
 
-from pair.analysis.report.loading import load_search
-from pair.core.storage.documents import read_document, write_document
+from pair.core.storage.documents import read_document
 from pair.core.storage.tables import read_table, write_table
 from pair.errors import UserError
 from pair.study.config.arms import resolve_arms
@@ -122,20 +122,17 @@ def test_the_choice_and_its_warnings(tmp_path, caplog, solved, rule, chosen, war
 def test_a_released_search_shows_its_exact_ties(tmp_path):
     scores = zip(RATES, [0.75, 0.75, 0.74, 0.1], strict=True)
     trials = [{"learning_rate": rate, "accuracy": score} for rate, score in scores]
-    write_document(tmp_path / "search.json", {"learning_rate": 1e-4, "trials": trials})
-    assert load_search(tmp_path)["tied"] == [2e-4]
+    stored = {"format_version": 1, "learning_rate": 1e-4, "trials": trials}
+    (tmp_path / "search.json").write_text(json.dumps(stored))
+    assert read_document(tmp_path / "search.json")["tied"] == [2e-4]
 
 
-def test_the_default_search_has_the_releases_recipe_and_a_rule_keeps_the_trials():
+def test_another_rule_keeps_the_trials():
     plain, stable = (
         plan_study(study(f"arms: {{grpo: }}, search: {{{SEARCH}{more}}}"))
-        for more in ("", ", rule: stable")
+        for more in (", rule: best", "")
     )
     (search,), (other,) = jobs(plain, "tune"), jobs(stable, "tune")
-    assert plain.states[search.folder].recipe == {
-        "learning_rates": [{"": 1e-4}, {"": 2e-4}],
-        "seeds": [{"": 7}, {"": 8}],
-    }
     assert search.inputs == other.inputs and search.folder != other.folder
 
 

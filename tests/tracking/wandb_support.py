@@ -85,7 +85,12 @@ def _write_outputs(plan, job):
             | {"ledger": asdict(Ledger(row["generated_tokens"]))}
             for row in STEPS[::2]
         ]
-        record = {"checkpoints": points, "pretraining": asdict(Ledger()), "warnings": []}
+        record = {
+            "checkpoints": points,
+            "pretraining": asdict(Ledger()),
+            "warnings": [],
+            "flops_from": "requests",
+        }
         write_document(folder / "checkpoints.json", record)
     if job.kind == "grade":
         steps = [3, 1] if "train" in plan.jobs[job.inputs["generate"]].inputs else [0]

@@ -58,6 +58,11 @@ _METHODS: dict[str, Settings] = {
     "pair": {"token_share": None, "monitor": "thresholds"},
     "pair_plus": {"history": False, "candidates": 1},
 }
+_MOVED = {
+    "pair.storage": "pair.core.storage",
+    "pair.engines.contract": "pair.core.engine",
+    "pair.sampling": "pair.core",
+}
 # What the loaders of release 0.1 hashed to.
 _LOADERS = {"data": "79b5a70edaff346c", "overlap": "4176dbd144f701bc"}
 # Marks the settings of format 1, which has no digests of files and no modules of the user's but
@@ -107,18 +112,23 @@ def tallies_from_2(tallies: Settings, path: Path) -> Settings:
     return renamed
 
 
+def whole_settings(method: str, stored: Settings) -> Settings:
+    return _METHODS.get(method, {}) | stored
+
+
 def _settings_from_2(kind: str, stored: Settings) -> Settings:
     settings = _with_sections(stored)
     texts, method = settings["user_code"], settings.get("method", "")
     settings["user_digests"] = text_digests(texts)
+    settings["user_code"] = {file: _with_present_imports(text) for file, text in texts.items()}
     if kind == "train":
-        settings["method_settings"] = _METHODS.get(method, {}) | settings["method_settings"]
+        settings["method_settings"] = whole_settings(method, settings["method_settings"])
     elif kind == "data":
         settings |= {"scored": False, "limits": None, "model_was_unknown": False}
     elif kind == "tune":
         settings = {"rule": "best"} | settings
     elif kind == "replay":
-        variants = (_METHODS.get(method, {}) | each for each in settings["variants"].values())
+        variants = (whole_settings(method, each) for each in settings["variants"].values())
         settings["variants"] = {digest([method, each]): each for each in variants}
     elif kind in ("audit", "report"):
         settings["user_code"] = {}
@@ -130,6 +140,15 @@ def _settings_from_2(kind: str, stored: Settings) -> Settings:
     return settings
 
 
+def _with_present_imports(text: str) -> str:
+    """As the changelog asks the user to write them, so that this edit retrains nothing."""
+    if "pair.engines.contract" in text:
+        text = re.sub(r"\bExchange\b", "TokenSequence", text)
+    for old, new in _MOVED.items():
+        text = re.sub(rf"\b{re.escape(old)}\b", new, text)
+    return text
+
+
 def _with_sections(stored: Settings) -> Settings:
     return stored | {
         name: added | stored[name] for name, added in _SECTIONS.items() if name in stored
@@ -138,7 +157,7 @@ def _with_sections(stored: Settings) -> Settings:
 
 def _arm(arm: Settings, kind: str, texts: Mapping[str, str]) -> Settings:
     method = arm["method"]
-    settings = _METHODS.get(method, {}) | arm["settings"]
+    settings = whole_settings(method, arm["settings"])
     if kind == "audit":
         return arm | {"settings": settings, "variant": digest([method, settings])}
     return arm | {"settings": settings, "summary": usercode.summary(method, texts)}

@@ -6,6 +6,8 @@ polars is imported late, since planning a study reads only documents.
 from pathlib import Path
 from typing import Any
 
+from pair.core.storage.migrations.jobs import whole_settings
+
 
 def run_record_from_1(record: dict[str, Any], path: Path) -> dict[str, Any]:
     """It counted FLOPs from the engine's work, and did not measure the machine's other load."""
@@ -49,18 +51,16 @@ def frozen_groups_from_1(groups: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def audit_from_1(audit: dict[str, Any], path: Path) -> dict[str, Any]:
-    plain = {"pair_plus": {"history": False, "candidates": 1}}
-    return audit | {
-        "arms": {name: plain.get(arm["method"], {}) | arm for name, arm in audit["arms"].items()},
-        "checkpoints": [each | {"mean_reward": each["accuracy"]} for each in audit["checkpoints"]],
-    }
+    checkpoints = [each | {"mean_reward": each["accuracy"]} for each in audit["checkpoints"]]
+    return audit | {"checkpoints": checkpoints}
 
 
 def audit_from_2(audit: dict[str, Any], path: Path) -> dict[str, Any]:
     """It named an arm to use, which training did not bear out."""
     for checkpoint in audit["checkpoints"]:
         del checkpoint["advice"]
-    return audit
+    arms = {name: whole_settings(arm["method"], arm) for name, arm in audit["arms"].items()}
+    return audit | {"arms": arms}
 
 
 def selection_from_1(table: Any, path: Path) -> Any:
