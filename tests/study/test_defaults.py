@@ -204,7 +204,7 @@ def test_an_earlier_prompt_limit_stays_with_the_training_set_and_not_with_a_new_
     grown = plan(sets % ", b: {source: aime24}")
     jobs = (job for job in grown.jobs.values() if job.kind == "data")
     limits = {job.title: job.settings["max_prompt_tokens"] for job in jobs}
-    assert limits == {"benchmark a": 1024, "benchmark b": None, "training problems": 1024}
+    assert limits == {"benchmark a": None, "benchmark b": None, "training problems": 1024}
     assert "train" not in due(grown)
 
 

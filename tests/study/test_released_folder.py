@@ -257,9 +257,9 @@ def test_its_methods_and_its_loss_train(shipped, monkeypatch, method, loss):
 
 
 def test_its_scripts_train(shipped, tmp_path, monkeypatch):
-    model = runpy.run_path(shipped / "docs/examples/own_loop.py")["main"](budget=1)
+    model = runpy.run_path(f"{shipped}/docs/examples/own_loop.py")["main"](budget=1)
     assert any(weight.grad.any() for weight in model.parameters())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["trl_script.py", "--steps", "1"])
-    script = runpy.run_path(shipped / "docs/examples/trl_script.py")
+    script = runpy.run_path(f"{shipped}/docs/examples/trl_script.py")
     assert script["main"]().state.global_step == 1

@@ -229,7 +229,7 @@ training: {budget_steps: 4, prompts: 2, group_size: 4, lr_decay: linear}
 search:
   learning_rates: [1.0e-9, 2.0e-9]
   problems: {source: chains/validation, limit: 4}
-  rule: stable
+  seeds: [1000]
   budget_share: 0.5
 evaluation: {fractions: [1.0], samples: 1}
 audit: {enabled: false}

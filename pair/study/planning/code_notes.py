@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from pair.study.planning.freshness import DEFAULT_OF, EARLIER_RELEASE, State, listed
+from pair.study.planning.freshness import DEFAULT_OF, EARLIER_RELEASE, State
 
 
 def cause_of(changes: Collection[str]) -> str:
@@ -13,7 +13,8 @@ def cause_of(changes: Collection[str]) -> str:
     if EARLIER_RELEASE in changes:
         causes.append(f"made by {EARLIER_RELEASE}")
     if files:
-        causes.append(f"made before a change to {listed(files)}")
+        more = " and other files" if len(files) > 3 else ""
+        causes.append(f"made before a change to {', '.join(files[:3])}{more}")
     return " or ".join(causes)
 
 

@@ -113,8 +113,8 @@ class Freshness:
         others: Sequence[Versions],
         source: Source,
         digests: FileDigests,
-        repeats: Repeats = Repeats(),
-        kept: Kept = Kept(),
+        repeats: Repeats,
+        kept: Kept,
     ) -> None:
         self.states: dict[Path, State] = {}
         self.root = own.root

@@ -29,6 +29,7 @@ from pair.study.planning.reports import plan_report
 from pair.study.planning.resources import job_resources
 from pair.study.planning.versions import Versions, other_studies
 
+NO_REPEATS = Repeats()
 Goal = Callable[[Callable[[], JobGraph]], tuple[JobGraph, dict[str, Path]]]
 """Takes a factory of empty graphs, and returns a graph of the wanted jobs and their links."""
 
@@ -47,13 +48,13 @@ class Disk:
                 each.skipped.append(str(error))
         self._source = source
 
-    def graph(self, study: Study, repeats: Repeats = Repeats(), kept: Kept = Kept()) -> JobGraph:  # noqa: B008
+    def graph(self, study: Study, repeats: Repeats, kept: Kept) -> JobGraph:
         freshness = Freshness(self.own, self.others, self._source, self.digests, repeats, kept)
         return JobGraph(study, freshness, self.history)
 
-    def whole(self, study: Study) -> Mapping[Path, State]:
+    def whole(self, study: Study, repeats: Repeats = NO_REPEATS) -> Mapping[Path, State]:
         """The jobs of every arm, and of the audit."""
-        graph = self.graph(study)
+        graph = self.graph(study, repeats, Kept())
         _links(graph, resolve_arms(study))
         return graph.states
 
@@ -104,16 +105,19 @@ class Planner:
     def study(self) -> Study:
         return with_values(self.todays, self.kept) if self.kept else self.todays
 
-    def plan(self, repeats: Repeats = Repeats()) -> "Plan":  # noqa: B008
+    def plan(self, repeats: Repeats = NO_REPEATS) -> "Plan":
         """From what is on disk now."""
         disk = Disk(self.study, self.root, self.source)
-        kept = Kept(self.kept, disk.whole(self.todays).keys() if self.kept else ())
-        graph, links = self.goal(lambda: disk.graph(self.study, repeats, kept))
+
+        def make(repeats: Repeats) -> tuple[JobGraph, dict[str, Path]]:
+            kept = Kept(self.kept, disk.whole(self.todays, repeats).keys() if self.kept else ())
+            return self.goal(lambda: disk.graph(self.study, repeats, kept))
+
+        graph, links = make(repeats)
         if regraded := unequally_graded(graph.states):
             versions = (graph.states[folder].version for folder in regraded)
             stored = {each.job.folder for each in versions if each}
-            repeats = replace(repeats, regraded=stored)
-            graph, links = self.goal(lambda: disk.graph(self.study, repeats, kept))
+            graph, links = make(replace(repeats, regraded=stored))
         placed = {self.root / path: folder for path, folder in links.items()}
         return Plan(self, graph.states, placed, disk)
 
