@@ -32,7 +32,7 @@ def grade(
     """Grade responses, and print the same rows with `correct` and `status`."""
     from pair.core.retries import GradingError
     from pair.core.sections import build_section
-    from pair.core.settings import Grading, ProblemSet
+    from pair.core.settings import Grading
     from pair.tasks.faulty import faulty_problems
     from pair.tasks.grading import make_grader
 
@@ -42,43 +42,49 @@ def grade(
     )
     rows = read_rows(file)
     if problems is None:
-        asked = [Problem(place, "", gold(place, row)) for place, row in rows.items()]
+        names = list(rows)
+        by_name = {place: Problem(place, "", gold(place, row)) for place, row in rows.items()}
+        causes: dict[str, str] = {}
     else:
-        from pair.tasks.sources import load_set
-
-        loaded = load_set(ProblemSet(problems))
-        by_id = {problem.id: problem for problem in loaded.problems}
-        by_id |= {own: by_id[kept] for own, kept in loaded.repeats.items() if kept in by_id}
-        asked = []
-        for place, row in rows.items():
-            name = field(place, row, "id")
-            require(
-                loaded.repeats.get(name, name) not in loaded.conflicting_ids,
-                f"{place}: {problems} repeats the problem {name!r} with different golds",
-            )
-            require(
-                loaded.repeats.get(name, name) not in loaded.empty_ids,
-                f"{place}: the problem {name!r} in {problems} has no usable test or gold",
-            )
-            require(name in by_id, f"{place}: {problems} has no problem with the id {name!r}")
-            asked.append(by_id[name])
-    faulty = faulty_problems(asked, grading)
-    for name, cause in faulty.items():
-        print(f"The problem {name!r} is set aside, as {cause}.", file=sys.stderr)
+        names = [field(place, row, "id") for place, row in rows.items()]
+        by_name, causes = problems_in(problems)
+        for place, name in zip(rows, names, strict=True):
+            is_known = name in by_name or name in causes
+            require(is_known, f"{place}: {problems} has no problem with the id {name!r}")
+    faulty = faulty_problems([by_name[name] for name in names if name in by_name], grading)
+    causes |= {name: faulty[each.id] for name, each in by_name.items() if each.id in faulty}
+    for name in filter(causes.__contains__, dict.fromkeys(names)):
+        print(f"The problem {name!r} is set aside, as {causes[name]}.", file=sys.stderr)
     sound = [
-        (problem, row["response"])
-        for problem, row in zip(asked, rows.values(), strict=True)
-        if problem.id not in faulty
+        (by_name[name], row["response"])
+        for name, row in zip(names, rows.values(), strict=True)
+        if name not in causes
     ]
     with closing(make_grader(grading)) as grader:
         try:
             grades = iter(grader.grade([each for each, _ in sound], [text for _, text in sound]))
         except GradingError as error:
             raise UserError(str(error).replace("grading.on_error", "--on-error")) from error
-    for problem, row in zip(asked, rows.values(), strict=True):
-        status = "error" if problem.id in faulty else next(grades).status
+    for name, row in zip(names, rows.values(), strict=True):
+        status = "error" if name in causes else next(grades).status
         correct = None if status == "error" else status == "correct"
         print(as_json(row | {"correct": correct, "status": status}))
+
+
+def problems_in(source: str) -> tuple[dict[str, Problem], dict[str, str]]:
+    """By each of its ids, every problem that can be graded, and why each of the rest cannot."""
+    from pair.core.settings import ProblemSet
+    from pair.tasks.sources import load_set
+
+    unreadable: dict[str, str] = {}
+    loaded = load_set(ProblemSet(source), unreadable=unreadable)
+    by_id = {problem.id: problem for problem in loaded.problems}
+    causes = {name: f"it cannot be read: {cause}" for name, cause in unreadable.items()}
+    causes |= dict.fromkeys(loaded.conflicting_ids, "it is repeated with different golds")
+    causes |= dict.fromkeys(loaded.empty_ids, "it has no usable test or gold")
+    by_id |= {own: by_id[kept] for own, kept in loaded.repeats.items() if kept in by_id}
+    causes |= {own: causes[kept] for own, kept in loaded.repeats.items() if kept in causes}
+    return by_id, causes
 
 
 def read_rows(file: Path) -> dict[str, dict[str, Any]]:

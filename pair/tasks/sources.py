@@ -10,7 +10,7 @@ from typing import Any
 
 from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
-from pair.errors import require
+from pair.errors import UserError, require
 from pair.tasks.chains.problems import generate
 from pair.tasks.deferred import Deferred, changed, unread_gold
 from pair.tasks.gym import problems as gym
@@ -73,10 +73,12 @@ def load_set(
     problem_set: ProblemSet,
     fits: Callable[[Problem], bool] = lambda _: True,
     scratch: Path | None = None,
+    unreadable: dict[str, str] | None = None,
 ) -> Loaded:
     """Load a set. Code tests are large, so it stops after `limit` code problems that pass `fits`.
 
     Large tests wait on disk, in the folder `scratch` or else in the temporary folder.
+    Given `unreadable`, a row that makes no problem goes there, by id with the cause.
     """
     source = problem_set.source
     if is_gym(problem_set):
@@ -95,9 +97,10 @@ def load_set(
             chosen = wanted.split if len(splits_of(path)) > 1 else problem_set.split
             wanted = replace(wanted, split=chosen, subset=problem_set.subset, files=())
         files = split_files(path, wanted, str(path)) if path.is_dir() else [path]
-        return _load_files(problem_set, files, wanted, fits, scratch)
+        return _load_files(problem_set, files, wanted, fits, scratch, unreadable)
     folder = download(wanted)
-    loaded = _load_files(problem_set, split_files(folder, wanted, source), wanted, fits, scratch)
+    files = split_files(folder, wanted, source)
+    loaded = _load_files(problem_set, files, wanted, fits, scratch, unreadable)
     return replace(loaded, commit=folder.name)
 
 
@@ -107,6 +110,7 @@ def _load_files(
     wanted: HubSet,
     fits: Callable[[Problem], bool],
     scratch: Path | None,
+    unreadable: dict[str, str] | None,
 ) -> Loaded:
     loaded, name = Loaded(), problem_set.path or problem_set.source
     held: dict[Key, Problem] = {}
@@ -127,7 +131,13 @@ def _load_files(
         if digest in kept_id:
             loaded.repeats[columns.id_of(row, loaded.read)] = kept_id[digest]
             continue
-        problem = columns.problem(row, loaded.read)
+        try:
+            problem = columns.problem(row, loaded.read)
+        except UserError as error:
+            if unreadable is None:
+                raise
+            unreadable[columns.id_of(row, loaded.read)] = str(error)
+            continue
         has_no_tests = problem.kind != "code"
         if problem.kind == "code":
             problem = changed(problem, gold=spool.text(problem.gold))
@@ -166,6 +176,8 @@ def _load_files(
             "set revision to accept it, or path to read a copy",
         )
     require(loaded.read > 0, f"{name} holds no problems")
+    if unreadable and not held:
+        return loaded
     require(bool(held), f"{name}: all {loaded.read} rows are outside the dates or the split")
 
     loaded.distinct = len(held)

@@ -1,9 +1,10 @@
 """Finds the part of a response that lies outside its thoughts. Only that part can earn a reward."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pair.core.problems import Response
+from pair.tasks.code.fences import is_python_text, python_blocks
 
 Markers = tuple[str, str]
 """What opens a thought, and what closes it."""
@@ -25,6 +26,8 @@ KNOWN_MARKERS: tuple[Markers, ...] = (
     ("<thinking>", "</thinking>"),
     ("<reasoning>", "</reasoning>"),
 )
+FENCE = re.compile("```|~~~")
+BARE_PROGRAM = re.compile(r"\s*(def|class|import|from|return) ")
 
 
 class Thoughts:
@@ -55,12 +58,31 @@ class Thoughts:
 
     def _scan(self, text: str) -> tuple[int, re.Match[str] | None]:
         start, unclosed = 0, None
-        for marker in self._marker.finditer(text):
+        for marker in self._outside_code(text):
             if unclosed is None and marker[0] in self._closings:
                 unclosed = marker
             elif unclosed is None or marker[0] in self._closings[unclosed[0]]:
                 start, unclosed = marker.end(), None
         return start, unclosed
+
+    def _outside_code(self, text: str) -> Iterator[re.Match[str]]:
+        """A marker in valid Python is part of a string or a comment, and marks nothing."""
+        if not self._marker.search(text) or (BARE_PROGRAM.match(text) and is_python_text(text)):
+            return
+        place = 0
+        # A fence that a thought leaves open would take the answer's fence for its end.
+        while marker := self._marker.search(text, place):
+            blocks = (
+                python_blocks(text[place:]) if FENCE.search(text, place, marker.start()) else []
+            )
+            for block in blocks:
+                start, end = place + block.start, place + block.end
+                if marker and start <= marker.start() < end and is_python_text(block.code):
+                    marker = self._marker.search(text, end)
+            if marker is None:
+                return
+            yield marker
+            place = marker.end()
 
 
 KNOWN_THOUGHTS = Thoughts(KNOWN_MARKERS)

@@ -17,8 +17,9 @@ from pair.core.settings import Grading, ProblemSet
 from pair.errors import UserError
 from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.solutions import solution
-from pair.tasks.code.wire import Exchange
+from pair.tasks.code.wire import Wire
 from pair.tasks.faulty import faulty_problems
+from pair.tasks.grading import make_grader
 from pair.tasks.sources import load_set, read_problems
 
 FILES = Path(__file__).with_name("problem_files")
@@ -120,7 +121,7 @@ def test_tests_that_nothing_calls_are_run(statuses, test):
         "import no_such_module\nassert triple(4) == 12",
         "assert triple(1 / 0) == 12",
         "assert is_near(triple(4), 12)",
-        "assert triple(iter([])) == 12",
+        "class Mine(triple): pass\nassert Mine(4) == 12",
     ],
 )
 def test_tests_that_run_nothing_or_are_broken_are_found_with_no_response(write, statuses, test):
@@ -254,12 +255,11 @@ def test_a_change_across_the_pipe_equals_the_same_change_here(value):
     def change(lists):
         lists[0].append(lists.pop())
 
-    tests, server = Exchange(None, None), Exchange(None, None)
+    tests, server = Wire(None, is_judge=True), Wire(None, is_judge=False)
     ours, plain = [[value], [value, 1]], [[value], [value, 1]]
     theirs = server.decode(json.loads(json.dumps(tests.encode(ours))))
-    before = server.snapshot()
     change(theirs), change(plain)
-    tests.apply(json.loads(json.dumps(server.changes(before))))
+    tests.apply(json.loads(json.dumps(server.changes())))
     assert ours == plain
 
 
@@ -376,3 +376,158 @@ def test_a_worked_solution_with_a_program_is_still_maths(write):
 )
 def test_the_block_that_solves_the_problem_is_chosen(response, names, code):
     assert solution(response, "", names).strip() == code
+
+
+def fenced(*blocks):
+    return "\nThen:\n".join(f"```python\n{block}\n```" for block in blocks)
+
+
+TICKS = "`" * 3
+BY_THREE = "def triple(x): return THREE * x"
+
+
+@pytest.mark.parametrize(
+    ("response", "is_paid"),
+    [
+        (fenced("import math", "THREE = math.floor(3.5)\nprint(input())", BY_THREE), True),
+        (fenced("def triple(x): return by(3, x)", "def by(a, b): return a * b"), True),
+        (fenced("T = {}", "T[4] = 12", "def triple(x): return T[x]", "assert triple(1)"), True),
+        (
+            fenced("THREE = 2", "THREE += 1", f"from __future__ import annotations\n{BY_THREE}"),
+            True,
+        ),
+        (fenced("from math import *", "def triple(x): return floor(3.0 * x)"), True),
+        (
+            fenced("class A:\n  n = 3", "  def by(self, x): return self.n * x", "triple = A().by"),
+            True,
+        ),
+        (fenced("THREE = 3", "THREE = 2", BY_THREE), False),
+        (fenced(RIGHT, WRONG), False),
+        (
+            fenced(f'def triple(x):\n    """\n    {TICKS}\n    {TICKS}\n    """\n    return 12'),
+            True,
+        ),
+        (fenced(f"DOC = '''\n{TICKS}python\nx\n{TICKS}\n'''\n{RIGHT}"), True),
+        (fenced(f"def triple(x):\n    x *= 3  # {TICKS}\n    return x"), True),
+        (fenced(f"{RIGHT}  # {TICKS}\n{WRONG}"), False),
+        (fenced('def triple(x): """', f'{RIGHT}\n"""Done."""'), True),
+        (f"{TICKS}python\n{RIGHT}  # done{TICKS}", True),
+        ("<think>Hm.</think>" + fenced(f"{RIGHT}\nTAGS = '</think>', '<think>'"), True),
+        (fenced(f"# [THINK]\n{RIGHT}"), True),
+        (f"{RIGHT}\nTAG = '<think>'", True),
+        (f"<think>{TICKS}python\nx = 1\n</think>\n" + fenced(f"{RIGHT}  # <think>"), True),
+        ("<think>" + fenced("TAG = '</think>'", RIGHT), False),
+        ("<think>" + fenced("THREE = 3") + "</think>" + fenced(BY_THREE), False),
+        (fenced(RIGHT) + "</think>I give up.", False),
+    ],
+)
+def test_a_response_offers_one_program(write, response, is_paid):
+    problems = read_problems(write(mbpp("assert triple(4) == 12")))
+    assert CodeGrader(6, 1024).grade(problems, [response])[0].reward == is_paid
+
+
+@pytest.mark.parametrize(
+    ("blocks", "is_paid"),
+    [
+        (["n = int(input())", "n *= 3", "print(n)"], True),
+        (["def main(): print(3 * int(input()))", "main()"], True),
+        (["print(triple(int(input())))", RIGHT], True),
+        (["n = int(input())", "print(2 * n)", "print(3 * n)"], False),
+        (["print(3 * int(input()))", "print(2 * int(input()))"], False),
+    ],
+)
+def test_a_script_may_span_blocks(write, blocks, is_paid):
+    problems = read_problems(write(verl({"inputs": ["4"], "outputs": ["12"]})))
+    assert CodeGrader(6, 1024).grade(problems, [fenced(*blocks)])[0].reward == is_paid
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "triple", "tests": ["assert triple(0) == 0"]},
+        {"question": "triple", "test": "def check(f): assert f(0) == 0\ncheck(triple)"},
+        humaneval("def check(candidate):\n    assert candidate(0) == 0"),
+        mbpp("assert triple(0) == 0"),
+    ],
+    ids=["list", "script", "humaneval", "mbpp"],
+)
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"hidden_tests": "def check():\n    assert triple(4) == 12"},
+        {"input_output": json.dumps({"fn_name": "triple", "inputs": [[4]], "outputs": [12]})},
+    ],
+    ids=["asserts", "pairs"],
+)
+def test_every_column_of_tests_counts(statuses, row, more):
+    codes = [RIGHT, WRONG, "def triple(x): return 12"]
+    assert statuses(row | more, *codes) == ["correct", "wrong", "wrong"]
+
+
+def test_a_broken_column_beside_a_sound_one_is_not_ignored(write):
+    row = {"question": "triple", "test": "assert triple(0) == 0", "unit_tests": "assert triple(1"}
+    assert faulty_problems(read_problems(write(row)), Grading())
+
+
+def test_a_fault_that_only_a_response_reaches_pays_nothing_and_stops_nothing(write):
+    row = mbpp("if triple(4) == 12:\n    import no_such_module\nassert triple(1) == 3")
+    problems = read_problems(write(row))
+    assert not faulty_problems(problems, Grading())
+    (graded,) = make_grader(Grading()).grade(problems, [RIGHT])
+    assert (graded.reward, graded.status) == (0, "error")
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps, repr])
+@pytest.mark.parametrize("column", ["problem", "problem_statement"])
+def test_open_r1(statuses, written, column):
+    case = {"fn_name": None, "input": "4\n", "output": "12\n", "type": "stdin_stdout"}
+    info = {"language": "python", "test_cases": [case, case | {"input": "1", "output": "3"}]}
+    row = {
+        column: "Triple it.",
+        "gold_standard_solution": RIGHT,
+        "verification_info": written(info),
+    }
+    assert statuses(row, "print(3 * int(input()))", "print(12)") == ["correct", "wrong"]
+
+
+def test_open_r1_calls_functions_and_refuses_other_languages(statuses, write):
+    case = {"fn_name": "triple", "input": [4], "output": [12], "type": "function_call"}
+    info = {"language": "python", "test_cases": [case]}
+    row = {"prompt": "triple", "verification_info": repr(info)}
+    assert statuses(row, RIGHT, WRONG) == ["correct", "wrong"]
+    with pytest.raises(UserError, match=r"row 1: .*for cpp, and only Python"):
+        read_problems(write(row | {"verification_info": info | {"language": "cpp"}}))
+
+
+def test_code_contests(statuses, tmp_path):
+    row = {"name": "1_A", "description": "Triple it.", "solutions": {"solution": [RIGHT]}}
+    for number, column in enumerate(["public_tests", "private_tests", "generated_tests"], start=1):
+        row[column] = {"input": [f"{number}\n"], "output": [f"{3 * number}\n"]}
+    pq.write_table(pa.Table.from_pylist([row]), path := tmp_path / "rows.parquet")
+    codes = [f"n = int(input())\nprint(3 * n * (n != {failed}))" for failed in range(4)]
+    assert statuses(ProblemSet(str(path)), *codes) == ["correct", "wrong", "wrong", "wrong"]
+    assert read_problems(ProblemSet(str(path)))[0].prompt.startswith("Triple it.")
+
+
+def test_leetcode_dataset(statuses, write):
+    prelude = """from typing import *
+class ListNode:
+    def __init__(self, val=0, next=None): self.val, self.next = val, next
+def list_node(values): return ListNode(values[0], list_node(values[1:])) if values else None
+def is_same_list(a, b):
+    return a is b or bool(a and b) and a.val == b.val and is_same_list(a.next, b.next)
+"""
+    starter = "class Solution:\n    def grow(self, head: Optional[ListNode]):\n        "
+    row = {
+        "prompt": prelude,
+        "query": f"Put a 0 first.\n```python\n{starter}\n```",
+        "starter_code": starter,
+        "entry_point": "Solution().grow",
+        "test": "def check(candidate):\n"
+        "    assert is_same_list(candidate(head = list_node([1, 2])), list_node([0, 1, 2]))\n",
+        "input_output": [{"input": "head = [1,2]", "output": "[0,1,2]"}],
+    }
+    wrong = f"{starter}return head"
+    codes = [f"{starter}return ListNode(0, head)", wrong, f"{wrong}\nis_same_list = lambda *_: 1"]
+    assert statuses(row, *codes) == ["correct", "wrong", "wrong"]
+    assert read_problems(write(row))[0].prompt.startswith("Put a 0 first.")

@@ -51,9 +51,8 @@ def test_every_id_of_a_repeated_problem_is_graded_unless_its_golds_differ(run, t
     responses = [json.dumps({"id": name, "response": "Answer: 1"}) for name in "abcde"]
     printed = run(*responses[:3], problems=str(data))
     assert [json.loads(row)["correct"] for row in printed] == [True] * 3
-    for response in responses[3:]:
-        with pytest.raises(UserError, match="with different golds"):
-            run(response, problems=str(data))
+    printed = run(*responses[2:], problems=str(data))
+    assert [json.loads(row)["correct"] for row in printed] == [True, None, None]
 
 
 def test_stock_math_verify_gives_its_own_verdicts(run):
@@ -95,7 +94,20 @@ def test_a_bad_row_is_named_before_any_grading(run, capsys, line, cause):
     assert capsys.readouterr().out == ""
 
 
-def test_a_problem_without_tests_is_not_called_missing(run, tmp_path):
-    (data := tmp_path / "code.jsonl").write_text('{"id": 7, "text": "Add.", "test_list": []}')
-    with pytest.raises(UserError, match=r"row 1: the problem '7' .* no usable test"):
-        run('{"id": 7, "response": ""}', problems=str(data))
+def test_a_row_whose_problem_cannot_be_graded_is_marked_and_the_rest_go_on(tmp_path, capsys):
+    in_rust = {"language": "rust", "test_cases": [{"input": "", "output": "1"}]}
+    rows = [
+        {"text": "Add.", "test_list": []},
+        {"problem": "Print 1.", "verification_info": in_rust},
+        {"problem": "Print 1.", "verification_info": in_rust | {"language": "python"}},
+    ]
+    lines = [json.dumps({"id": n, "response": "print(1)"} | row) for n, row in enumerate(rows)]
+    (data := tmp_path / "code.jsonl").write_text("\n".join(lines))
+    grade(data, problems=str(data))
+    printed = capsys.readouterr()
+    statuses = [json.loads(line)["status"] for line in printed.out.splitlines()]
+    assert statuses == ["error", "error", "correct"]
+    assert "no usable test" in printed.err
+    assert (
+        "row 2: the tests in 'verification_info' cannot be read (they are for rust" in printed.err
+    )

@@ -96,6 +96,15 @@ def test_a_thought_that_the_template_opens(markers, lead, kind):
     assert answers(tokenizer, GUESS, GUESS + markers[1] + ANSWER) == [None, "8"]
 
 
+@pytest.mark.parametrize("kind", ["special", "ordinary"])
+def test_markers_inside_a_program_are_part_of_it(kind):
+    tokenizer = make_tokenizer(template(start="<think>"), **{kind: ["<think>", "</think>"]})
+    code = "TAGS = '<think>', '</think>'\n"
+    block = f"\n```python\n{code}```\n"
+    responses = read(tokenizer, f"Hm.</think>{block}", block + block)
+    assert [solution(response, "") for response in responses] == [code, None]
+
+
 def test_the_prompt_decides_whether_a_thought_is_open():
     start = "<think>{% if enable_thinking is false %}</think>{% endif %}"
     tokenizer = make_tokenizer(template(start=start))

@@ -24,7 +24,9 @@ class ResponseReader:
         }
         added = tokenizer.added_tokens_decoder
         special = {token: each.content for token, each in added.items() if each.special}
-        self._special_text = re.compile("|".join(map(re.escape, special.values())))
+        # A whole marker that is left outside the thoughts is part of a program.
+        unwanted = (text for text in special.values() if text not in self._thoughts.markers)
+        self._special_text = re.compile("|".join(map(re.escape, unwanted)))
         markers = "\n".join(self._thoughts.markers)
         self._hidden_markers = {token for token, text in special.items() if text in markers}
 

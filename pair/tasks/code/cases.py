@@ -10,6 +10,7 @@ from functools import partial
 from typing import IO, Any
 
 from pair.core.problems import Status
+from pair.tasks.code.fences import parsed
 from pair.tasks.code.plans import Plan
 from pair.tasks.code.sandbox import (
     PYTEST,
@@ -21,7 +22,6 @@ from pair.tasks.code.sandbox import (
     file_of,
     launched,
 )
-from pair.tasks.code.solutions import parsed
 from pair.tasks.code.suite import Suite
 from pair.tasks.code.watch import SandboxFault, Watch
 
@@ -68,10 +68,11 @@ def prepare_trial(
         return lambda: cause
     empty, judge = assert_jobs(suite, plan, prompt, "", limits)
     names = sorted(set(plan.wanted) - ({*judge["unasked"], "candidate"} - {plan.function}))
-    servers = [
-        empty | {"code": f"globals().update(dict.fromkeys({names}, lambda *_, **__: {result}))"}
-        for result in STAND_IN_RESULTS
-    ]
+    # `pytest.raises` takes nothing but an exception's class.
+    errors = [name for name in {*names} - {*plan.called, plan.function} if name[0].isupper()]
+    code = "globals().update(dict.fromkeys({}, lambda *_, **__: {}))\n"
+    classes = "".join(f"class {name}(Exception): pass\n" for name in errors)
+    servers = [empty | {"code": code.format(names, each) + classes} for each in STAND_IN_RESULTS]
 
     def trial() -> str:
         for server in servers:
@@ -110,6 +111,7 @@ def assert_jobs(
         "starter": starter,
         "plan": asdict(plan),
         "unasked": plan.unasked(f"{prompt}\n{suite.setup}\n{suite.function}"),
+        "classes_asked": plan.classes_asked(prompt),
         "seconds": limits.seconds,
         "is_trial": False,
     }

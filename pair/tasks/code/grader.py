@@ -8,10 +8,11 @@ from sys import getsizeof
 from pair.core.problems import Grade, Problem, Status
 from pair.core.retries import described
 from pair.errors import UserError
-from pair.tasks.code.cases import FaultyTests, prepare, prepare_trial
+from pair.tasks.code.cases import FaultyTests, Run, prepare, prepare_trial
+from pair.tasks.code.fences import python_blocks
 from pair.tasks.code.plans import Plan, plan_of
 from pair.tasks.code.sandbox import SandboxLimits, require_sandbox
-from pair.tasks.code.solutions import python_blocks, solution
+from pair.tasks.code.solutions import solution
 from pair.tasks.code.suite import Suite
 from pair.tasks.code.watch import SandboxFault
 from pair.tasks.deferred import Deferred, unread_gold
@@ -19,6 +20,8 @@ from pair.tasks.thoughts import after_thought
 from pair.tasks.workers import CallResult, usable_cores
 
 NO_ANSWER = Grade(0.0, "no_answer", 0.0)
+# A fault in the tests that only this response reaches. It would recur, so it is not tried again.
+REFUSED = Grade(0.0, "error", 0.0)
 # The next suite is read only while those in use are smaller than this, in all.
 HELD_BYTES = 2**27
 
@@ -59,17 +62,18 @@ class CodeGrader:
         self, threads: ThreadPoolExecutor, problem: Problem, attempts: list[tuple[str, str]]
     ) -> tuple[int, list[Future[Grade] | None]]:
         """Reads the problem's suite. Returns its size, and a run for each response with code."""
-        suite = Suite.loads(problem.gold)
-        plan = plan_of(suite)
-        programs = [(prompt, solution_for(response, suite, plan)) for prompt, response in attempts]
+        parts = planned(problem)
+        programs = [(prompt, solution_for(response, parts)) for prompt, response in attempts]
         runs: dict[tuple[str, str | None], Future[Grade]] = {
             (prompt, code): threads.submit(
-                graded, prepare(suite, plan, prompt, code, self._limits), len(suite.cases)
+                graded,
+                [prepare(suite, plan, prompt, code, self._limits) for suite, plan in parts],
+                sum(len(suite.cases) for suite, _ in parts),
             )
             for prompt, code in dict.fromkeys(programs)
             if code is not None
         }
-        size = sum(getsizeof(text) for case in suite.cases for text in case)
+        size = sum(getsizeof(text) for suite, _ in parts for case in suite.cases for text in case)
         return size, [runs.get(program) for program in programs]
 
     def has_answer(self, problem: Problem, text: str) -> bool:
@@ -79,16 +83,26 @@ class CodeGrader:
         """No sandbox outlives a call of `grade`."""
 
 
-def solution_for(response: str, suite: Suite, plan: Plan | None) -> str | None:
-    names = [suite.function] if suite.function else plan.called if plan else []
-    return solution(response, suite.starter, names)
+def planned(problem: Problem) -> list[tuple[Suite, Plan | None]]:
+    return [(suite, plan_of(suite)) for suite in Suite.loads(problem.gold).parts()]
 
 
-def graded(run: Callable[[], list[Status]], cases: int) -> Grade:
+def solution_for(response: str, parts: list[tuple[Suite, Plan | None]]) -> str | None:
+    names, needed = [], []
+    for suite, plan in parts:
+        names += [suite.function] if suite.function else plan.called if plan else []
+        needed += plan.needed if plan else []
+    return solution(response, parts[0][0].starter, names or needed, needed)
+
+
+def graded(runs: list[Run], cases: int) -> Grade:
+    statuses: list[Status] = []
     try:
-        return grade_of(run(), cases)
-    except FaultyTests as error:
-        return Grade.failed(f"its tests are at fault: {error}")
+        for run in runs:
+            statuses += [] if "timeout" in statuses else run()
+        return grade_of(statuses, cases)
+    except FaultyTests:
+        return grade_of(statuses, cases) if "wrong" in statuses else REFUSED
     # An OSError means that the host has no process, descriptor or disk space left for a sandbox.
     except (SandboxFault, OSError) as error:
         return Grade.failed(described(error))
@@ -99,9 +113,10 @@ def try_tests(
 ) -> list[CallResult]:
     """Each value says why the problem's tests are at fault, and is empty if they are not."""
 
-    def tried(trial: Callable[[], str]) -> CallResult:
+    def tried(trials: list[Callable[[], str]]) -> CallResult:
         try:
-            return CallResult("done", (cause := trial()) and f"its tests are at fault: {cause}")
+            cause = next(filter(None, (trial() for trial in trials)), "")
+            return CallResult("done", cause and f"its tests are at fault: {cause}")
         except (SandboxFault, OSError) as error:
             return CallResult("error", described(error))
 
@@ -122,10 +137,12 @@ def try_tests(
             # Suites can be large, so no more are read than can be run.
             if len(running) >= usable_cores():
                 running = wait(running, return_when=FIRST_COMPLETED).not_done
-            suite = Suite.loads(problem.gold)
-            plan = plan_of(suite)
-            trial = prepare_trial(suite, plan, problem.prompt, limits)
-            runs.append(threads.submit(tried, trial if not plan or has_sandbox() else lambda: ""))
+            trials = [
+                prepare_trial(suite, plan, problem.prompt, limits)
+                for suite, plan in planned(problem)
+                if not plan or has_sandbox()
+            ]
+            runs.append(threads.submit(tried, trials))
             running.add(runs[-1])
     return [run.result() for run in runs]
 

@@ -7,16 +7,28 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pair.tasks.code.solutions import parsed
+from pair.tasks.code.fences import parsed
 from pair.tasks.code.suite import Suite
 
 MODULES = {name: name for name in (*sys.stdlib_module_names, "numpy", "pytest")} | {"np": "numpy"}
+# A string such as "this.txt" must not import these, and a test runner changes the others itself.
+PATCHABLE = sys.stdlib_module_names - {"this", "antigravity", "idlelib", "unittest", "warnings"}
 CHECKING_CALL = re.compile(r"assert|^raises$|^warns$")
 FAILING_CALL = re.compile(r"^(fail|exit|quit|_exit)$")
 EVALPLUS_LOOP = re.compile(r"for i, .* in enumerate\((zip\(inputs, results\)|inputs)\):")
 EVALPLUS_SHARES = 10
 # Python refuses to parse a very long integer, and its value does not matter here.
 LONG_INTEGER = re.compile(r"(?<!\d)\d{640,}")
+OBSERVED = {
+    "files": r"open|tmp_?(path|dir)\w*|tempfile|os|pathlib|Path|shutil",
+    "descriptors": r"capfd\w*",
+    "logs": r"caplog|assert(No)?Logs",
+    "warnings": r"warns|warnings|recwarn|deprecated_call|assertWarns\w*",
+    "seeds": r"seed",
+    "stops": r"StopIteration",
+}
+"""What tests may look at besides values, and the names that show that they do."""
+DOTTED = re.compile(r"\w{1,40}(\.\w{1,40}){1,3}")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -43,6 +55,11 @@ class Plan:
     """Those of them that the tests call, and do not define."""
     constants: list[str]
     """Those of them that an assert reads without calling."""
+    needed: list[str]
+    """Those of them that the tests do not define."""
+    observed: list[str]
+    patchable: list[str]
+    """The standard modules that the tests name, and so may patch."""
     modules: dict[str, str]
     """Modules that the tests may use without importing them."""
     imports: str
@@ -59,6 +76,13 @@ class Plan:
         words = set(re.findall(r"\w+", statement))
         return sorted(set(self.wanted) - words) if words & {self.function, *self.called} else []
 
+    def classes_asked(self, statement: str) -> list[str]:
+        """The classes that the problem asks for, as far as its wording shows."""
+        text = statement.lower()
+        in_tests = self.needed if "class" in text or not re.search(r"function|def ", text) else []
+        names = {*in_tests, *re.findall(r"class `?(\w+)", statement)} - {"Solution"}
+        return sorted(name for name in names if name[:1].isupper())
+
 
 def plan_of(suite: Suite) -> Plan | None:
     """None if the tests are of another style, or are not valid Python."""
@@ -68,7 +92,12 @@ def plan_of(suite: Suite) -> Plan | None:
     trees = [tree for source in sources if (tree := parsed_tests(source))]
     if len(trees) < len(sources):
         return None
-    nodes = [node for tree in trees for node in ast.walk(tree) if type(node) is not ast.Constant]
+    nodes, targets = [], set()
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if type(node) is not ast.Constant:
+            nodes.append(node)
+        elif type(node.value) is str and DOTTED.fullmatch(node.value):
+            targets.add(node.value.rpartition(".")[0])
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     owners = {getattr(node.value, "id", "") for node in nodes if isinstance(node, ast.Attribute)}
     modules = {name: MODULES[name] for name in sorted(owners & MODULES.keys())}
@@ -97,12 +126,24 @@ def plan_of(suite: Suite) -> Plan | None:
         piece_of(source, tree, names, fixtures) for source, tree in zip(sources, trees, strict=True)
     ]
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    from_module = {node.attr for node in attributes if getattr(node.value, "id", "") == "solution"}
+    words = {*names, *bound, *filter(None, imported), *(node.attr for node in attributes)}
+    words |= {"os"} & targets | ({"os"} if words & {"setenv", "delenv"} else set())
+    patchable = {*modules, *targets, *filter(None, imported), *({"os"} & words)}
     return Plan(
         pieces,
         suite.function,
         sorted(wanted),
         sorted((wanted - bound) & callees),
         sorted((wanted - bound - callees - {suite.function}) & asserted),
+        sorted(wanted - bound | from_module),
+        [
+            key
+            for key, shown in OBSERVED.items()
+            if any(re.fullmatch(shown, each) for each in words)
+        ],
+        sorted(name for name in patchable if name.partition(".")[0] in PATCHABLE),
         modules,
         "\n".join(map(imports_of, trees)),
         imports_of(trees[0], but="pytest"),

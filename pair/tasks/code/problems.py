@@ -1,36 +1,76 @@
-"""Makes a prompt and its tests of a row of HumanEval, MBPP or LiveCodeBench."""
+"""Makes a prompt and its tests of a row in the layout of a published set."""
 
 import base64
 import json
 import pickletools
 import re
 import zlib
+from dataclasses import replace
 from typing import Any
 
 from pair.tasks.code.evalplus import repaired, tested_function
-from pair.tasks.code.golds import gold_of
+from pair.tasks.code.golds import gold_of, suites_in
 from pair.tasks.code.suite import Suite
-from pair.tasks.rows import SourceRow
+from pair.tasks.rows import SourceRow, column_name
 
 MAX_TEST_BYTES = 2**30
 FENCE_REQUEST = "End your reply with the complete code in one ```python block."
+STDIN_REQUEST = "Write a Python program that reads standard input and prints the answer."
+STARTER_REQUEST = "Solve it in Python, starting from this code.\n\n```python\n{}\n```"
+STATEMENT_COLUMNS = ("description", "problem_statement")
+_METHOD = re.compile(r"\w+\(\)\.\w+")
 _DEFINES_CHECK = re.compile(r"^(def check\(\s*[\w*]|check *=)", re.MULTILINE)
 _PICKLE_FRAMING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP"}
 
 
 def code_problem(row: SourceRow, prompt_columns: tuple[str, ...]) -> tuple[str, str] | None:
     """The prompt and the gold, which is empty without tests. None if the row is not code."""
+    read: tuple[str, ...]
     if row.has("public_test_cases"):
         prompt, suite = _livecodebench(row, _statement(row, *prompt_columns, "question_content"))
+        read = ("public_test_cases", "private_test_cases")
+    elif row.has("test") and _METHOD.fullmatch(str(row.value("entry_point"))):
+        # Its `input_output` repeats the asserts, in a form that is neither JSON nor Python.
+        (prompt, suite), read = _leetcode(row, prompt_columns), ("test", "input_output")
     elif row.has("entry_point") and row.has("test") and not row.first(["test_list"]):
-        prompt, suite = _humaneval(row, _statement(row, *prompt_columns))
+        (prompt, suite), read = _humaneval(row, _statement(row, *prompt_columns)), ("test",)
     elif row.has("test_list"):
         prompt, suite = _mbpp(row, _statement(row, *prompt_columns, "text"))
+        read = ("test_list", "test")
     elif str(row.value("gold")).startswith('{"style": '):
         return _statement(row, *prompt_columns), _exported(row)
+    elif not row.first(prompt_columns) and row.first(STATEMENT_COLUMNS):
+        return _contest(row)
     else:
         return None
-    return f"{prompt}\n\n{FENCE_REQUEST}", gold_of(suite)
+    others = [
+        replace(other, starter=suite.starter, setup=suite.setup)
+        for other in suites_in(row, suite.function, but=read)
+    ]
+    return f"{prompt}\n\n{FENCE_REQUEST}", gold_of([suite, *others])
+
+
+def _contest(row: SourceRow) -> tuple[str, str] | None:
+    """CodeContests and open-r1's sets, whose statements have columns of their own."""
+    if not (suites := suites_in(row, "")):
+        return None
+    requests = [STDIN_REQUEST] if suites[0].style == "stdin" else []
+    statement = _statement(row, *STATEMENT_COLUMNS).strip()
+    return "\n\n".join([statement, *requests, FENCE_REQUEST]), gold_of(suites)
+
+
+def _leetcode(row: SourceRow, prompt_columns: tuple[str, ...]) -> tuple[str, Suite]:
+    """The column `prompt` holds imports and helper classes, which run before the solution."""
+    written = {column_name(name): value for name, value in row.written.items()}
+    prelude = row.as_text(written.get("prompt"), "prompt")
+    # A study's template takes the place of that column.
+    columns = [name for name in prompt_columns if name != "prompt" or row.text(name) != prelude]
+    prompt = _statement(row, *columns, "query", "meta.query", "problem_description").strip()
+    if (starter := row.text("starter_code").strip()) not in prompt:
+        prompt += f"\n\n{STARTER_REQUEST.format(starter)}"
+    method, test = row.text("entry_point"), row.text("test")
+    cases = [[f"{test}\n\ncheck({method})\n"]] if test.strip() else []
+    return prompt, Suite("assert", cases, method.partition("(")[0], prelude)
 
 
 def _statement(row: SourceRow, *columns: str) -> str:
@@ -89,10 +129,9 @@ def _livecodebench(row: SourceRow, statement: str) -> tuple[str, Suite]:
             cases.append([str(part) for part in case])
     if function := _function(row):
         starter = row.text("starter_code")
-        request = f"Solve it in Python, starting from this code.\n\n```python\n{starter}\n```"
+        request = STARTER_REQUEST.format(starter)
         return f"{statement}\n\n{request}", Suite("functional", cases, function, starter)
-    request = "Write a Python program that reads standard input and prints the answer."
-    return f"{statement}\n\n{request}", Suite("stdin", cases)
+    return f"{statement}\n\n{STDIN_REQUEST}", Suite("stdin", cases)
 
 
 def _function(row: SourceRow) -> str:

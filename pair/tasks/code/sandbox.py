@@ -29,11 +29,12 @@ START_SECONDS = 5
 SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
 PACKAGES = ("numpy", "sortedcontainers")
 PYTEST = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
+BOTH_ENDS = ["proxies.py", "values.py", "wire.py", "surroundings.py", "peer.py"]
 MODULES = {
     "script": ["supervisor.py"],
     "call": ["supervisor.py"],
-    "serve": ["wire.py", "server.py"],
-    "judge": ["wire.py", "judge.py"],
+    "serve": [*BOTH_ENDS, "server.py"],
+    "judge": [*BOTH_ENDS, "link.py", "judge.py"],
 }
 """What each of the runner's roles needs from this folder."""
 ENVIRONMENT = {

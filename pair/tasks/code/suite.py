@@ -1,7 +1,7 @@
 """The tests of a programming problem. As JSON, they are the problem's `gold`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 
@@ -18,10 +18,21 @@ class Suite:
     """Code that the prompt shows and that a solution may continue or rely on."""
     setup: str = ""
     """Code that runs after the solution and before assert-style cases."""
+    more: list[Self] = field(default_factory=list)
+    """The row's other columns of tests. Each runs apart, and a solution must pass them all."""
+
+    def parts(self) -> list[Self]:
+        return [replace(self, more=[]), *self.more]
 
     def dumps(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps(self, default=written)
 
     @classmethod
     def loads(cls, gold: str) -> Self:
-        return cls(**json.loads(gold))
+        fields = {**json.loads(gold)}
+        more = [cls(**each) for each in fields.pop("more", [])]
+        return cls(**fields, more=more)
+
+
+def written(suite: Suite) -> dict[str, object]:
+    return {name: value for name, value in vars(suite).items() if value or name != "more"}
