@@ -43,6 +43,12 @@ IMPORTS = (
 PATCH = "from unittest import mock\n"
 # A right program, a change that makes it wrong, and the tests.
 SCRIPTS = [
+    ("n = 0\ndef f():\n    global n\n    n += 1", ("+=", "*="), "f()\nassert n == 1"),
+    (
+        CARD + "f = collections.OrderedDict.fromkeys",
+        ("Dict.fromkeys", "Dict"),
+        "d = f([Card(1)])\nassert Card(1) in d",
+    ),
     (CARD, (", other.suit", ", self.suit"), "assert Card(5) != Card(5, 's') and Card(5) != 5"),
     (CARD, (", other.suit", ", self.suit"), "assert not (Card(5) == Card(5, 's'))"),
     (CARD, ("k < o", "k > o"), "assert sorted([Card(3), Card(2)])[0] == Card(2) <= Card(4)"),
@@ -129,7 +135,8 @@ SCRIPTS = [
     (
         "f = lambda: print('a', 1)",
         ("1", "2"),
-        "with contextlib.redirect_stdout(io.StringIO()) as out: f()\nassert out.getvalue() == 'a 1\\n'",
+        "with contextlib.redirect_stdout(io.StringIO()) as out: f()\n"
+        "assert out.getvalue() == 'a 1\\n'",
     ),
     (
         "def f(): pass",
@@ -145,8 +152,8 @@ SCRIPTS = [
     (
         "f = lambda: print(input() * 2)",
         ("2", "3"),
-        PATCH
-        + "with mock.patch('builtins.input', return_value='a'), mock.patch('builtins.print') as p:\n"
+        PATCH + "with mock.patch('builtins.input', return_value='a'):\n"
+        "  with mock.patch('builtins.print') as p:\n"
         "    f()\np.assert_called_once_with('aa')",
     ),
     (
@@ -200,18 +207,21 @@ PYTESTS = [
         "f = lambda path: path.write_text(path.read_text() + os.environ['A'])",
         ("path.read_text() + ", ""),
         "def test(tmp_path, monkeypatch):\n    monkeypatch.setenv('A', 'b')\n"
-        "    (path := tmp_path / 'a').write_text('a')\n    f(path)\n    assert path.read_text() == 'ab'",
+        "    (path := tmp_path / 'a').write_text('a')\n    f(path)\n"
+        "    assert path.read_text() == 'ab'",
     ),
     (
         "g = lambda: 1\nf = lambda: g()",
         (": g()", ": 1"),
-        PATCH
-        + "def test():\n    with mock.patch('solution.g', return_value=5): assert f() == 5\n    assert f() == 1",
+        PATCH + "def test():\n    with mock.patch('solution.g', return_value=5): assert f() == 5\n"
+        "    assert f() == 1",
     ),
     (
         CARD,
         ("rank, suit\n", "0, suit\n"),
-        "import unittest\nclass T(unittest.TestCase):\n    def test(self):\n        self.assertIsInstance(Card(1), Card)\n        self.assertNotEqual(Card(1), Card(2))",
+        "import unittest\nclass T(unittest.TestCase):\n    def test(self):\n"
+        "        self.assertIsInstance(Card(1), Card)\n"
+        "        self.assertNotEqual(Card(1), Card(2))",
     ),
 ]
 PAIRED = [

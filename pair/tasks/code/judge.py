@@ -199,6 +199,17 @@ def run_tests(
     tests.lacks_a_name = not all(callable(offered.get(name)) for name in needed)
     if any(name in offered for name in plan["constants"]):
         link.count_use()
+    # In one script, the tests would see the solution rebind its global variables.
+    variables = [
+        name for name in plan["constants"] if name in offered and not callable(names[name])
+    ]
+    variables = [name for name in variables if names[name] is offered[name]]
+    if variables and not any("from solution" in piece["source"] for piece in plan["pieces"]):
+        link.after_use = lambda: names.update(
+            (name, value)
+            for name, value in link.ask("names", [*variables]).items()
+            if name in variables
+        )
     names["__name__"] = "__main__"
 
     for number, piece in enumerate(plan["pieces"]):

@@ -1,4 +1,4 @@
-"""The judge's end of the pipe. It decides what the solution may learn and do, and is believed on.
+"""The judge's end of the pipe. It limits what the solution can learn, do and claim.
 
 A solution that is shown an expected value can claim to equal it. So an object that meets one of the
 tests' values in an operator first commits to a plain value, unseen, and the judge works out the
@@ -46,6 +46,7 @@ class Link(Peer):
         self._unconfirmed: list[tuple[object, str, object, object]] = []
         self._errors: dict[int, BaseException] = {}
         self.uses = 0
+        self.after_use: Callable[[], None] = lambda: None
 
     def begin(self, starter: dict[str, Any], plan: dict[str, Any], seconds: float) -> None:
         classes = {
@@ -111,13 +112,15 @@ class Link(Peer):
     def use(self, action: str, *arguments: Any) -> Any:
         self.count_use()
         patches = self._patches.current()
+        request: tuple = ("patched", patches, action) if patches else (action,)
         try:
-            result = self.ask(*(["patched", patches] if patches else []), action, *arguments)
+            result = self.ask(*request, *arguments)
         except StopIteration as error:
             # It would quietly end a test's loop, as in `all(map(solution, inputs))`.
             if self._expects_stop or (action == "special" and arguments[1] == "__next__"):
                 raise
             raise RuntimeError("the solution raised StopIteration") from error
+        self.after_use()
         is_coroutine = is_proxy(result) and result.__class__ is CoroutineType
         return self._awaited(result) if is_coroutine else result
 
@@ -137,7 +140,8 @@ class Link(Peer):
 
     def _by_commitment(self, subject: object, name: str, ours: Any) -> Any:
         as_items = name == "__contains__"
-        kind = list if as_items else type(ours) if name_of(type(ours)) else None
+        kind: Any = list if as_items else type(ours)
+        kind = kind if name_of(kind) else None
         try:
             found, frozen = self.use("commit", subject, kind, as_items)
             theirs = [each for each in found if type(each) is kind][:1]

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable
 from json import dumps, loads
 from os import _exit
+from threading import RLock
 from typing import Any, TextIO
 
 from pair.tasks.code.surroundings import Folder
@@ -40,11 +41,12 @@ ACTIONS: dict[str, Callable] = {
 class Peer:
     def __init__(self, incoming: TextIO, outgoing: TextIO, is_judge: bool) -> None:
         self._incoming, self._outgoing = incoming, outgoing
+        self._turn = RLock()
         self.wire = Wire(self, is_judge)
         self.shares_changes = True
         self.folder: Folder | None = None
-        self.is_reading = False
-        """Reading a set of proxies asks for their hashes, while its values are half built."""
+        self.is_busy = False
+        """Whether a message is half read or written. A proxy may then be asked for its hash."""
 
     def act(self, action: str, *arguments: Any) -> Any:
         raise NotImplementedError
@@ -62,8 +64,9 @@ class Peer:
         return self.ask(action, *arguments)
 
     def ask(self, action: str, *arguments: object) -> Any:
-        self._send("ask", [action, *arguments], self.is_reading)
-        return self.serve()
+        with self._turn:
+            self._send("ask", [action, *arguments], self.is_busy)
+            return self.serve()
 
     def serve(self) -> Any:
         """Answers the other end's questions, until it answers ours."""
@@ -81,6 +84,7 @@ class Peer:
 
     def _send(self, kind: str, body: list, is_aside: bool) -> None:
         """A failure ends the process, since a test could catch it and then seem to pass."""
+        was_busy, self.is_busy = self.is_busy, True
         try:
             shares = self.shares_changes and not is_aside
             changes = self.wire.changes() if shares else []
@@ -92,9 +96,11 @@ class Peer:
                 self.wire.forget()
         except BaseException:
             _exit(1)
+        finally:
+            self.is_busy = was_busy
 
     def _receive(self) -> tuple[str, list, bool]:
-        was_reading, self.is_reading = self.is_reading, True
+        was_busy, self.is_busy = self.is_busy, True
         try:
             line = self._incoming.readline(MAX_MESSAGE_CHARACTERS)
             kind, is_aside, changes, data, unused, files = loads(line)
@@ -102,7 +108,7 @@ class Peer:
                 self.folder.apply(files)
             self.wire.apply(changes if self.shares_changes else [])
             body = self.wire.decode_all(data)
-            self.wire.forget(unused if self.shares_changes or is_aside or was_reading else None)
+            self.wire.forget(unused if self.shares_changes or is_aside or was_busy else None)
             if kind not in ("ask", "value", "raised") or not body:
                 raise ValueError(kind)
             if kind == "raised" and not issubclass(type(body[0]), BaseException):
@@ -111,4 +117,4 @@ class Peer:
         except BaseException:
             _exit(1)
         finally:
-            self.is_reading = was_reading
+            self.is_busy = was_busy

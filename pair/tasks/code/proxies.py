@@ -128,7 +128,7 @@ def mirror(peer: Any, described: dict[str, Any], bases: list[type], shared: dict
     for special, is_defined in described["special"].items():
         if special in SPECIAL:
             names[special] = forwarded(peer, special) if is_defined else None
-    usable = [
+    usable: list[type] = [
         base
         for base in bases
         if type(base) is Mirror or base in CORES or issubclass(base, BaseException)

@@ -49,7 +49,7 @@ class Server(Peer):
         """Names the starter code's classes that are still fit to be copied."""
         self._seconds, self.shares_changes = seconds, seconds is None
         self.folder = Folder() if shares_files else None
-        kinds = {name: self._names.get(name) for name in classes}
+        kinds: dict[str, Any] = {name: self._names.get(name) for name in classes}
         self.wire.shared |= {name: kind for name, kind in kinds.items() if can_be_shared(kind)}
         return " ".join(self.wire.shared)
 

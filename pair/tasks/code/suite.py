@@ -1,7 +1,7 @@
 """The tests of a programming problem. As JSON, they are the problem's `gold`."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 
@@ -18,11 +18,11 @@ class Suite:
     """Code that the prompt shows and that a solution may continue or rely on."""
     setup: str = ""
     """Code that runs after the solution and before assert-style cases."""
-    more: list[Self] = field(default_factory=list)
+    more: list["Suite"] = field(default_factory=list)
     """The row's other columns of tests. Each runs apart, and a solution must pass them all."""
 
-    def parts(self) -> list[Self]:
-        return [replace(self, more=[]), *self.more]
+    def parts(self) -> list["Suite"]:
+        return [self, *self.more]
 
     def dumps(self) -> str:
         return json.dumps(self, default=written)
@@ -30,7 +30,7 @@ class Suite:
     @classmethod
     def loads(cls, gold: str) -> Self:
         fields = {**json.loads(gold)}
-        more = [cls(**each) for each in fields.pop("more", [])]
+        more = [Suite(**each) for each in fields.pop("more", [])]
         return cls(**fields, more=more)
 
 

@@ -57,7 +57,10 @@ def patched(patches: list[tuple[str, str, Any]]) -> Iterator[None]:
 
 
 class Folder:
-    """Keeps the files of the two sandboxes, and their working folder, the same."""
+    """Keeps the files of the two sandboxes, and their working folder, the same.
+
+    Its functions are bound on import, since the tests may patch `os` and `open`.
+    """
 
     def __init__(self) -> None:
         self._known: dict[str, str] = {}
@@ -76,7 +79,7 @@ class Folder:
             if text is None:
                 (rmdir if self._known[path] == FOLDER else unlink)(path)
             elif text == FOLDER:
-                makedirs(path, exist_ok=True)
+                makedirs(path, exist_ok=True)  # noqa: PTH103
             else:
                 with FileIO(path, "w") as file:
                     file.write(bytes.fromhex(text))
@@ -98,7 +101,7 @@ class Folder:
                         with FileIO(entry.path) as file:
                             found[entry.path] = file.readall().hex()
         with suppress(OSError):
-            found[""] = getcwd()
+            found[""] = getcwd()  # noqa: PTH109
         return found
 
 

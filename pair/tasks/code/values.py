@@ -88,7 +88,7 @@ def is_numpy(value: Any) -> bool:
 
 def storage(value: Any) -> tuple[Any, Any]:
     """The container that holds a mutable value's state, and the class whose methods reach it."""
-    kind = type(value)
+    kind: type = type(value)
     if name_of(kind) and kind is not SimpleNamespace:
         return value, kind
     return (value, core) if (core := core_of(kind)) else (vars(value), dict)

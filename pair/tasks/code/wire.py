@@ -216,9 +216,10 @@ class Wire:
 
     def _read_object(self, number: int, described: Any, bare: list, items: list | None) -> Any:
         kind: Any = self.decode(described)
+        build = kind.__new__
         if type(kind) is not Mirror and kind is not object:
             raise TypeError(kind)
-        value = kind.__new__(kind, *self.decode_all(bare))
+        value = build(kind, *self.decode_all(bare))
         return value if items is None else self._fill(number, value, items)
 
     def changes(self) -> list:
