@@ -1,7 +1,8 @@
 """The maths grader against serial math-verify: `python benchmarks/grading.py FILE`.
 
 FILE is JSONL with `response` and `gold`. Each side first grades a few answers from outside the
-file, timed apart as its start-up, and then meets the file's rows for the first time.
+file, timed apart as its start-up, and then meets the file's rows for the first time. Times are
+processor time, summed over the grader's workers.
 """
 
 import json
@@ -10,7 +11,9 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import process_time
+
+import psutil
 
 from pair.core.problems import Problem
 from pair.tasks.maths.grader import MAX_PARSERS, MathGrader
@@ -32,12 +35,17 @@ def ours(grader: MathGrader, rows: Rows) -> int:
     return sum(grade.status == "correct" for grade in grades)
 
 
+def seconds_used() -> float:
+    workers = psutil.Process().children(recursive=True)
+    return process_time() + sum(sum(worker.cpu_times()[:2]) for worker in workers)
+
+
 def measure(name: str, count_accepted: Callable[[Rows], int], rows: Rows) -> float:
-    start = perf_counter()
+    start = seconds_used()
     count_accepted(WARM_UP)
-    ready = perf_counter()
+    ready = seconds_used()
     accepted = count_accepted(rows)
-    seconds = perf_counter() - ready
+    seconds = seconds_used() - ready
     print(f"{name:<12} start-up {ready - start:.2f} s, rows {seconds:.2f} s, accepts {accepted}")
     return seconds
 

@@ -7,12 +7,8 @@ import pytest
 
 from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
-from pair.tasks.maths import equivalence
 from pair.tasks.maths.answers import boxed_gold
-from pair.tasks.maths.expressions import read_expression
 from pair.tasks.maths.grader import MathGrader
-from pair.tasks.maths.notation import tidy
-from pair.tasks.maths.units import split_unit
 from pair.tasks.sources import read_problems
 
 # A gold, an answer that is right and one that is wrong.
@@ -193,6 +189,106 @@ P(X=2)=\frac13 | 1/3 | 2
 6 | 6(cm^2) | 6(2)
 3 | 3 \text{ two-digit numbers} | 3 \text{ two-thirds}
 3 | 3 \text{ left over} | 3 \text{ times itself}
+IV | \text{IV} | VI
+XIV | \mathrm{XIV} | X I V V
+ABC | A, B, C | CBA
+A, C | AC | A
+A, C | A and C | A or C
+A, C | \text{A},\text{C} | A, C, D
+A, C | (C), (A) | A, A, C
+C, A, B | CAB | A, B, C
+apple pear plum | Apple, pear, plum | pear apple plum
+red, green | \text{red}, \text{green} | green, red
+invalid | \text{Invalid} | valid
+Aa | \text{Aa} | aa
+The cat sat on the mat. | \text{the cat sat on the mat} | The mat sat on the cat
+x-ray | \text{x-ray} | x-yar
+A-B-C | A - B - C | A-C-B
+< | \lt | >
+\{\} | \emptyset | \{0\}
+] ) > | ])> | ) ] >
+{ [ ] } | \{[]\} | [ ]
+( ) | () | ( ( ) )
+3/4/2020 | 3 / 4 / 2020 | 6/8/2020
+1980-1985 | 1980–1985 | -5
+-5 | 5(-1) | 1980-1985
+3 \times 4 | 3×4 | 2 \times 6
+2 \cdot 3 \cdot 7 | 42 | 6 \cdot 7
+(12)(34) | (12) (34) | (24)(17)
+4:05 | 4 : 05 | 4:5
+0011 | \text{0011} | 11
+0 | 0.0 | 0xFF
+1AF | \text{1AF} | 1FA
+H2O | \text{H2O} | O2H
+2ab | 2ba | 2a
+2\pi rh | 2 h r \pi | 2\pi r
+a(b+c) | ab+ac | ab+c
+f(x+y) | f(y+x) | fx+fy
+2f(x)+1 | 1+f(x) \cdot 2 | f(2x)+1
+T(n-1)+1 | 1+T(n-1) | Tn-T+1
+a(n-1)+a(n-2) | a(n-2)+a(n-1) | a(2n-3)
+\phi(mn) | \phi(nm) | m\phi(n)
+m+n-\gcd(m,n) | n+m-\gcd(m,n) | m+n-\operatorname{lcm}(m,n)
+f'(x)+1 | 1+f^{\prime}(x) | f''(x)+1
+a_{n+1}+1 | 1+a_{n + 1} | a_n+2
+\bar{z}+1 | 1+\bar z | z+1
+\frac{\Delta y}{\Delta x} | \frac{2\Delta y}{2\Delta x} | \frac{y}{x}
+\frac{dy}{dx} | \frac{\mathrm{d}y}{\mathrm{d}x} | \frac{y}{x}
+\frac12\vec{a}+\vec{b} | \vec b+\frac{\vec a}{2} | \frac12 a+b
+\mathbf{a}\times\mathbf{b} | \vec{a} \times \vec{b} | \mathbf{a}\cdot\mathbf{b}
+a \times b | a×b | b \times a
+2\mathbf{v} | \mathbf{v}+\mathbf{v} | 2
+AB+BA | AB + BA | 2AB
+PDP^{-1} | P D P^{-1} | D
+x^T y | x^{T}y | y x^T
+2a mod b | 2a \text{ mod } b | 2b mod a
+3 \pmod{7} | 3\pmod 7 | 3 \pmod{5}
+\sum_{k=1}^{n} k^2 | \sum_{k=1}^n k^{2} | \sum_{k=0}^{n} k^3
+n!! | n !! | (n!)!
+[x] | \left[x\right] | x
+\{x\} | \left\{x\right\} | x
+\{\{1\},\{2,3\}\} | \{\{3,2\},\{1\}\} | \{\{1,2\},\{3\}\}
+\{1,2\},\{3\} | \{3\},\{2,1\} | 1,2,3
+\sqrt{x^2} | (x^2)^{1/2} | x
+\frac{1}{2x} | 1/(2x) | 1/2x
+\log x | \log(x) | \ln x
+\sin^{-1} x | \arcsin x | \frac{1}{\sin x}
+\infty | +\infty | \frac{1}{0}
+0 | 1-1^2 | \frac{1}{\frac{1}{0}}
+C(3,1) | C(3, 1) | C(3,2)
+1<2 | 2>1 | 2<3
+2+3=5 | 5=2+3 | 1+4=5
+(x+1)^2=x^2+2x+1 | x^2+2x+1=(x+1)^2 | (x-1)^2=x^2-2x+1
+x=5 | 5=x | 2x+1=11
+x=1 \text{ or } y=2 | y=2 \text{ or } x=1 | x=1 \text{ and } y=2
+x>0 \text{ and } y>0 | y>0, x>0 | x>0 \text{ or } y>0
+x=1, y=2 \text{ or } x=2, y=1 | x=1,y=2 or x=2,y=1 | x=1, y=1 \text{ or } x=2, y=2
+3 \text{ boys}, 5 \text{ girls} | 5 girls and 3 boys | 5, 3
+5 \text{ boys}, 5 \text{ girls} | 5, 5 | 5
+Alice is 5 | 5 | Bob is 5
+5 \text{ m} | 5 metres | 5 \text{ m/s}
+500 \text{ BC} | 500 BC | 500 \text{ AD}
+f(x)=1 \text{ for all } x \in \mathbb{Z} | f(x)=1 | f(x)=1 \text{ for all } x \in \mathbb{N}
+15x - 80 | 5(3x-16) | 15x + 80
+3x4 | 3 x 4 | 12x
+CO_2 | \mathrm{CO}_{2} | O_2C
+1st, 2nd | \text{1st}, \text{2nd} | 2nd, 1st
+1, 2, \ldots, 9 | 1,2,\ldots,9 | 1, 9, \ldots, 2
+xy=1 | y x - 1 = 0 | 1
+6 | mn=6 | 2n=6
+f(z)=z | z | (z)=z
+g^{-1}(x) | g^{-1} (x) | x/g
+C_n^2 | C_{n}^{2} | C_n C_n
+(2,\infty) | x>2 | (2,\infty]
+-\$5 | -5 dollars | -€5
+USD 5 | \$5 | EUR 5
+x=2 | x-2=0 | 3x-6=0
+(-1)/2 | -0.5 | 0.5
+2 | \log 100 | 9^{9^{9^{9^{x}}}}
+1 | \lvert -1 \rvert | \sqrt{9999!+1}
+4 | 2^2 | 9^{9^{9^{9^{9}}}}
+720 | 6! | (10^{11})!
+3 | e^{\ln 3} | e^{e^{e^{e^{e^{e}}}}}
 """
 FILES = [
     "math500/test.jsonl",
@@ -235,7 +331,7 @@ def test_whole_responses_get_their_labels(grader, row):
 
 
 def test_answer_cases(grader, real_data):
-    rows = [r for r in rows_of(real_data / "answer_cases.jsonl") if r["kind"] != "power_tower"]
+    rows = rows_of(real_data / "answer_cases.jsonl")
     assert accepted(grader, rows) == [row["correct"] for row in rows]
 
 
@@ -243,7 +339,7 @@ def test_published_labels(grader, real_data):
     rows = [r for r in rows_of(real_data / "graded/graded.jsonl") if r["source"] != "gsm8k_gpt3"]
     verdicts = list(zip(accepted(grader, rows), [r["published_label"] for r in rows], strict=True))
     assert (True, False) not in verdicts
-    assert sum(ours == theirs for ours, theirs in verdicts) >= 231
+    assert sum(ours == theirs for ours, theirs in verdicts) >= 236
 
 
 def test_published_labels_with_another_prefix(real_data):
@@ -258,22 +354,12 @@ def perturbed(gold):
     return changed if changed != gold else f"2 {gold}"
 
 
-def is_read(text):
-    """Whether every part is parsed, so that it does not depend on equal spelling to match."""
-    text = split_unit(text)[0].removesuffix("%").strip()
-    parts = equivalence.components(text)[1] or re.split(r"=|<|>|\\[lgn]e |\\cup", text)
-    if len(parts) > 1:
-        return all(is_read(part.strip()) for part in parts)
-    return bool(equivalence.word(text)) or read_expression(text) is not None
-
-
 @pytest.mark.parametrize("file", FILES)
-def test_golds_are_read_and_match_only_themselves(grader, real_data, file):
+def test_golds_match_only_themselves(grader, real_data, file):
     golds = [problem.gold for problem in read_problems(ProblemSet(str(real_data / file)))][::10]
     assert set(statuses(grader, golds, [rf"\boxed{{{gold}}}" for gold in golds])) == {"correct"}
     wrong = [rf"\boxed{{{perturbed(gold)}}}" for gold in golds]
     assert set(statuses(grader, golds, wrong)) == {"wrong"}
-    assert [g for g in golds if not all(is_read(i.value) for i in equivalence.items(tidy(g)))] == []
 
 
 @pytest.mark.parametrize(
@@ -296,6 +382,17 @@ def test_golds_are_read_and_match_only_themselves(grader, real_data, file):
         ("9", r"\text{\boxed{9}}", r"\frac{\boxed{9}}{2}"),
         ("9", r"3 \times 3 = \boxed{9}", r"\sqrt{\boxed{9}}"),
         ("9", r"\boxed{9} millimetres", r"\boxed{9} million"),
+        ("9", r"$\Rightarrow \boxed{9} \quad \blacksquare$", r"$\boxed{9}\sqrt{2}$"),
+        ("9", r"It is \boxed{9}!", r"It is $\boxed{9}!$"),
+        ("9", r"\boxed{9} - the answer", r"$\boxed{9} - x$"),
+        ("9", r"\[ \text{Total: }\boxed{9} \]", r"$2\boxed{9}$"),
+        ("9", r"It is nine (\boxed{9}).", r"$(\boxed{9})^2$"),
+        ("9", r"\(\boxed{9}\) m", r"$\boxed{9}x$"),
+        ("9", r"**\boxed{9}**", r"$\ln \boxed{9}$"),
+        ("9", r"\boxed{9}\,\mathrm{kg}", r"$\frac{1}{\boxed{9}}$"),
+        ("9", r"\begin{aligned}x&=\boxed{9}\end{aligned}", r"$f(\boxed{9})$"),
+        ("9", r"$x \equiv \boxed{9} \pmod{11}$", r"$\boxed{9} \pm 2$"),
+        ("B", "Answer: B, because it falls", "Answer: B because C is close"),
         ("0", r"\boxed{0} in all", r"1 + \boxed{0}"),
         ("9", r"\boxed{9} or 9.0", r"\boxed{9} or 4.5."),
         ("9", r"It is 18/2 or \boxed{9}", r"It is $\frac{1}{2}$ or \boxed{9}"),

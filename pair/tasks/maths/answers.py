@@ -23,14 +23,24 @@ SENTENCE_END = re.compile(
 NUMBER = r"-?(?:(?:\d{0,40}\.)?\d{1,400}(?:/\d{1,40})?|\\[dt]?frac(?:\{\d+\}|\d){2})"
 GUESS_BEFORE = re.compile(rf"[a-z:=>][ $*]*(?:\\\( ?)?(?<![a-z])({NUMBER})[ $*\\)]* or [ $*\\(]*$")
 GUESS_AFTER = re.compile(rf"(?m)[ $*\\),]* or [ $*\\(]*({NUMBER})[ $*\\)]*(?:\.?$|\. |<)")
-# What stands beside a box and changes its value. A hyphen with a space is a bullet or a dash.
-OPERATOR = r"(?:[/^+×÷]|\\times|\\cdot|\\div)"
-DENIAL = re.compile(r"(?i)(?:\bnot|n['’]t|\bnever|\\neq?|≠)(?: be| equal| to)*[\s$*\\(\[:]*$")
-CHANGE_BEFORE = re.compile(
-    rf"(?:(?<![\w-])[-−]|(?:(?<==)|(?<== )|(?<=\s\$))- |[\d.]+ ?{OPERATOR} ?|\\sqrt(?=\{{))\{{?\Z"
+DENIAL = re.compile(r"(?i)(?:\bnot|n['’]t|\bnever|\\neq?|≠)(?: be| equal| to)*[\s$*\\(\[:}]*$")
+MINUS = re.compile(r"(?:(?<![\w-])[-−]|(?:(?<==)|(?<== )|(?<=\s\$))- )\Z")
+# Any command beside a box is part of a formula, except those for layout, logic, order and units.
+COMMAND = (
+    r"\\(?!text|math|operatorname|[a-z]*box|q?quad|displaystyle|begin|end|left|right|[bB]ig|"
+    r"bf|rm|[lL]arge|[hH]uge|color|bold|underline|[a-z]*square|checkmark|qed|tag|label|newline|"
+    r"hfill|hspace|[a-zA-Z]*arrow|implies|iff|to\b|therefore|approx|sim|equiv|[pb]?mod|[lg]e|"
+    r"in\b|circ|degree|Omega|mu|AA)[a-zA-Z]+"
 )
-CHANGE_AFTER = re.compile(
-    rf"(?: ?{OPERATOR} ?|-|\}}(?=\{{))(?:\d[\d.]*|\{{-?\d+\}})| ?\\pi\b|"
+GAP = r"(?: |\\[,;! ]|\\left|\\right)*+"
+OPERAND = r"(?:[\d(]|\\[a-z]|[a-zA-Z]\b)"
+FORMULA_BEFORE = re.compile(
+    rf"(?:(?:[\d)}}]|(?<![a-zA-Z])[a-zA-Z]){GAP}[-−+*/×÷·]|[\^√]|{COMMAND}(?:\[\d\])?|\d\}}|\}}\{{)"
+    rf"{GAP}[({{|]?{GAP}\Z|(?:(?:\d|(?<![a-zA-Z\\])[a-zA-Z])(?:\(|\\left\()?|\w_\{{?|\([\d.-]+, ?)\Z"
+)
+FORMULA_AFTER = re.compile(
+    rf"{GAP}[)}}]?{GAP}(?:[-−+*/×÷·]{GAP}(?!\\text|\\mathrm|[smh]\b){OPERAND}|\^(?!\{{?\\(?:circ|prime))|[√π²³]|"
+    rf"{COMMAND}|(?![mgs])[!a-z](?:\$|\\[)\]]))|\d|[a-z]\b|\([\d\\]|_[\d{{]|\}}\{{|"
     r"(?:[ $*~]|\\[ ,)]|\\text\{)*+(?i:hundred|thousand|[a-z]+illion|dozen|squared|cubed)\b"
 )
 ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
@@ -111,14 +121,16 @@ def gold_answer(gold: str) -> str:
 
 
 def in_context(text: str, box: Box) -> Box:
-    """The box, extended by any negation, sign, operation or scale written beside it."""
+    """The box with its sign. If it is denied, or is part of a formula, it keeps its frame.
+
+    No gold has a frame, so that answer is wrong.
+    """
     lead = max(0, box.start - 40), box.start
-    if DENIAL.search(text, *lead):
-        return box._replace(content=rf"\text{{not }} {box.content}")
-    changes = CHANGE_BEFORE.search(text, *lead), CHANGE_AFTER.match(text, box.end)
-    before, after = (change[0] if change else "" for change in changes)
+    is_part = FORMULA_BEFORE.search(text, *lead) or FORMULA_AFTER.match(text, box.end)
+    if is_part or DENIAL.search(text, *lead):
+        return box._replace(content=rf"\boxed{{{box.content}}}")
     # Bracketed, so that the minus before a box of x + 1 does not give -x + 1.
-    return box._replace(content=f"{before}({box.content}){after}") if before or after else box
+    return box._replace(content=f"-({box.content})") if MINUS.search(text, *lead) else box
 
 
 def is_rounding(guess: str, boxed: str) -> bool:

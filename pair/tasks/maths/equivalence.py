@@ -1,90 +1,110 @@
-"""Whether two tidied answers mean the same. It may never return, so it runs only in workers.
+"""Reads an answer in the form of the gold, and compares the two. Both are tidied.
 
-Lists, tuples, matrices and equations are taken apart here, so that every number in them is
-compared as strictly as one that stands alone.
+What fits no form matches only as text. This may be slow, so it runs only in workers.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product, starmap
+from itertools import permutations, product, starmap
+from typing import NamedTuple
 
-from pair.tasks.maths.expressions import read_expression, same_expression, same_value
-from pair.tasks.maths.notation import inside, split_outside_brackets
-from pair.tasks.maths.numerals import GROUPED, same_numeral
-from pair.tasks.maths.regions import REGION, same_inequality, same_region
-from pair.tasks.maths.units import QUALIFIER, split_unit, units_clash
+from pair.tasks.maths.expressions import multiple, same_expression, value_of
+from pair.tasks.maths.notation import as_text, inside, split_outside_brackets, unwrapped
+from pair.tasks.maths.numerals import GROUPED, IN_BASE, same_numeral
+from pair.tasks.maths.regions import REGION, SIGN, same_region
+from pair.tasks.maths.units import QUALIFIER, split_unit, units_agree
 
+LETTERS = re.compile(r"\(?[A-J]\)?(?:(?:[,;]? ?|,? and | ?\\?& ?)\(?[A-J]\)?)+")
+CHOICE = re.compile(
+    r"(?:(?i:option|choice) )?"
+    r"(?:\(([A-J])\)[.:]?|\[([A-J])\]|([A-J])(?:[:)]|\.(?!\d)|$|(?=,? (?:because|since) )))"
+    r"(?:,? (?:because|since) .*|"
+    r" ?(?![ ^_+*/=<>,;]|(?<! )\(|- |\\(?:cdot|times)|is\b|or\b|and\b)(?P<value>.*))"
+)
+SECOND_CHOICE = re.compile(r"(?<![\w\\])[A-HJ]\b|\([a-e]\)|\b(?:wrong|incorrect)\b")
 SEPARATOR = r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or|OR)\b"
 GROUPED_NUMBER = re.compile(rf"(?<![\d.])(?<!\d,){GROUPED}(?!,?\d)")
+# A letter, a length, a ratio or a function's value, as opposed to a side of an equation to solve.
+TERM = r"(?:\\?[a-zA-Z]+ ?|[{}]|_\w|_\{[^{}]*\}|(?<=[a-zA-Z])\([\w ,|=<>\\-]+\))++|\|[A-Z]+\|"
 NAME = re.compile(
-    r"(?:\\angle [A-Z ]+|\\?[a-zA-Z]+|\\text\{[a-zA-Z ]+\})(?:_\w|_\{[^{}]*\})?(?:\([a-z, ]+\))?"
-    r"|\([a-zA-Z](?:_\w)?(?:, ?[a-zA-Z](?:_\w)?)+\)"
+    rf"(?![a-z] ?[a-z]$)(?:{TERM})(?: ?[:/] ?(?:{TERM}))*|"
+    r"\([a-zA-Z](?:_\w)?(?:, ?[a-zA-Z](?:_\w)?)+\)"
 )
-ASKED = re.compile(r"[a-zA-Z](?: ?\+ ?[a-zA-Z])*|\|[A-Z]+\||[A-Z][\w{}]* ?: ?[A-Z][\w{}]*")
-LEAD_IN = re.compile(r"(?:[a-zA-Z' ]*\b(?:is|are|equals)\b:?|[a-zA-Z ]{4,}(?: \d)?:)(?=.*\d)")
-CLOSING = re.compile(
-    r" (?:is|are) [a-zA-Z_{}\d ,.]*condition.*| for (?:all|every|any) [a-z](?: ?\\in.*)?$"
-)
-TAG = re.compile(r" ?\(([A-Z])\)(?=\}?$)")
-# A length, a ratio or a function's value, as opposed to one side of an equation to be solved.
-TERM = r"(?:\\?[a-zA-Z]+ ?|[|{}]|_\w|_\{[^{}]*\}|(?<=[a-zA-Z])\([\w ,|=<>\\-]+\))++"
-LABEL = re.compile(rf"{TERM}(?: ?[:/] ?{TERM})*")
-VARIABLE = re.compile(r"\b[a-z]\b")
-NO_PRODUCT = re.compile(r"(?<![\\a-zA-Z{])[a-zA-Z]{4}|\bnot\b|^(?i:no|yes|odd|\d\d [ap]m)$")
-CHOICE = re.compile(
-    r"(?:(?i:option|choice) )?(?:\(([A-J])\)[.:]?|\[([A-J])\]|([A-J])(?:[:)]|\.(?!\d)|$))"
-    r" ?(?![ ^_+*/=<>,;]|(?<! )\(|- |\\(?:cdot|times)|is\b|or\b|and\b)(?P<value>.*)"
+ASKED = re.compile(r"[a-zA-Z](?: ?\+? ?[a-zA-Z])+")
+VARIABLE = re.compile(r"(?<![a-zA-Z\\_])[a-z](?![a-zA-Z_])")
+LEAD_IN = re.compile(r"(?:([a-zA-Z' ]*)\b(?:is|are|equals)\b:?|([a-zA-Z ]{4,}(?: \d)?):)(?=.*\d)")
+TAG = re.compile(r"(?<=[a-z]{2}) \(([A-Z])\)(?=\}?$)")
+REMARK = re.compile(
+    r"(?: is [a-z ]*sufficient condition.*| for (?:all|every|any) [a-z](?: ?\\in.*)?)?$"
 )
 MATRIX = re.compile(
     r"(-?[^+-]*?) ?(?:\\cdot ?)?\\begin\{[pb]matrix\}((?:(?!\\begin).)*)\\end\{[pb]matrix\}"
 )
 
 
-@dataclass(frozen=True)
-class AnswerItem:
+class Item(NamedTuple):
+    """One entry of a list, and what the text calls it."""
+
     value: str
     name: str = ""
 
 
 def is_equivalent(gold: str, answer: str) -> bool:
-    (our_letter, ours), (their_letter, theirs) = choice(gold), choice(answer)
+    if as_text(gold) == as_text(answer):
+        return True
+    if ours := letters(gold):
+        # Only letters that are listed apart, and alphabetically, are a selection with no order.
+        is_selection = ours == sorted(set(ours)) and not unwrapped(gold).isalpha()
+        return ours == (sorted(letters(answer)) if is_selection else letters(answer))
+    (our_letter, gold), (their_letter, answer) = choice(gold), choice(answer)
     if our_letter and their_letter:
-        return our_letter == their_letter and (not (ours and theirs) or same_answer(ours, theirs))
+        return our_letter == their_letter and (not (gold and answer) or same_answer(gold, answer))
+    if not (gold and answer):
+        return False
     if same_answer(gold, answer):
         return True
-    if our_letter or their_letter:
-        return bool(ours and theirs) and same_answer(ours, theirs)
-    # One value may be written several ways, as in "1/2, 0.5".
+    # One value may be written several ways, as in "1/2 or 0.5".
     golds, answers = spellings(gold), spellings(answer)
-    return len(golds + answers) > 2 and all(starmap(same_answer, product(golds, answers)))
+    pairs = [*product(golds, answers), *permutations(golds, 2)]
+    return len(pairs) > 1 and all(starmap(same_answer, pairs))
 
 
-def spellings(text: str) -> list[str]:
-    parts = split_outside_brackets(text, r", (?:or )?|\bor\b")
-    return parts if len(set(parts)) == len(parts) and "=" not in text else [text]
+def letters(text: str) -> list[str]:
+    return re.findall("[A-J]", text) if LETTERS.fullmatch(unwrapped(text)) else []
 
 
 def choice(text: str) -> tuple[str, str]:
     """The letter of a multiple choice, if the text begins with one, and the value beside it."""
-    opened = re.sub(
-        r"^(?:\\text\{([^{}]*)\} ?)(?:\\text\{(\(?[A-J]\)?)\})?", r"\1 \2", text
-    ).strip()
+    opened = re.sub(r"^\\text\{([^{}]*)\} ?(?:\\text\{(\(?[A-J]\)?)\})?", r"\1 \2", text).strip()
     match = CHOICE.fullmatch(opened)
-    # Another letter in the value may be a second guess.
-    if match is None or re.search(
-        r"(?<![\w\\])[A-HJ]\b|\([a-e]\)|\b(?:wrong|incorrect)\b", match["value"]
-    ):
+    if match is None:
         return "", text
-    return match[1] or match[2] or match[3], match["value"]
+    group = next(group for group in (1, 2, 3) if match[group])
+    if SECOND_CHOICE.search(opened, match.end(group)):
+        return "", text
+    return match[group], match["value"] or ""
+
+
+def spellings(text: str) -> list[str]:
+    parts = split_outside_brackets(text, r", (?:or )?|\b(?:or|OR)\b")
+    return parts if len(set(parts)) == len(parts) and "=" not in text else [text]
 
 
 def same_answer(gold: str, answer: str) -> bool:
+    (gold, our_remark), (answer, their_remark) = without_remark(gold), without_remark(answer)
+    if our_remark and their_remark and as_text(our_remark) != as_text(their_remark):
+        return False
     if (REGION.search(gold) or REGION.search(answer)) and same_region(gold, answer):
         return True
     # 120,240 is one number or two, but 1,000 and the pair (1,234) have only one reading.
     readings = dict.fromkeys((ungroup(gold, both), ungroup(answer, both)) for both in (True, False))
-    return any(same_items(items(ours), items(theirs)) for ours, theirs in readings)
+    return any(starmap(same_list, readings))
+
+
+def without_remark(text: str) -> tuple[str, str]:
+    opened = unwrapped(text)
+    remark = next(REMARK.finditer(opened))[0]
+    return (opened.removesuffix(remark), remark) if remark and "not" not in remark else (text, "")
 
 
 def ungroup(text: str, ambiguous: bool) -> str:
@@ -96,129 +116,155 @@ def ungroup(text: str, ambiguous: bool) -> str:
     )
 
 
-def items(text: str) -> list[AnswerItem]:
-    """The answers that a text gives, each without the words around it."""
-    opened = re.sub(r" ?\\text\{([^{}]*)\} ?", r" \1 ", text).strip()
-    if (closing := CLOSING.search(opened)) and not re.search(r"\bno[tr]?\b", closing[0]):
-        text = opened[: closing.start()]
-    found = []
-    for part in filter(None, split_outside_brackets(text, SEPARATOR)):
-        item = named(part)
-        members = inside(item.value, r"\\\{", r"\\\}")
-        for value in split_outside_brackets(members, "[,;]") if members else [item.value]:
-            if value.count("\\pm") == 1:
-                found += [AnswerItem(value.replace("\\pm", sign), item.name) for sign in "+-"]
-            else:
-                found.append(AnswerItem(value, item.name))
+def items(text: str) -> list[Item]:
+    found: list[Item] = []
+    parts = list(filter(None, split_outside_brackets(text, SEPARATOR)))
+    for part in parts:
+        value, name = named(part)
+        # In "x = 1, 2" the name holds for both.
+        name = name or (found[-1].name if found and "=" not in value else "")
+        # A set of plain values is the list of them.
+        members = inside(value, r"\\\{", r"\\\}") if len(parts) == 1 else None
+        is_list = members and re.search(r"[\d,]", members) and not re.search(r"\\\{|\\emp", members)
+        for each in split_outside_brackets(members, "[,;]") if members and is_list else [value]:
+            signs = "+-" if each.count("\\pm") == 1 and "\\mp" not in each else ["\\pm"]
+            found += [Item(each.replace("\\pm", sign), name) for sign in signs]
     return found
 
 
-def named(text: str) -> AnswerItem:
-    name = ""
-    opened = re.sub(r"^\\text\{([^{}]*)\}", r"\1 ", text)
+def named(text: str) -> Item:
+    name, opened = "", re.sub(r"^\\text\{([^{}]*)\}", r"\1 ", text)
     if (lead := LEAD_IN.match(opened)) and not QUALIFIER.search(lead[0]):
-        name = "".join(re.findall(r"\b[B-Zb-z]\b|(?<= )A\b", lead[0]))
-        text = opened[lead.end() :].strip()
-    if re.search(r"\d.*[a-z]{2} \(", text) and (tag := TAG.search(text)):
+        name, text = re.sub(r"^[Tt]he ", "", lead[1] or lead[2] or ""), opened[lead.end() :].strip()
+    if tag := TAG.search(text):
         name, text = tag[1], TAG.sub("", text)
     *left, value = split_outside_brackets(text, r"=|\\in(?![a-z])")
-    if left and all(NAME.fullmatch(each) for each in left):
-        return AnswerItem(value, squeezed(left[0]))
-    return AnswerItem(text, name)
+    # With one variable on both sides, as in sin x = cos x, the left is no name.
+    unknowns = set(
+        VARIABLE.findall(re.sub(r"(?<![a-zA-Z])([a-zA-Z])\(.*\)", r"\1", " ".join(left)))
+    )
+    if left and all(map(NAME.fullmatch, left)) and not unknowns & set(VARIABLE.findall(value)):
+        return Item(value, "=".join(sorted(left)))
+    return Item(text, name.strip())
 
 
-def same_items(gold: list[AnswerItem], answer: list[AnswerItem]) -> bool:
+def same_list(gold_text: str, answer_text: str) -> bool:
+    gold, answer = items(gold_text), items(answer_text)
     if len(gold) != len(answer):
-        return same_coordinates(gold, answer) or same_coordinates(answer, gold, flip=True)
-    # Where the gold says which value is which and the answer does not, order must say it.
-    if len({item.name for item in gold} - {""}) > 1 and not any(item.name for item in answer):
+        gold, answer = as_point(gold), as_point(answer)
+    if not 0 < len(gold) == len(answer):
+        return False
+    if len(gold) == 1:
+        return same_item(gold[0], answer[0])
+    names, their_names = ({item.name for item in each} for each in (gold, answer))
+    stems, their_stems = ({stem(name) for name in each} for each in (names, their_names))
+    if len(stems) == 1 and 1 in (len(names), len(their_names)):
+        gold, answer = ([Item(v, stem(name)) for v, name in each] for each in (gold, answer))
+    units, their_units = ({split_unit(item.value)[1] for item in each} for each in (gold, answer))
+    is_words = not all(item.name or is_maths(item.value) for item in gold)
+    # Between statements about different things, "or" does not mean "and".
+    if (is_words or len(stems) > 1 or re.search(SIGN, gold_text)) and (
+        len(re.findall(r"\bor\b", gold_text)) != len(re.findall(r"\bor\b", answer_text))
+    ):
+        return False
+    # Where one side says which value is which and the other does not, order must say it.
+    if (
+        is_words
+        or len(names) > 1 == len(their_names)
+        or len(their_stems) > 1 == len(names)
+        or len(units) > 1 == len(their_units)
+        or (len(stems) > 1 and len(names) < len(gold))
+        or all(len(split_outside_brackets(gold_text, mark)) > 1 for mark in ",;")
+    ):
         return all(map(same_item, gold, answer))
-    if len({item.name for item in answer} - {""}) > 1 and not any(item.name for item in gold):
-        indexed = len({item.name.partition("_")[0] for item in answer}) == 1
-        if not indexed:
-            return all(map(same_item, gold, answer))
+    return same_in_any_order(gold, answer)
+
+
+def is_maths(text: str) -> bool:
+    """Whether a list's entry is a value, as opposed to a word, a letter or a code."""
+    value = split_unit(text)[0]
+    if "=" in value or components(value)[0] or IN_BASE.fullmatch(value):
+        return True
+    return not value.isalpha() and same_expression(value, value)
+
+
+def stem(name: str) -> str:
+    return re.sub(r"[_ ]\{?\d\}?$", "", name)
+
+
+def as_point(found: list[Item]) -> list[Item]:
+    """x = 1, y = 2 as (x, y) = (1, 2)."""
+    values, names = [item.value for item in found], [item.name for item in found]
+    if len(found) < 2 or not all(names) or names != sorted(set(names)):
+        return found
+    return [Item(f"({', '.join(values)})", f"({','.join(names)})")]
+
+
+def same_in_any_order(gold: list[Item], answer: list[Item]) -> bool:
     left = list(answer)
     for item in gold:
-        match = next((other for other in left if same_item(item, other)), None)
-        if match is None:
+        if (match := next((other for other in left if same_item(item, other)), None)) is None:
             return False
         left.remove(match)
-    return bool(gold)
+    return not left
 
 
-def same_coordinates(point: list[AnswerItem], parts: list[AnswerItem], flip: bool = False) -> bool:
-    """(1, 2) against x = 1, y = 2."""
-    names = [part.name for part in parts]
-    if len(point) != 1 or not all(names) or names != sorted(set(names)):
+def same_item(gold: Item, answer: Item) -> bool:
+    ours, theirs = (split_outside_brackets(item.value, "=") for item in (gold, answer))
+    if len(ours) == 1 and same_name(gold.name, answer.name):
+        # Working that is shown with its result, as in m + n = 1 + 5 = 6, must hold throughout.
+        *working, result = theirs
+        if working and (working[0] == gold.name or is_asked(working[0], gold)):
+            working = working[1:]
+        elif gold.name and not answer.name and VARIABLE.search(gold.value):
+            working, result = [], answer.value
+        if same_part(gold.value, result) and all(
+            same_part(gold.value, f"({step})") or same_part(gold.value, step) for step in working
+        ):
+            return True
+    ours, theirs = [*filter(None, [gold.name]), *ours], [*filter(None, [answer.name]), *theirs]
+    if len(ours) < 2:
         return False
-    pair = [
-        point[0],
-        AnswerItem(f"({', '.join(part.value for part in parts)})", f"({','.join(names)})"),
-    ]
-    return same_item(*(pair[::-1] if flip else pair))
+    # As values, the sides of 2 + 3 = 5 are those of 1 + 4 = 5.
+    if not re.search("[a-zA-Z]", re.sub(r"\\(?:frac|sqrt|times|cdot|div)", "", "=".join(ours))):
+        return sorted(map(as_text, ours)) == sorted(map(as_text, theirs))
+    if all_same(ours, theirs) or all_same(ours, theirs[::-1]):
+        return True
+    # An equation that is still to be solved is no answer to one that has been.
+    value = value_of(gold.value, gold.value) if len(gold.name) == 1 else None
+    if value is not None and value.is_number:
+        return theirs[-1] == "0" and bool(multiple(ours, theirs) == 1)
+    return bool(multiple(ours, theirs) != 0)
 
 
-def same_item(gold: AnswerItem, answer: AnswerItem) -> bool:
-    if gold.name and answer.name and gold.name != answer.name:
-        stems = [re.sub(r"_\d$", "", item.name) for item in (gold, answer)]
-        if stems[0] != answer.name and stems[1] != gold.name:
-            return same_equation(f"{gold.name}={gold.value}", f"{answer.name}={answer.value}")
-    if "=" in gold.value or "=" in answer.value:
-        ours, theirs = (
-            f"{item.name}={item.value}" if item.name else item.value for item in (gold, answer)
-        )
-        label, _, value = (part.strip() for part in ours.rpartition("="))
-        # With one variable on both sides, as in sin x = cos x, the left is no label.
-        shared = set(VARIABLE.findall(label)) & set(VARIABLE.findall(value))
-        if "=" not in theirs and LABEL.fullmatch(label) and not shared:
-            return same_part(value, theirs)
-        if "=" not in ours:
-            # Working that is shown with its result, as in m + n = 1 + 5 = 6, must hold throughout.
-            sides = split_outside_brackets(answer.value, "=")
-            if len(sides) > 1 and ASKED.fullmatch(sides[0]):
-                sides = sides[1:]
-            return "=" not in sides[0] and all(same_part(ours, side) for side in sides)
-        return squeezed(ours) == squeezed(theirs) or same_equation(ours, theirs)
-    return same_part(gold.value, answer.value)
+def is_asked(text: str, gold: Item) -> bool:
+    return not gold.name and bool(NAME.fullmatch(text) or ASKED.fullmatch(text))
 
 
-def same_equation(gold: str, answer: str) -> bool:
-    if "=" not in answer:
-        return False
-    differences = []
-    for text in (gold, answer):
-        sides = [read_expression(side) for side in split_outside_brackets(text, "=")]
-        if len(sides) != 2 or None in sides:
-            return False
-        differences.append(sides[0] - sides[1])
-    ours, theirs = differences
-    if not (ours.free_symbols and theirs.free_symbols):
-        return False
-    factor = (ours / theirs).cancel()
-    return same_value(ours, theirs) or bool(factor.is_number and factor.is_finite and factor != 0)
+def same_name(gold: str, answer: str) -> bool:
+    short, long = sorted((gold, answer), key=len)
+    is_mentioned = len(short) == 1 and re.search(rf"[a-z]{{2}} {short}(?: [a-z]{{2}}|$)", long)
+    return not short or as_text(short) == as_text(long) or bool(is_mentioned)
 
 
 def same_part(gold: str, answer: str) -> bool:
+    if as_text(gold) == as_text(answer):
+        return True
     if (verdict := same_numeral(gold, answer)) is not None:
         return verdict
     (gold, our_unit), (answer, their_unit) = split_unit(gold), split_unit(answer)
-    if units_clash(our_unit, their_unit):
+    if not units_agree(our_unit, their_unit):
         return False
-    if squeezed(gold) == squeezed(answer):
-        return True
-    our_word, their_word = word(gold), word(answer)
-    if our_word and our_word == their_word:
-        return True
     (our_shape, ours), (their_shape, theirs) = components(gold), components(answer)
-    if ours or theirs:
-        return our_shape == their_shape and all_same(ours, theirs)
-    if REGION.search(gold) or REGION.search(answer):
-        pieces = [split_outside_brackets(text, r"\\cup(?![a-z])") for text in (gold, answer)]
-        return all_same(*pieces) if len(pieces[0]) > 1 else same_inequality(gold, answer)
-    # As products of letters, "on" would equal "no", and the minutes "00 am" would equal "00 pm".
-    if any(map(NO_PRODUCT.search, (gold, answer))):
+    if our_shape != their_shape:
         return False
-    return same_expression(gold, answer)
+    if our_shape in ("set", "union"):
+        return same_in_any_order([*map(Item, ours)], [*map(Item, theirs)])
+    if our_shape in ("<", "\\le"):
+        return all_same(ours, theirs) or bool(multiple(ours, theirs) == 1)
+    if our_shape:
+        return all_same(ours, theirs)
+    return as_text(gold) == as_text(answer) or same_expression(gold, answer)
 
 
 def all_same(gold: Sequence[str], answer: Sequence[str]) -> bool:
@@ -226,31 +272,26 @@ def all_same(gold: Sequence[str], answer: Sequence[str]) -> bool:
 
 
 def components(text: str) -> tuple[str, list[str]]:
-    """The shape and the ordered parts of a tuple, interval, matrix or ratio."""
+    """The shape and the parts of a matrix, tuple, interval, set, union or inequality."""
     if matrix := MATRIX.fullmatch(text):
         rows = [row.split("&") for row in matrix[2].split("\\\\") if row.strip()]
         cells = [cell.strip() for row in rows for cell in row]
         if factor := {"-": "-1"}.get(matrix[1], matrix[1]):
-            cells = [f"({factor}) \\cdot ({cell})" for cell in cells]
-        return "()" if len(cells) == len(rows) else f"{len(rows)} rows", cells
-    comma = ";" if ";" in text else ","
+            cells = [f"({factor}) \\cdot ({cell})^1" for cell in cells]
+        return "()" if len(cells) == len(rows) else str([*map(len, rows)]), cells
     for shape, content in [
         (text[:1] + text[-1:], inside(text, r"[(\[]", r"[)\]]")),
         ("()", inside(text, r"\\langle", r"\\rangle")),
+        ("set", inside(text, r"\\\{", r"\\\}")),
     ]:
-        if content and len(parts := split_outside_brackets(content, comma)) > 1:
+        parts = split_outside_brackets(content or "", ";" if ";" in text else ",")
+        if content and (len(parts) > 1 or shape == "set"):
             return shape, parts
-    parts = split_outside_brackets(text, ":")
-    return (":", parts) if len(parts) > 1 else ("", [])
-
-
-def word(text: str) -> str:
-    """A word in lower case, or the letter of one choice among several."""
-    text = re.sub(r"\\text\{([^{}]*)\}", r"\1", text)
-    if letter := re.fullmatch(r"\(?([A-E])\)?", text):
-        return letter[1]
-    return text.lower() if re.fullmatch(r"[A-Za-z][a-z]+(?: [A-Za-z]+)*|YES|NO", text) else ""
-
-
-def squeezed(text: str) -> str:
-    return re.sub(r"_\{(\w)\}", r"_\1", re.sub(r"(?<!\d) | (?!\d)", "", text))
+    if len(parts := split_outside_brackets(text, r"\\cup(?![a-z])")) > 1:
+        return "union", parts
+    signs, parts = re.findall(SIGN, text), split_outside_brackets(text, SIGN)
+    if not 0 < len(signs) == len(parts) - 1:
+        return "", []
+    if set(signs) <= {">", "\\ge"}:
+        signs, parts = ["<" if sign == ">" else "\\le" for sign in signs[::-1]], parts[::-1]
+    return " ".join(signs), parts

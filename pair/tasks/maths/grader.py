@@ -6,7 +6,7 @@ from traceback import walk_tb
 from pair.core.problems import Grade, Problem, Status
 from pair.tasks.maths.answers import final_answer, gold_answer, has_final_answer
 from pair.tasks.maths.asked import asked_prefix
-from pair.tasks.maths.notation import tidy
+from pair.tasks.maths.notation import as_brackets, tidy
 from pair.tasks.maths.numerals import same_numeral
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
@@ -104,8 +104,13 @@ def settle(gold: str, answer: str | None) -> Status | GoldAndAnswer:
     gold = gold_answer(gold)
     if max(len(gold), len(answer)) > MAX_ANSWER_CHARACTERS:
         return "correct" if gold.strip() == answer else "wrong"
+    if gold and (gold == answer or as_brackets(gold) == as_brackets(answer) != ""):
+        return "correct"
+    # Empty braces are also the empty set.
+    if as_brackets(gold) not in ("", "{}") or not tidy(gold):
+        return "wrong"
     gold, answer = tidy(gold), tidy(answer)
-    verdict = bool(gold) if gold == answer else same_numeral(gold, answer)
+    verdict = gold == answer or same_numeral(gold, answer)
     if verdict is None:
         return gold, answer
     return "correct" if verdict else "wrong"

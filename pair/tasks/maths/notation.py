@@ -26,18 +26,25 @@ TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|mbox|math(?:rm|bf|it|sf|tt)|operato
 UNITS = r"(?:\\text\{[^{}]*\}(?:\^\d|\^\{\d\})?(?: ?\\cdot)? ?)++"
 CURRENCY = r"(?:Rs|USD|US|INR|EUR|GBP|RMB|CNY|AUD|CAD)\.?"
 SIGN = "[$€£¥₹₩₽]"
+# Case counts in short names and in strings of choices, as in Co, CO and AABB.
+WORD = re.compile(r"[A-Z][a-z]{2,}|(?![A-J]+$)[A-Z]{4,}|No|NO|YES")
 ALONE = r"^(?:\\text\{)?(?:the )?(?:set of )?"
 
 SPELLINGS: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"(?<=\\\\)\[[\d.]+ ?[a-z]{2}\]", ""),
+        # In bold, a letter is a vector or a matrix, unless it is a choice.
+        (r"\\(?:mathbf|boldsymbol|bm) ?\{?((?<=\{)[a-z](?=\})|(?<= )[a-z])\}?", r"\\vec{\1}"),
+        (r"(?<=\d) ?\\mathbf\{([A-Z])\}", r"\\vec{\1}"),
+        (r"\^ ?\{((?: ?\\prime)+) ?\}|\^(\\prime)", lambda m: "'" * m[0].count("prime")),
+        (r"\\mathrm\{d\}(?= ?[a-zA-Z\\^])", "d"),
         (r"\\(?:text)?color(?:box)? ?(?:\[\w+\])?\{[^{}]*\}|\\(?:underline|boldsymbol|bm)\b", ""),
         (r"\$,\$", ", "),
         (r"\\(pounds|euro)", lambda m: "€" if m[1] == "euro" else "£"),
         (r"^(\d[\d.,]*) ?([€£¥₹₩₽])\.?$", r"\2\1"),
         (
-            rf"^\\?({SIGN}) ?(\d(?:[\d.,]*\d)?)\.?$",
+            rf"(?:^(?=\$[ \d.,]+$)|\\|(?!\$))({SIGN}) ?(\d(?:[\d.,]*\d)?)(?=\.?$|, | and )",
             lambda m: rf"{m[2]}\text{{{name(m[1]).split()[-2].lower()}sign}}",
         ),
         (rf"\\?{SIGN}|(?<!\\)\\[()\[\]]|`|^\*\*|\*\*(?=\.?$|\)| [a-z]{{2}})", ""),
@@ -53,16 +60,16 @@ SPELLINGS: list[tuple[re.Pattern[str], Any]] = [
         (r">=", r"\\ge "),
         (r"\\lt(?![a-z])", "<"),
         (r"\\gt(?![a-z])", ">"),
+        (r"\\[lr]?vert(?![a-z])", "|"),
         (r"\\([lr])brace", lambda m: "\\{" if m[1] == "l" else "\\}"),
         (r"\\varnothing|\\\{ *\\\}", r"\\emptyset"),
         (r"\\mathbb ?R", r"\\mathbb{R}"),
         (rf"[(\[] *{ROWS} *[)\]]", r"\\begin{pmatrix}\1\\end{pmatrix}"),
         (rf"^ *(?:\\\{{)? *{ROWS}[ .]*$", lambda m: as_equations(m[1]) or m[0]),
         (r"(?:^|\{)([^{}]+?) ?\\choose\b ?([^{}]+)(?:\}|$)", r"\\binom{\1}{\2}"),
-        (r"\bC(?:\((\d+), ?(\d+)\)|_\{?(\d+)\}?\^(?:\{(\d+)\}|(\d)))", r"\\binom{\1\3}{\2\4\5}"),
         (r"(?:\^|(?<=\w)\*\*) ?([-+]\d+)|(?<=\b10)\^(\d\d+)", r"^{\1\2}"),
         (r"(^|[=(,] ?)\{([\d.-]+)\}", r"\1\2"),
-        (r"\+ ?\\infty", r"\\infty"),
+        (r"(?<![\w})])(?<![\w})] )\+ ?\\infty", r"\\infty"),
         (r"[√∛∜]|(?<![\\a-z])(?:sqrt|cbrt)", lambda m: f"√{ROOT_INDEX.get(m[0], '')}"),
         (r"√(\[\d\])? ?(?:\(([^()]*)\)|([\d.]+|[a-z]))", r"\\sqrt\1{\2\3}"),
         (r"√", r"\\sqrt"),
@@ -80,6 +87,7 @@ SPELLINGS: list[tuple[re.Pattern[str], Any]] = [
         ),
         (r"(?<=\d) *(?:\\text\{([kM])\}|([kM]))? *\\(?:text\{\\)?Omega *\}?$", r"\\text{\1\2ohm}"),
         (r"(?<=\d) *\\mu *\\text\{", r"\\text{u"),
+        (rf"^(?:\\text\{{)?({CURRENCY})\}}? *([\d.,]*\d)\}}?$", r"\2\\text{\1}"),
         (rf"^ *(?:\\text\{{{CURRENCY}\}}|(\\text\{{)?{CURRENCY}) *(?=\d)", r"\1"),
         (rf"(?i){ALONE}(?:all reals|(?:all|any) real numbers?)[.}}]*$", r"\\mathbb{R}"),
         (rf"(?i){ALONE}(?:empty set|no (?:real )?solutions?)[.}}]*$", r"\\emptyset"),
@@ -116,6 +124,32 @@ def tidy(answer: str) -> str:
     while inner := inside(text, r"(?:\\text)?\{", r"\}"):
         text = inner
     return text
+
+
+def unwrapped(text: str) -> str:
+    return " ".join(re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).split())
+
+
+@lru_cache(maxsize=1 << 14)
+def as_text(tidied: str) -> tuple[str, ...]:
+    """The words, numbers and signs in order, without spacing, needless braces or words' case."""
+    text = re.sub(r"(\\[a-zA-Z]+)", r"\1 ", unwrapped(tidied).removesuffix("."))
+    text = re.sub(r"(?<=[_^]) ?\{(\d+)\}(?!\d)", r"\1", text)
+    text = re.sub(r"\\frac +(\d) ?(\d)", r"\\frac \1 \2 ", text)
+    text = re.sub(r"(?<!\\)\{ ?(\w|\\[a-zA-Z]+) *\}", r" \1 ", text)
+    if re.fullmatch(r"[a-zA-Z']{2,}(?:,? [a-zA-Z']+)+", text):
+        text = text.replace(",", "").lower()
+    text = re.sub(r"(?<![\\a-zA-Z])([a-zA-Z]) +(?=[a-zA-Z](?![a-zA-Z]))", r"\1", text)
+    found = re.findall(r"\\?[a-zA-Z]+|\d+|\S", text)
+    return tuple(each.lower() if WORD.fullmatch(each) else each for each in found)
+
+
+def as_brackets(text: str) -> str:
+    """The text's brackets, if it holds nothing else. Tidying would take them for LaTeX's own."""
+    text = re.sub(r"^\\text(?:tt)?\{(.*)\}$", r"\1", text.strip("$` "))
+    text = re.sub(r"\\([lr]angle|[lg]t)", lambda m: "<" if m[1][0] == "l" else ">", text)
+    text = re.sub(r"\\(?:left|right|quad|[,;]|(?=[ {}]))|\s", "", text)
+    return "" if text.strip("()[]{}<>") else text
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

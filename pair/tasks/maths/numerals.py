@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from pair.tasks.maths.units import split_unit, units_clash
+from pair.tasks.maths.units import split_unit, units_agree
 
 GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+"
 DECIMAL = re.compile(
@@ -13,7 +13,8 @@ DECIMAL = re.compile(
     r"(?:[eE](?P<e>[+-]?\d{1,4})| ?(?:\\times|\\cdot|\*|x) ?10 ?\^ ?(?P<ten>\d|\{[+-]?\d{1,4}\}))?"
 )
 FRACTION = re.compile(
-    r"(-?) ?(?:(?:(\d+) ?)?\\frac ?(\d|\{-?\d+\}) ?(\d|\{\d+\})|(?:(\d+) )?(\d+) ?/ ?(\d+))"
+    r"(-?) ?(?:(?:(\d+) ?)?\\frac ?(\d|\{-?\d+\}) ?(\d|\{\d+\})|"
+    r"(?:(\d+) )?(?!0\d)(\d+) ?/ ?(?!0)(\d+))"
 )
 REPEATING = re.compile(r"(-?)(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 IN_BASE = re.compile(r"\(?(\d[\dA-F.]*)\)?_\{?\(?(\d+)\)?\}?")
@@ -47,6 +48,11 @@ def read_numeral(text: str) -> Numeral | None:
 
 def _fraction_parts(groups: list[str | None]) -> list[str]:
     return [part or "" for part in (groups[:3] if groups[1] else groups[3:])]
+
+
+def is_code(gold: str) -> bool:
+    """Whether leading zeros count. Contests pad their answers, but only to three digits."""
+    return bool(re.fullmatch(r"0\d{3,}", gold))
 
 
 def without_percent(gold: str, answer: str) -> tuple[str, str, list[Fraction]]:
@@ -91,6 +97,8 @@ def same_numeral(gold: str, answer: str) -> bool | None:
     (gold, our_unit), (answer, their_unit) = split_unit(gold), split_unit(answer)
     gold, answer, scales = without_percent(gold, answer)
     gold_base, answer_base = IN_BASE.fullmatch(gold), IN_BASE.fullmatch(answer)
+    if is_code(gold) or not units_agree(our_unit, their_unit):
+        return None
     if gold_base and answer_base:
         return gold_base.groups() == answer_base.groups()
     if gold_base and re.fullmatch(r"[\dA-F.]+", answer):
@@ -100,7 +108,7 @@ def same_numeral(gold: str, answer: str) -> bool | None:
     ours, theirs = read_numeral(gold), read_numeral(answer)
     if ours is None or theirs is None:
         return None
-    return not units_clash(our_unit, their_unit) and any(
+    return any(
         ours.value == theirs.value * scale
         or (not terminates(theirs.value) and rounds_gold(ours, theirs.value * scale, scale))
         or (not terminates(ours.value) and rounds_answer(theirs, ours.value / scale))

@@ -6,37 +6,12 @@ from typing import Any
 
 import sympy
 
-from pair.tasks.maths.expressions import read_expression, same_value
+from pair.tasks.maths.expressions import value_of
 from pair.tasks.maths.notation import inside, split_outside_brackets
 
 LINE = sympy.Interval(-sympy.oo, sympy.oo)
 SIGN = r"<|>|\\[lgn]e(?![a-zA-Z])"
 REGION = re.compile(rf"{SIGN}|\\cup|\\infty ?\)|\( ?- ?\\infty|\\mathbb ?\{{R\}}")
-
-
-def chain(text: str) -> tuple[list[Any], list[str]] | None:
-    """The terms of a chain of inequalities, and the signs between them."""
-    parts = re.split(f"({SIGN})", text)
-    terms = [read_expression(part.strip()) for part in parts[::2]] if len(parts) > 1 else [None]
-    return None if None in terms else (terms, parts[1::2])
-
-
-def gaps(text: str) -> list[tuple[str, Any]]:
-    """Each link of a chain as `0 sign difference`, so that its direction does not matter."""
-    terms, signs = chain(text) or ([], [])
-    flipped = {">": "<", "\\ge": "\\le"}
-    return [
-        (flipped[sign], left - right) if sign in flipped else (sign, right - left)
-        for sign, (left, right) in zip(signs, pairwise(terms), strict=True)
-    ]
-
-
-def same_inequality(gold: str, answer: str) -> bool:
-    ours, theirs = gaps(gold), gaps(answer)
-    return 0 < len(ours) == len(theirs) and any(
-        all(a[0] == b[0] and same_value(a[1], b[1]) for a, b in zip(ours, order, strict=True))
-        for order in (theirs, theirs[::-1])
-    )
 
 
 def same_region(gold: str, answer: str) -> bool:
@@ -63,19 +38,20 @@ def read_region(text: str, names: set[str]) -> Any:
                 return None
             # "x > 0, x ≠ 1" lists conditions, whereas "x < 0, x > 1" lists pieces.
             if separator == "," and sympy.Intersection(*regions) != sympy.EmptySet:
-                join = sympy.Intersection
+                return (sympy.Intersection(*regions) if re.search(SIGN, text) else None) or None
             return join(*regions) or None
     if named := re.fullmatch(r"([a-zA-Z]) ?(?:=|\\in(?![a-z]))(.*)", text):
         names.add(named[1])
         text = named[2].strip()
     if text == r"\mathbb{R}":
         return LINE
-    if links := chain(text):
-        return solution_set(*links, names)
+    if len(parts := re.split(f"({SIGN})", text)) > 1:
+        terms = [value_of(part.strip(), text) for part in parts[::2]]
+        return None if None in terms else solution_set(terms, parts[1::2], names)
     ends, members = inside(text, r"[(\[]", r"[)\]]"), inside(text, r"\\\{", r"\\\}")
     comma = ";" if ";" in text else ","
     values = [
-        read_expression(part) for part in split_outside_brackets(ends or members or text, comma)
+        value_of(part, text) for part in split_outside_brackets(ends or members or text, comma)
     ]
     if not all(
         value is not None and value.is_number and value.is_extended_real for value in values
@@ -83,7 +59,7 @@ def read_region(text: str, names: set[str]) -> Any:
         return None
     if ends is None:
         return sympy.FiniteSet(*values)
-    if len(values) != 2:
+    if len(values) != 2 or re.search(r"\[ ?- ?\\infty|\\infty ?\]", text):
         return None
     return sympy.Interval(*values, text[0] == "(", text[-1] == ")") or None
 

@@ -1,4 +1,4 @@
-"""Units and other words after a value: which may be dropped, and which contradict each other."""
+"""The units and other words after a value. One side may leave them out, but not change them."""
 
 import re
 
@@ -13,7 +13,7 @@ QUALIFIER = re.compile(
     r"dozen|halves|(?:half|third|quarter|(?:four|fif|six|seven|eigh|nin|ten|twelf|teen|tie|"
     r"\w+(?:teen|tie|red|sand|llion))th|negative|wrong|incorrect|false)(?! [a-z]{3,}s\b)|"
     r"impossible|[ap]\.?m|pi|sqrt|a?sinh?|a?cosh?|a?tanh?|roots? of|(?-i:k)(?=\})|[xyz](?=\})|"
-    r"alpha|beta|theta|infinity|abc\w*)s?\b(?!-\w+ [a-z]{3,}s\b)|[万亿千百或]"
+    r"alpha|beta|theta|infinity|abc\w*)s?\b(?!-\w+ [a-z]{3,}s\b)|[万亿千百或不非负半]|以[上下]"
 )
 WORD = (
     r"(?:(?=[a-z]*[aeiou])[a-zA-Z][a-z]{3,}|"
@@ -27,42 +27,31 @@ UNIT = re.compile(
     r"(?:\^-?\d|\^\{-?\d\})?(?: ?(?:/ ?[a-z]{0,3}|\\cdot))?)++$"
 )
 
-# Each entry holds the names of one measure or direction.
-PREFIXES = {"": "", "k": "kilo", "c": "centi", "d": "deci", "m": "milli", "u": "micro", "n": "nano"}
-LARGE = {"M": "mega", "G": "giga", "T": "tera"}
-PREFIXES |= {name: name for name in LARGE.values()}
-METRIC = {"m": "meter metre", "g": "gram", "s": "second sec", "l": "liter litre", "w": "watt"}
-METRIC |= {"j": "joule", "v": "volt", "n": "newton", "hz": "hertz", "pa": "pascal", "ohm": "ohm"}
-METRIC |= {"ev": "electronvolt", "mol": "mole", "amp": "ampere", "byte": "byte", "bit": "bit"}
-METRIC |= {"wh": "watthour", "bps": "bps"}
-# These are case-sensitive: in lower case, A would be an article, and B would be b.
-CASED = {"A": "amp", "B": "byte", "b": "bit"}
-MEASURES = [
-    *(
-        " ".join([short + symbol, *(long + name for name in names.split())])
-        for short, long in PREFIXES.items()
-        for symbol, names in METRIC.items()
-    ),
-    *("in inch inches", "ft foot feet", "yd yard", "mi mile", "lb pound", "oz ounce", "ton tonne"),
-    *("gal gallon", "quart", "pint", "cup", "min minute", "h hr hour", "day", "week", "month"),
-    *("yr year", "deg degree", "rad radian"),
-    *("dollar usd", "cent", "penny pennies pence", "euro", "rupee", "yen"),
+PREFIXES = "k:kilo c:centi d:deci m:milli u:micro n:nano M:mega G:giga T:tera :"
+METRIC = (
+    "m:meter m:metre g:gram s:second s:sec L:liter L:litre L:l W:watt J:joule V:volt N:newton "
+    "Hz:hertz Pa:pascal ohm:ohm eV:electronvolt mol:mole A:ampere A:amp B:byte b:bit F:farad"
+)
+OTHERS = (
+    "in:inch in:inches ft:foot ft:feet yd:yard mi:mile lb:pound oz:ounce gal:gallon min:minute "
+    "h:hr h:hour yr:year deg:degree rad:radian C:celsius F:fahrenheit K:kelvin %:percent "
+    "/:per /:a /:an /:each /:every dollar:USD dollar:dollarsign euro:eurosign lb:poundsign "
+    "rupee:rupeesign yen:yensign dollar:US rupee:Rs rupee:INR euro:EUR lb:GBP"
+)
+SYMBOLS = {
+    long + name: short + symbol
+    for short, long in (prefix.split(":") for prefix in PREFIXES.split())
+    for symbol, name in (unit.split(":") for unit in METRIC.split())
+} | {"ml": "mL", **{unit.split(":")[1]: unit.split(":")[0] for unit in OTHERS.split()}}
+SIGNS = {"%", "deg", "dollar", "euro", "lb", "rupee", "yen"}
+SPELLINGS = [
+    (r"\\text|\\cdot|\bin (?:all|total)\b|[{}().]", " "),
+    (r"\bmph\b", "mi/h"),
+    (r"\bkph\b", "km/h"),
+    (r"\b(?:square|sq) +(\w+)", r"\1^2"),
+    (r"\bcubic +(\w+)", r"\1^3"),
+    (r"(\w+) *\^ *-(?:1|(\d))", r"/\1 \2"),
 ]
-DIRECTIONS = [
-    "increase more profit gain rise up higher larger greater",
-    "decrease less fewer loss drop down lower smaller",
-    *("north", "south", "east", "west", "clockwise", "counterclockwise anticlockwise"),
-]
-POWERS = ["2 square sq", "3 cubic"]
-TEMPERATURES = ["c celsius", "f fahrenheit", "k kelvin"]
-MEANINGS = [
-    {name: entry for entry in entries for name in entry.split()}
-    for entries in (MEASURES, DIRECTIONS, TEMPERATURES)
-]
-# A sign says only what is counted, since $5 may also be written as "5 per hour".
-COUNTED = MEANINGS[0] | {"%": "%", "wonsign": "won", "rublesign": "ruble"}
-COUNTED |= {f"{name}sign": COUNTED[name] for name in ("dollar", "euro", "pound", "rupee", "yen")}
-RATE = re.compile(r"/|\b(?:per|an?|each|every|for|on|at|after|this|that|the)\b")
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -71,31 +60,27 @@ def split_unit(text: str) -> tuple[str, str]:
     cut = match.start() if match and not QUALIFIER.search(match[0]) else len(text)
     value, unit = text[:cut].strip(), text[cut:]
     # The sine of 30° is not the sine of 30.
-    if value.endswith("°") and not TRIGONOMETRY.search(value):
+    if value.endswith("°") and value.count("°") == 1 and not TRIGONOMETRY.search(value):
         return value[:-1].strip(), f"deg {unit}"
     return value, f"% {unit}" if value.endswith("%") else unit
 
 
-def units_clash(gold: str, answer: str) -> bool:
-    """Whether both name a measure, or both a direction, and not the same one."""
-    return bool(gold and answer) and any(
-        ours and theirs and ours != theirs
-        for ours, theirs in zip(meaning(gold), meaning(answer), strict=True)
-    )
+def units_agree(gold: str, answer: str) -> bool:
+    """Whether the words are the same, where both have any."""
+    short, long = sorted((words(gold), words(answer)), key=len)
+    # A sign says only what is counted, since $5 may also be "5 dollars per hour" or "5 a day".
+    if len(short) == 1 and short[0] in SIGNS and long[0] in (short[0], "/"):
+        return True
+    return not short or short == long
 
 
-def meaning(unit: str) -> list[set[str]]:
-    symbols = set(re.findall(r"\b[pnumk]?[CFT]\b", unit))
-    unit = re.sub(r"\b([kKMGTmun]?)([ABb])(?=\}|/)", lambda m: m[1] + CASED[m[2]].title(), unit)
-    unit = re.sub(r"\b[MGT](?=[A-Z]|ohm|bps)(?!PH|L|M\b)", lambda m: LARGE[m[0]], unit)
-    # In "5 days in all", the word is no inch.
-    unit = re.sub(r"\bin (?=[a-z])", "", unit.lower().replace("mph", "mi h").replace("kph", "km h"))
-    words = re.findall(r"[a-z]+|\d", unit)
-    measures, *others = (
-        {found for word in words if (found := table.get(word) or table.get(word.removesuffix("s")))}
-        for table in MEANINGS
-    )
-    powers = {line for line in POWERS if set(line.split()) & set(words)}
-    leading = re.findall(r"[a-z]+|%", RATE.split(unit)[0])
-    counted = [hit for word in leading if (hit := COUNTED.get(word, COUNTED.get(word.rstrip("s"))))]
-    return [measures and measures | powers, *others, symbols, set(counted[:1])]
+def words(unit: str) -> list[str]:
+    """The words in order, each in one spelling. Case counts in symbols, as in mW and MW."""
+    for pattern, replacement in SPELLINGS:
+        unit = re.sub(pattern, replacement, unit)
+    found = []
+    for word in re.findall(r"[a-zA-Z]+|[^\s^]", unit):
+        word = word.lower() if len(word) > 3 else word
+        singular = word.removesuffix("s") if len(word) > 2 else word
+        found.append(SYMBOLS.get(word) or SYMBOLS.get(singular, singular))
+    return found
