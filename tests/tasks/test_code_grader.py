@@ -260,6 +260,13 @@ def test_only_a_closed_fence_ends_a_response():
     assert grader.grade([problem], ["No idea."]) == [Grade(0.0, "no_answer", 0.0)]
 
 
+def test_a_gold_with_one_suite_keeps_its_stored_form():
+    gold = '{"style": "assert", "cases": [["assert double(1) == 2"]], "function": "", '
+    gold += '"starter": "", "setup": ""}'
+    assert Suite.loads(gold).dumps() == gold
+    assert CodeGrader(2, 256).grade([Problem("p", "", gold, "code")], [DOUBLE])[0].reward == 1
+
+
 def test_identical_solutions_run_once(monkeypatch):
     runs = []
     monkeypatch.setattr(cases, "run_asserts", lambda *_: runs.append(1) or ["wrong"])

@@ -106,7 +106,8 @@ def grade_job(root, responses, **grading):
     generate.mkdir(parents=True)
     folder.mkdir(parents=True)
     rows = [{"benchmark": "code", "id": name, "response": text} for name, text in responses]
-    write_table(generate / "responses.parquet", pl.DataFrame(rows))
+    table = pl.DataFrame(rows).with_columns(token_ids=pl.lit(None, pl.List(pl.Int32)))
+    write_table(generate / "responses.parquet", table)
     inputs = {"benchmark:code": data, "generate": generate}
     return Job("grade", folder, {"grading": grading}, inputs)
 

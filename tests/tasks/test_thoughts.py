@@ -195,5 +195,5 @@ def test_stored_responses_keep_their_thoughts(thinker):
     table = sample_responses(Engine(), reader, attempts, 0)
     assert [final_answer(each) for each in stored_responses(table)] == [None, "7"]
     assert [list(each.tokens) for each in stored_responses(table)] == responses
-    version_1 = pl.DataFrame({"response": ["<think>" + GUESS, ANSWER]})
-    assert [final_answer(each) for each in stored_responses(version_1)] == [None, "8"]
+    text_only = pl.DataFrame({"response": ["<think>" + GUESS, ANSWER], "token_ids": [None, None]})
+    assert [final_answer(each) for each in stored_responses(text_only)] == [None, "8"]
