@@ -136,6 +136,36 @@ def test_every_kind_of_table_reads_alike_without_torch(tmp_path):
     run_without("torch transformers snakemake", script)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Problem,Reward,TOKENS\na,1,10\na,0,30\nb,0,25\nb,0,35",
+        "My run\n\nproblem;reward;tokens\na;1,0;10\n;;\na;0,0;30\n\nb;0;25\nb;0;35\n",
+        "problem\treward\ttokens\r\na\tTRUE\t10\r\na\tFALSE\t30\r\nb\t0\t25\r\nb\t0\t35\r\n",
+        f"{HEADER}a,1,10\na,0,30\n\ufeff{HEADER}b,0,25\nb,0,35\n",
+    ],
+)
+def test_a_spreadsheets_table_is_read(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    SMALL.write_parquet(tmp_path / "a.parquet")
+    assert figures(tmp_path / "a.csv", "--reward", "Reward") == figures(tmp_path / "a.parquet")
+
+
+def test_a_count_may_group_its_thousands(tmp_path):
+    (tmp_path / "a.csv").write_text("problem;reward;tokens\na;1;1.250\na;0;2,000\na;0;7.0\n")
+    assert figures(tmp_path / "a.csv")["total_length"] == 3257
+
+
+def test_verls_dump_may_spell_its_flags_and_be_cut_anywhere_in_its_last_line(tmp_path):
+    rows = [{"input": "q", "output": "é", "score": 0.5, "acc": acc} for acc in ("True", "False")]
+    first, second = (json.dumps(row, ensure_ascii=False).encode() + b"\n" for row in rows)
+    for end in range(1, len(first) - 1):
+        (tmp_path / "1.jsonl").write_bytes(first + second + first[:end])
+        found = figures(tmp_path, "--show", 9)
+        assert (found["rollouts"], found["accuracy"], len(found["responses"])) == (2, 0.5, 2)
+        assert "1.jsonl ends in the middle of a row, which is left out." in found["notes"]
+
+
 @pytest.mark.parametrize("rows", ["a,1,5\nb,0,7\n", "a,1,5\na,,3\nb,0,7\n"])
 def test_one_rollout_to_a_prompt_says_what_it_cannot_tell(tmp_path, rows):
     (path := tmp_path / "a.csv").write_text(HEADER + rows)
@@ -295,19 +325,22 @@ def test_a_response_cannot_steer_the_terminal(tmp_path):
         ("a.csv", "", "holds no rollouts"),
         ("a.csv", "x,y\n1,2\n", "needs the columns problem, reward and tokens"),
         ("a.csv", "problem,tokens\n1,2\n", "no column 'reward'"),
-        ("a.csv", HEADER + "a,1,2\na,yes,2\n", "row 2: its 'reward' is 'yes'"),
-        ("a.csv", HEADER + "a,inf,2\n", "row 1: its 'reward' is inf"),
-        ("a.csv", HEADER + "a,1,-2\n", "row 1: its 'tokens' is -2"),
-        ("a.csv", HEADER + "a,1,\n", "row 1: its 'tokens' is empty"),
-        ("a.csv", HEADER + ",1,2\n", "row 1: its 'problem' is empty"),
-        ("a.csv", HEADER + "a,1\n", "line 2: 2 cells"),
-        ("a.csv", HEADER + "é,1,2\n", "cannot be read"),
-        ("a.csv", "probability," + HEADER + "0,a,1,2\n", "row 1: its 'probability' is 0"),
+        ("a.csv", HEADER + "a,1,2\na,yes,2\n", "row 3: its 'reward' is 'yes'"),
+        ("a.csv", HEADER + "a,inf,2\n", "row 2: its 'reward' is inf"),
+        ("a.csv", HEADER + "a,1,-2\n", "row 2: its 'tokens' is -2"),
+        ("a.csv", HEADER + "a,1,\n", "row 2: its 'tokens' is empty"),
+        ("a.csv", "problem;reward;tokens\na;1;1.000\n", "row 2: .* two readings"),
+        ("a.csv", "problem;reward;tokens\na;1,250;1\n", "row 2: .* two readings"),
+        ("a.jsonl", '{"problem": 1, "reward": 1, "tokens": 2}\n{"pro\n{}', "row 2: not valid JSON"),
+        ("a.csv", HEADER + ",1,2\n", "row 2: its 'problem' is empty"),
+        ("a.csv", HEADER + "a,1\n", "row 2: 2 cells"),
+        ("a.csv", HEADER + "é,1,2\n", "row 2: not UTF-8"),
+        ("a.csv", "probability," + HEADER + "0,a,1,2\n", "row 2: its 'probability' is 0"),
         ("a.jsonl", '{"problem": 1, "reward": 1, "tokens": 2}\n{}', "row 2: it has no"),
-        ("a.jsonl", "[1]", "line 1: not a JSON object"),
-        pytest.param("a.jsonl", "[" * 100_000, "line 1: not valid JSON", id="nested"),
+        ("a.jsonl", "[1]", "row 1: each row must be one JSON object"),
+        pytest.param("a.jsonl", "[" * 100_000, "row 1: nested more", id="nested"),
         ("a.parquet", "PAR1", "cannot be read"),
-        ("a.xlsx", "x", "must end in"),
+        ("a.xlsx", "x", "name ends in"),
         ("absent", None, "does not exist"),
         ("", None, "holds no rollouts.parquet"),
     ],

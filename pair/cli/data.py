@@ -9,6 +9,7 @@ import typer
 from pair.errors import require
 
 if TYPE_CHECKING:
+    from pair.core.settings import ProblemSet
     from pair.tasks.sources import Loaded
 
 LABELS = {
@@ -22,6 +23,7 @@ SHOWN_IDS = 50
 READING_KEYS = (
     *("kind", "id_column", "prompt_column", "gold_column"),
     *("prompt_template", "choice_gold", "decimal_mark"),
+    *("gold_marker", "gold_list", "doubtful_rows", "last_reply", "templated"),
 )
 
 
@@ -49,9 +51,10 @@ def data(
     if export:
         require(len(sets) == 1, f"{file} has several splits; choose one to export with --split")
         require(export.resolve() != Path(file).resolve(), f"{export} is the file being read")
-    benchmarks = {name: each for source in overlap or [] for name, each in _load(source).items()}
-    for name, loaded in sets.items():
+    benchmarks = {name: each for path in overlap or [] for name, (_, each) in _load(path).items()}
+    for name, (problem_set, loaded) in sets.items():
         _describe(name, loaded)
+        loaded.require_whole(problem_set)
         for label, benchmark in benchmarks.items():
             found = find_overlap(_prompts(loaded), _prompts(benchmark))
             print(f"  holds {len(found)} of {len(benchmark.problems)} problems of {label}", end="")
@@ -70,7 +73,9 @@ def _reading_keys(given: list[str]) -> dict[str, str]:
     return keys
 
 
-def _load(source: str, split: str | None = None, **keys: str) -> dict[str, "Loaded"]:
+def _load(
+    source: str, split: str | None = None, **keys: str
+) -> dict[str, tuple["ProblemSet", "Loaded"]]:
     from pair.core.sections import build_section
     from pair.core.settings import ProblemSet
     from pair.tasks.loading.folders import splits_of
@@ -82,8 +87,10 @@ def _load(source: str, split: str | None = None, **keys: str) -> dict[str, "Load
     has_splits = not (is_generated(problems) or (path and path.is_file()))
     require(has_splits or split is None, f"{source} has no splits")
     if path and path.is_dir() and split is None and len(names := splits_of(path)) > 1:
-        return {f"{source} ({name})": load_set(replace(problems, split=name)) for name in names}
-    return {source: load_set(problems)}
+        sets = {f"{source} ({name})": replace(problems, split=name) for name in names}
+    else:
+        sets = {source: problems}
+    return {name: (each, load_set(each)) for name, each in sets.items()}
 
 
 def _describe(name: str, loaded: "Loaded") -> None:
@@ -102,9 +109,9 @@ def _describe(name: str, loaded: "Loaded") -> None:
     if loaded.unused_columns:
         print(f"  {'unused columns':<19}{str(loaded.unused_columns)[1:-1][:500]}")
     if loaded.empty_ids:
-        print("  A placeholder, such as n/a, or a passage of prose counts as an empty gold.")
+        print("  A placeholder, such as n/a, counts as an empty gold.")
     if loaded.listed_ids:
-        print(f"  {counts['listed']} rows list several golds; the first of each is used.")
+        print(f"  {counts['listed']} rows list alternative golds; the first of each is used.")
     if "text" in kinds:
         print("  It has prompts without tests or answers, which only grading.reward can grade.")
 

@@ -26,6 +26,10 @@ class Problem:
     """The schemas of the tools that the chat template offers to the model."""
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The problem's row in its file, by column name. A user's reward function can read it."""
+    prefill: str = ""
+    """The start of the assistant's reply, which the model continues."""
+    templated: bool | None = None
+    """Whether `prompt` holds a chat template already. If None, its text decides."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class ProblemSet:
     prompt_template: str | None = None
     choice_gold: Literal["auto", "label", "text", "index_from_0", "index_from_1"] = "auto"
     decimal_mark: Literal["auto", "point", "comma"] = "auto"
+    gold_marker: str | None = None
+    gold_list: Literal["auto", "all", "first"] = "auto"
+    doubtful_rows: Literal["auto", "keep", "drop"] = "auto"
+    last_reply: Literal["auto", "prefill", "hide"] = "auto"
+    templated: bool | None = None
     seed: int | None = None
     settings: dict[str, Any] | None = None
     """The settings passed to a reasoning-gym task."""

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,9 @@ from pair.core.problems import Problem, Prompt
 from pair.core.storage.models import reading_model
 from pair.errors import UserError, first_line, require
 from pair.tasks.maths.problems import with_instruction
+from pair.tasks.templates import PLAIN_TURN, awaits_reply, last_turn
+from pair.tasks.thought_markers import thought_markers, turn_starts
+from pair.tasks.thoughts import Thoughts
 
 Chat = list[dict[str, Any]]
 
@@ -36,28 +38,39 @@ def tokenise(
 ) -> list[Prompt]:
     """Encode each prompt once, as a user's turn if the tokenizer has a chat template.
 
+    A prompt that holds a template already is encoded as it is.
+
     If the tokenizer starts texts with BOS, a prompt gets one unless its template has written it.
     """
-    chats = [_chat(problem, instruction) for problem in problems]
     template = tokenizer.chat_template if chat_template else None
     require(
         thinking is None or "enable_thinking" in str(template),
         "data.thinking is set, but the model's chat template has no such switch",
     )
-    if template:
-        switch = {} if thinking is None else {"enable_thinking": thinking}
-        render = partial(_rendered, tokenizer, switch)
-        texts = list(map(render, problems, chats))
-        for part in ("system", "turns", "tools"):
+    switch = {} if thinking is None else {"enable_thinking": thinking}
+    turn_start = turn_starts(tokenizer)[0] if template else ""
+    has_prefill = template and any(problem.prefill for problem in problems)
+    opened = Thoughts(thought_markers(tokenizer)).opened_last if has_prefill else None
+    unchecked, texts = ["system", "turns", "tools"], []
+    for problem in problems:
+        if _is_templated(problem, turn_start):
+            text = problem.prompt
+        elif template:
+            text = _rendered(tokenizer, switch, problem, _chat(problem, instruction))
             # A template that does not know a part leaves it out without a word.
-            index = next((i for i, each in enumerate(problems) if getattr(each, part)), None)
-            if index is not None and not _shows(texts[index], problems[index], part):
-                raise UserError(
-                    f"problem {problems[index].id}: the model's chat template leaves out its "
-                    f"{part}; set data.chat_template to false, or model.name to another model"
+            for part in [part for part in unchecked if getattr(problem, part)]:
+                require(
+                    _shows(text, problem, part),
+                    f"problem {problem.id}: the model's chat template leaves out its {part}; set "
+                    "data.chat_template to false, or model.name to another model",
                 )
-    else:
-        texts = list(map(_as_plain_text, problems, chats))
+                unchecked.remove(part)
+            # A prefill is the whole start of the reply, so it alone may open a thought.
+            if problem.prefill and opened and (opening := opened(text)):
+                text = text.rpartition(opening)[0]
+        else:
+            text = _as_plain_text(problem, _chat(problem, instruction))
+        texts.append(text + problem.prefill)
     encoded = tokenizer(texts, add_special_tokens=False, truncation=False, verbose=False)
     probe = tokenizer("a", return_special_tokens_mask=True)
     bos = probe["input_ids"][:1] if probe["special_tokens_mask"][:1] == [1] else []
@@ -65,6 +78,29 @@ def tokenise(
         Prompt(problem, tuple(tokens if tokens[:1] == bos else bos + tokens))
         for problem, tokens in zip(problems, encoded["input_ids"], strict=True)
     ]
+
+
+def _is_templated(problem: Problem, turn_start: str) -> bool:
+    """`turn_start` is what the model's own template writes between a question and its reply."""
+    text, is_templated = problem.prompt, problem.templated
+    own_start = turn_start.strip()
+    if is_templated is None and re.search(r"[<\[]", own_start) and own_start in text:
+        is_templated = True
+    if is_templated is None and (turn := last_turn(text)):
+        is_foreign = bool(turn_start) and turn.re is not PLAIN_TURN and turn[0] not in turn_start
+        doubt = "holds another model's chat template" if is_foreign else "may hold a chat template"
+        require(
+            awaits_reply(text, turn) and not is_foreign,
+            f"problem {problem.id} {doubt} ({turn[0]!r}); set templated to true to send it as it "
+            "is, or to false to wrap it in the model's",
+        )
+        is_templated = True
+    require(
+        not is_templated or not (problem.turns or problem.tools or problem.system not in text),
+        f"problem {problem.id} holds a chat template, which leaves no place for its system "
+        "message, turns or tools; remove them, or set templated to false",
+    )
+    return bool(is_templated)
 
 
 def _chat(problem: Problem, instruction: str | None) -> Chat:
@@ -105,9 +141,9 @@ def _shows(text: str, problem: Problem, part: str) -> bool:
 
 def _as_plain_text(problem: Problem, chat: Chat) -> str:
     blocks = [f"Tools: {json.dumps(list(problem.tools))}"] if problem.tools else []
-    if not problem.turns:
+    if not (problem.turns or problem.prefill):
         return "\n\n".join([*blocks, *(turn["content"] for turn in chat)])
     for turn in chat:
         calls = json.dumps(turn["tool_calls"]) if "tool_calls" in turn else ""
         blocks.append(f"{turn['role'].title()}: {turn['content']}{calls}")
-    return "\n\n".join([*blocks, "Assistant:"])
+    return "\n\n".join([*blocks, "Assistant: " if problem.prefill else "Assistant:"])

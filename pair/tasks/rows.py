@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +15,8 @@ PROMPT_COLUMNS = (
     *("conversations", "conversation"),
 )
 MAX_TEXT_CHARACTERS = 1_000_000
+Numbered = Iterator[tuple[int, dict[str, Any]]]
+"""The rows of a table, each with its number."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,15 @@ def column_name(written: str) -> str:
     return re.sub(r"[\s-]+", "_", written.strip().lower())
 
 
-def make_row(path: Path, number: int, written: Mapping[str, Any]) -> SourceRow:
+def by_column_name(path: Path, number: int, written: Mapping[str, Any]) -> dict[str, Any]:
     cells = {column_name(column): value for column, value in written.items()}
     if len(cells) < len(written):
         raise row_error(path, number, "two columns have the same name")
-    return SourceRow(path, number, cells, written)
+    return cells
+
+
+def make_row(path: Path, number: int, written: Mapping[str, Any]) -> SourceRow:
+    return SourceRow(path, number, by_column_name(path, number, written), written)
 
 
 def row_error(path: Path, number: int, cause: str) -> UserError:

@@ -14,10 +14,11 @@ from pair.errors import UserError, require
 from pair.tasks.chains.problems import generate
 from pair.tasks.deferred import Deferred, changed, unread_gold
 from pair.tasks.gym import problems as gym
-from pair.tasks.loading.choices import lack_choices
+from pair.tasks.loading.choices import LABEL_REQUEST, SELECT_ALL_REQUEST, lack_choices
 from pair.tasks.loading.columns import INDEX_COLUMNS, Columns, cells_for_reward
 from pair.tasks.loading.files import read_rows
 from pair.tasks.loading.folders import download, is_saved, split_files, splits_of
+from pair.tasks.loading.golds import same_gold
 from pair.tasks.loading.named import (
     CHAINS,
     MBPP_IDS,
@@ -31,6 +32,8 @@ from pair.tasks.loading.spool import Spool
 from pair.tasks.rows import SourceRow, column_name
 
 DEFAULT_CHAIN_COUNT = 256
+# Published sets have a few bad rows: DAPO has 7 in 17,398.
+FEW_PROBLEMS, FEW_SHARE = 5, 0.01
 Key = tuple[str, str, str | Deferred]
 """What makes a problem distinct: its setting, its prompt, and its tests if it is code."""
 
@@ -46,12 +49,13 @@ class Loaded:
     conflicting_ids: list[str] = field(default_factory=list)
     empty_ids: list[str] = field(default_factory=list)
     listed_ids: list[str] = field(default_factory=list)
-    """Problems whose row lists several golds, of which the first is used."""
+    """Problems whose row lists alternative golds, of which the first is used."""
     unused_columns: list[str] = field(default_factory=list)
     """The columns of the first maths or text row that neither its prompt nor its gold uses."""
     repeats: dict[str, str] = field(default_factory=dict)
     """For the id of each row that repeats a problem, the id under which that problem is kept."""
     commit: str | None = None
+    has_code: bool = False
 
     def counts(self) -> dict[str, Any]:
         return {
@@ -64,9 +68,31 @@ class Loaded:
             "listed": len(self.listed_ids),
         }
 
+    def require_whole(self, problem_set: ProblemSet) -> None:
+        """Stop if more than a few problems are lost for their golds, which would bias the set."""
+        lost = len(self.conflicting_ids) + len(self.empty_ids)
+        is_few = lost <= max(FEW_PROBLEMS, FEW_SHARE * self.distinct) and bool(self.problems)
+        if is_few or self.has_code or not lost or problem_set.doubtful_rows == "drop":
+            return
+        causes = [
+            f"{len(ids)} {cause} (first the id {ids[0]!r}; {fix})"
+            for ids, cause, fix in (
+                (self.empty_ids, "have no gold", "gold_column names another column"),
+                (self.conflicting_ids, "have conflicting golds", "prompt_template adds a column"),
+            )
+            if ids
+        ]
+        raise UserError(
+            f"{problem_set.path or problem_set.source}: of {self.distinct} problems, "
+            f"{' and '.join(causes)}; set doubtful_rows to drop to go on without them, or to keep "
+            "if placeholders such as n/a are answers"
+        )
+
 
 def read_problems(problem_set: ProblemSet, scratch: Path | None = None) -> list[Problem]:
-    return load_set(problem_set, scratch=scratch).problems[: problem_set.limit]
+    loaded = load_set(problem_set, scratch=scratch)
+    loaded.require_whole(problem_set)
+    return loaded.problems[: problem_set.limit]
 
 
 def load_set(
@@ -140,18 +166,20 @@ def _load_files(
             continue
         has_no_tests = problem.kind != "code"
         if problem.kind == "code":
+            loaded.has_code = True
             problem = changed(problem, gold=spool.text(problem.gold))
         gold = unread_gold(problem)
         # Two suites of tests for one statement do not contradict each other, as two answers do.
-        setting = json.dumps([problem.system, problem.turns, problem.tools], sort_keys=True)
+        around = [problem.system, problem.turns, problem.tools, problem.prefill]
+        setting = json.dumps(around, sort_keys=True)
         key = (setting, problem.prompt, gold if problem.kind == "code" else "")
         if digest:
             kept_id[digest] = held.get(key, problem).id
         if first := held.get(key):
             loaded.repeats[problem.id] = first.id
             if gold and not unread_gold(first):
-                held[key] = changed(first, gold=gold, columns=_cells(row, problem, spool))
-            elif gold and gold != unread_gold(first):
+                held[key] = changed(problem, id=first.id, columns=_cells(row, problem, spool))
+            elif gold and gold != unread_gold(first) and not _agree(first, problem):
                 conflicting.add(key)
                 fitting.discard(key)
             continue
@@ -163,7 +191,7 @@ def _load_files(
             renumber = True
         problem = changed(problem, columns=_cells(row, problem, spool))
         held[key], row_of_id[problem.id] = problem, row.number
-        if problem.kind == "math" and columns.lists_golds(row):
+        if columns.answers.listed and columns.answers.listed[-1] is row:
             listed.add(key)
         if problem_set.limit and problem.kind == "code" and gold and fits(problem):
             fitting.add(key)
@@ -180,6 +208,8 @@ def _load_files(
         return loaded
     require(bool(held), f"{name}: all {loaded.read} rows are outside the dates or the split")
 
+    columns.answers.require_settled()
+
     loaded.distinct = len(held)
     repeats = {} if renumber else loaded.repeats
     loaded.repeats = {own: kept for own, kept in repeats.items() if own not in row_of_id}
@@ -191,6 +221,10 @@ def _load_files(
             problem = changed(problem, id=str(position))
         if key in listed:
             loaded.listed_ids.append(problem.id)
+        if columns.answers.selects_all:
+            # Asked of every row, since the wording would otherwise tell how many are right.
+            prompt = problem.prompt.replace(LABEL_REQUEST, SELECT_ALL_REQUEST)
+            problem = changed(problem, prompt=prompt)
         if key in conflicting:
             loaded.conflicting_ids.append(problem.id)
         elif unread_gold(problem) or problem.kind == "text":
@@ -203,6 +237,10 @@ def _load_files(
         "to the columns that hold them, or choice_gold to text if the letters are no labels",
     )
     return loaded
+
+
+def _agree(first: Problem, second: Problem) -> bool:
+    return first.kind == second.kind == "math" and same_gold(first.gold, second.gold)
 
 
 def _cells(row: SourceRow, problem: Problem, spool: Spool) -> dict[str, Any] | Deferred:

@@ -13,17 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pair.core.problems import Problem, Prompt
-from pair.core.storage.documents import FORMAT_VERSION, check_version, replacing
+from pair.core.storage.documents import FORMAT_VERSION, check_version, in_present_format, replacing
 from pair.core.storage.integrity import check_parquet, reading
 from pair.tasks.deferred import Deferred, DeferredProblem
 
 FILE_NAME = "problems.parquet"
-TEXTS = ("id", "prompt", "gold", "kind", "system")
-# Stored as JSON text, since their shape differs from row to row. Format 1 lacks them.
+TEXTS = ("id", "prompt", "gold", "kind", "system", "prefill")
+# Stored as JSON text, since their shape differs from row to row.
 NESTED = ("turns", "tools", "columns")
 SCHEMA = pa.schema(
     [
         *((name, pa.large_string()) for name in (*TEXTS, *NESTED)),
+        ("templated", pa.bool_()),
         ("features", pa.list_(pa.float64())),
         ("tokens", pa.list_(pa.int32())),
     ],
@@ -72,7 +73,8 @@ def save_prompts(folder: Path, prompts: Sequence[Prompt]) -> None:
             if group and size + row_size > GROUP_CHARACTERS:
                 writer.write_table(pa.Table.from_pylist(group, SCHEMA))
                 group, size = [], 0
-            group.append(row | {"features": prompt.problem.features, "tokens": prompt.tokens})
+            row |= {"templated": prompt.problem.templated, "features": prompt.problem.features}
+            group.append(row | {"tokens": prompt.tokens})
             size += row_size
         if group:
             writer.write_table(pa.Table.from_pylist(group, SCHEMA))
@@ -81,13 +83,14 @@ def save_prompts(folder: Path, prompts: Sequence[Prompt]) -> None:
 def load_prompts(folder: Path) -> list[Prompt]:
     prompts, path = [], (folder / FILE_NAME).absolute()
     with _opened(folder) as file:
-        names, metadata = file.schema_arrow.names, file.metadata
+        names, metadata, version = file.schema_arrow.names, file.metadata, _version(file)
         deferred = [name for name in names if name in DEFERRED]
         for group in range(file.num_row_groups):
             read = partial(file.read_row_group, group, use_threads=False)
             is_code = set(read(["kind"])[0].to_pylist()) == {"code"}
             rows = read([name for name in names if not (is_code and name in deferred)]).to_pylist()
             for number, row in enumerate(rows):
+                row = in_present_format(row, version, path)
                 stored = {
                     name: _StoredCell(path, name, group, number, metadata)
                     for name in deferred
@@ -128,6 +131,10 @@ def same_problems(first: Path, second: Path) -> bool:
         return all(left == right for left, right in zip_longest(rows(one), rows(other)))
 
 
+def _version(file: pq.ParquetFile) -> int:
+    return int(file.metadata.metadata[b"format_version"])
+
+
 def _as_json(value: object) -> str | None:
     return json.dumps(value, default=str) if value else None
 
@@ -137,5 +144,5 @@ def _opened(folder: Path) -> Iterator[pq.ParquetFile]:
     path = folder / FILE_NAME
     check_parquet(path)
     with reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-        check_version(int(file.metadata.metadata[b"format_version"]), path)
+        check_version(_version(file), path)
         yield file

@@ -16,7 +16,7 @@ from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.errors import UserError
 from pair.tasks.code.suite import Suite
-from pair.tasks.loading import json_files
+from pair.tasks.loading import text_files
 from pair.tasks.loading.named import NAMED
 from pair.tasks.loading.overlap import find_overlap
 from pair.tasks.sources import load_set, read_problems
@@ -86,7 +86,7 @@ def test_broken_files(tmp_path, name, content, cause):
 
 
 def test_a_row_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_files, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(text_files, "MAX_ROW_BYTES", 100)
     with pytest.raises(UserError, match="row 2: longer than"):
         read(write(tmp_path / "a.jsonl", [ROWS[0], {"problem": "x" * 100}]))
 
@@ -102,10 +102,13 @@ def test_counts_and_a_limit_of_usable_problems(tmp_path):
         ("p", 2),
     ]
     source = write(tmp_path / "a.jsonl", [{"problem": p, "answer": a} for p, a in pairs])
-    loaded = load_set(ProblemSet(source))
+    loaded = load_set(ProblemSet(source, gold_list="first"))
     assert (loaded.read, loaded.distinct) == (7, 5)
     assert (loaded.conflicting_ids, loaded.empty_ids, loaded.listed_ids) == (["1"], ["2"], ["5"])
-    assert read(source, limit=2) == [Problem("3", "r", "3"), Problem("5", "s", "4")]
+    assert read(source, limit=2, gold_list="first") == [
+        Problem("3", "r", "3"),
+        Problem("5", "s", "4"),
+    ]
 
 
 def test_chats_named_columns_and_text(tmp_path):
@@ -216,6 +219,7 @@ def test_overlap_agrees_with_comparing_every_pair():
 def test_published_files_load_unconfigured(real_data, name, split, rows, usable):
     loaded = load_set(ProblemSet(str(real_data / name), split=split))
     assert (loaded.read, len(loaded.problems)) == (rows, usable)
+    loaded.require_whole(ProblemSet(name))
 
 
 def test_mbpp_by_name_is_its_test_split(real_data):
@@ -229,7 +233,11 @@ def test_dapo_and_the_benchmarks_in_it(real_data):
     amc = read(real_data / "amc23/test.jsonl")
     found = find_overlap(*({p.id: p.prompt for p in each} for each in (dapo.problems, amc)))
     rows = [row for row, problem in enumerate(amc) if problem.id in found]
-    assert rows == [5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38]
+    assert len(rows) == 13 and {*rows} > {5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38}
+    # One more problem of MATH500 differs only by a sign.
+    for name, count in (("math500", 7), ("olympiadbench", 34)):
+        sets = dapo.problems, read(real_data / name / "test.jsonl")
+        assert len(find_overlap(*({p.id: p.prompt for p in each} for each in sets))) == count
 
 
 def test_pair_data_describes_and_exports(tmp_path):

@@ -14,7 +14,6 @@ from pair.core.problems import Problem
 from pair.core.settings import Grading, ProblemSet
 from pair.errors import UserError
 from pair.tasks.grading import make_grader
-from pair.tasks.loading.golds import maths_gold
 from pair.tasks.maths.answers import INSTRUCTION
 from pair.tasks.sources import load_set, read_problems
 from tests.tasks.test_data_step import TURN, rendered
@@ -22,6 +21,9 @@ from tests.tasks.test_data_step import TURN, rendered
 FILES = Path(__file__).with_name("problem_files")
 EXPECTED = json.loads((FILES / "expected.json").read_text())
 NEEDS_A_KEY = {
+    "choice_text_is_a_letter.jsonl": ("choice_gold", "text"),
+    "last_part_only.jsonl": ("doubtful_rows", "keep"),
+    "working_kept_as_gold.jsonl": ("gold_marker", "A:"),
     "choices_dropped.jsonl": ("choice_gold", "index_from_0"),
     "semicolon_list.csv": ("decimal_mark", "point"),
     "semicolon_thousands.csv": ("decimal_mark", "comma"),
@@ -61,7 +63,8 @@ def test_each_file_is_read_rightly_and_exported_whole(name, tmp_path, is_correct
     assert read_problems(ProblemSet(str(out))) == problems
 
     first = problems[0]
-    for text in (rendered(first), rendered(first, WHOLE_CHAT), out.read_text()):
+    as_json = (json.dumps(rendered(first, template)) for template in (None, WHOLE_CHAT))
+    for text in (*as_json, out.read_text()):
         assert "prompt_has" not in expected or expected["prompt_has"] in text
         assert "prompt_lacks" not in expected or expected["prompt_lacks"] not in text
     assert "golds" not in expected or [each.gold for each in problems] == expected["golds"]
@@ -153,30 +156,6 @@ def test_a_chat_template_that_leaves_a_part_out_is_refused():
     last_turn = "{{ messages[-1].content }}"
     with pytest.raises(UserError, match="leaves out its system"):
         rendered(Problem("1", "Q", "1", system="Zebra"), last_turn)
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        *("N/A", "None", "null", "NaN", "TBD", "-", "?", "#REF!", "#NAME?", "Err:502", "4-Mar"),
-        *("notfound", "See solution", "Proof.", "<NA>", "####", "证明见解析"),
-        "Both sides are equal by symmetry.",
-    ],
-)
-def test_placeholders_and_prose_are_no_golds(cell):
-    assert maths_gold(cell) == ""
-
-
-@pytest.mark.parametrize(
-    "cell", ["Na", "No", "Evelyn", "no real solutions", "60 miles per hour", r"\text{None}", "n"]
-)
-def test_words_can_be_golds(cell):
-    assert maths_gold(cell) == maths_gold(cell, worked=True) == cell
-
-
-def test_a_stated_answer_is_taken_from_prose():
-    assert maths_gold("Add the two, and carry one.\nThe answer is: 42", worked=True) == "42"
-    assert maths_gold("Count on.", worked=True) == ""
 
 
 def test_dropped_golds_and_unused_columns_are_counted():

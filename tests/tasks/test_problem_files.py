@@ -59,7 +59,7 @@ def test_golds(answer, gold):
         pytest.param(b"[" * 10**6, "nested more than 64", id="very deep"),
         (b'{"question": "", "answer": 1}', "problem is empty"),
         (b'{"question": "q", "answer": {"a": 1}}', "'answer' must hold"),
-        (b'{"question": "q", "answer": [1, 2]}', "'answer' must hold"),
+        (b'{"question": "q", "answer": [1, 2]}', "set gold_list"),
         (GOOD.replace(b"1+1", b"0+2"), "also that of row 1"),
     ],
 )

@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pair.analysis.rollouts.cells import NEEDS_COLUMNS, Row, log_rows, number_in
 from pair.analysis.rollouts.figures import Rollouts
-from pair.analysis.rollouts.rows import Row, read_rows
 from pair.analysis.rollouts.trl_rewards import WEIGHTED_REWARD, reward_columns
 from pair.core.storage.lines import read_lines
 from pair.core.storage.tables import read_table
 from pair.errors import UserError, require
+from pair.tasks.rows import column_name
 
 RUN_TABLE, RUN_RESPONSES = "rollouts.parquet", "responses.jsonl"
-# Squares of larger numbers, summed over a log, could overflow.
-LARGEST = 1e15
-_RANGES = {"tokens": (0, LARGEST), "probability": (1 / LARGEST, 1)}
 
 
 @dataclass(frozen=True)
@@ -53,16 +51,13 @@ class Log:
 
 def open_log(path: Path, rewards: Mapping[str, float]) -> Log:
     files = _files(path)
-    first = next((row for file in files for row in read_rows(file)), None)
+    first = next((row for file in files for _, row in log_rows(file)), None)
     if first is None:
         raise UserError(f"{path} holds no rollouts")
     layout = next((each for each in (RUN, TRL, VERL, TABLE) if {*each.marks} <= {*first}), None)
     if layout is None:
-        raise UserError(
-            f"{files[0]} is no log of PAIR, TRL or verl, so it needs the columns problem, reward "
-            f"and tokens. It has {[*first][:20]}"
-        )
-    rewards = dict(rewards) or dict.fromkeys(
+        raise UserError(f"{files[0]} has the columns {[*first][:20]}. {NEEDS_COLUMNS}")
+    rewards = {column_name(name): weight for name, weight in rewards.items()} or dict.fromkeys(
         [layout.reward] if layout.reward else reward_columns(files, first), 1.0
     )
     require(bool(rewards), f"{files[0]} has no column of rewards")
@@ -108,12 +103,14 @@ def read_rollouts(log: Log) -> Rollouts:
         notes.append(f"The reward is taken as {terms}. --reward NAME=WEIGHT changes that.")
     tables: list[pl.DataFrame] = []
     previous = None
+    cut: list[Path] = []
     for file in log.files:
-        table, content = _read_file(log, file, has_tokens)
+        table, content = _read_file(log, file, has_tokens, cut)
         # TRL logs its latest batch again at every step that reuses it.
         if layout != TRL or content != previous:
             tables.append(table)
         previous = content
+    notes += [f"{file.name} ends in the middle of a row, which is left out." for file in cut]
     if repeats := len(log.files) - len(tables):
         notes.append(f"{repeats:,} files repeat the batch before them, and are left out.")
     table = pl.concat(tables).fill_nan(None)
@@ -137,7 +134,7 @@ def _read_run(path: Path) -> Rollouts:
     return Rollouts(table, RUN.source)
 
 
-def _read_file(log: Log, file: Path, has_tokens: bool) -> tuple[pl.DataFrame, int]:
+def _read_file(log: Log, file: Path, has_tokens: bool, cut: list[Path]) -> tuple[pl.DataFrame, int]:
     """Its rollouts, and a hash of their texts. Only numbers are kept."""
     layout, content = log.layout, 0
     reads_text = layout == TRL or not has_tokens
@@ -148,18 +145,18 @@ def _read_file(log: Log, file: Path, has_tokens: bool) -> tuple[pl.DataFrame, in
     # Without `tokens`, it is a column that a reward function logged, and may mean anything.
     has_chances = layout != TRL or has_tokens
     group, numbers = array("q"), array("d")
-    for number, row in enumerate(read_rows(file, {*needed, "step", "probability", "acc"}), 1):
+    for number, row in log_rows(file, {*needed, "step", "probability", "acc"}, cut):
         try:
             if not needed <= row.keys():
                 raise UserError(f"it has no {min(needed - row.keys())!r}")
             if (prompt := row[layout.prompt]) is None or (layout == TABLE and prompt == ""):
                 raise UserError(f"its {layout.prompt!r} is empty")
             text = _text(row[layout.response]) if reads_text else ""
-            length = _number(row, "tokens") if has_tokens else len(text)
+            length = number_in(row, "tokens") if has_tokens else len(text)
             if math.isnan(length):
                 raise UserError("its 'tokens' is empty")
-            correct = _number(row, "acc") if has_accuracy else math.nan
-            chance = _number(row, "probability") if has_chances else math.nan
+            correct = number_in(row, "acc") if has_accuracy else math.nan
+            chance = number_in(row, "probability") if has_chances else math.nan
             numbers.extend((_reward(log.rewards, row), length, chance, correct))
         except UserError as error:
             raise UserError(f"{file}, row {number}: {error}") from error
@@ -171,23 +168,9 @@ def _read_file(log: Log, file: Path, has_tokens: bool) -> tuple[pl.DataFrame, in
     return pl.DataFrame(table | {"group": np.array(group)}), content
 
 
-def _number(row: Row, name: str) -> float:
-    """NaN for an empty cell."""
-    if (cell := row.get(name)) is None or cell == "":
-        return math.nan
-    try:
-        value = float(cell)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UserError(f"its {name!r} is {cell!r:.40}, which is not a number") from error
-    low, high = _RANGES.get(name, (-LARGEST, LARGEST))
-    if value < low or value > high:
-        raise UserError(f"its {name!r} is {value:g}, which is not between {low:g} and {high:g}")
-    return value
-
-
 def _reward(weights: Mapping[str, float], row: Row) -> float:
     """As in TRL, a reward function that does not apply to a row adds nothing."""
-    terms = [weight * _number(row, name) for name, weight in weights.items()]
+    terms = [weight * number_in(row, name) for name, weight in weights.items()]
     known = [term for term in terms if not math.isnan(term)]
     return math.fsum(known) if known else math.nan
 
@@ -218,7 +201,7 @@ def _responses(path: Path, rewards: Mapping[str, float]) -> Iterator[Row]:
             files = [file for file in [files[0].with_name(RUN_RESPONSES)] if file.exists()]
     for file in files:
         # A run that is training, or was killed, may have written half of its last line.
-        for row in read_lines(file) if layout == RUN else read_rows(file):
+        for row in read_lines(file) if layout == RUN else (row for _, row in log_rows(file)):
             if layout.response in row:
                 reward = _reward(rewards, row)
                 yield {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pair.analysis.rollouts.rows import Row, read_rows
+from pair.analysis.rollouts.cells import Row, log_rows
 from pair.errors import UserError, require
 
 # `PairTrainer` adds these after the others. Its advantages are each method's own.
@@ -48,7 +48,7 @@ def reward_columns(files: Sequence[Path], first: Row) -> list[str]:
 def _groups(files: Sequence[Path], names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     numbers = [*names, "advantage"]
     for file in files:
-        rows = read_rows(file, {"step", "prompt", *numbers})
+        rows = (row for _, row in log_rows(file, {"step", "prompt", *numbers}))
         for _, group in groupby(rows, lambda row: (row.get("step"), row.get("prompt"))):
             try:
                 table = np.array([[row.get(name) for name in numbers] for row in group], float)

@@ -54,6 +54,7 @@ def run(job: Job) -> None:
         scratch=job.folder / "resume",
     )
     require_as_planned(job.settings.get("files"), problem_files(problem_set), source)
+    loaded.require_whole(problem_set)
     require(
         problem_set.kind == "text" or all(each.kind != "text" for each in loaded.problems),
         f"{source} has prompts without tests or answers, which only grading.reward can grade",
@@ -77,7 +78,7 @@ def run(job: Job) -> None:
     causes = {
         "duplicates": counts["duplicates"],
         "with conflicting golds": counts["conflicting"],
-        "with no gold, or a placeholder or prose for one": counts["empty"],
+        "with no gold, or a placeholder for one": counts["empty"],
         "that overlap a benchmark": len(overlapping),
         reason: len(too_long),
         f"whose own tests are at fault ({next(iter(faulty.values()), '')})": len(faulty),

@@ -1,10 +1,13 @@
 """Reads chat messages and the schemas of tools."""
 
+import re
 from typing import Any
 
 from pair.tasks.loading.cells import unpacked
 from pair.tasks.loading.json_files import plain
+from pair.tasks.maths.problems import marked_answers
 from pair.tasks.rows import SourceRow
+from pair.tasks.thoughts import KNOWN_THOUGHTS
 
 Message = dict[str, Any]
 
@@ -27,8 +30,10 @@ def messages_in(row: SourceRow, column: str) -> list[Message] | None:
     return [_message(row, column, turn) for turn in turns]
 
 
-def up_to_the_question(row: SourceRow, column: str, chat: list[Message]) -> list[Message]:
-    """What follows the user's last message is a reply, which the model must not see."""
+def split_at_question(
+    row: SourceRow, column: str, chat: list[Message]
+) -> tuple[list[Message], str]:
+    """The chat up to the user's last message, and the reply to that, unless it calls tools."""
     roles = [message["role"] for message in chat]
     if "user" not in roles or roles[-1] == "tool":
         raise row.error(
@@ -36,7 +41,31 @@ def up_to_the_question(row: SourceRow, column: str, chat: list[Message]) -> list
             "set prompt_column to read another"
         )
     end = len(roles) - roles[::-1].index("user")
-    return chat[:end] + [message for message in chat[end:] if message["role"] == "system"]
+    replies = [message for message in chat[end:] if message["role"] != "system"]
+    reply = replies[0]["content"] if len(replies) == 1 and "tool_calls" not in replies[0] else ""
+    return chat[:end] + [message for message in chat[end:] if message["role"] == "system"], reply
+
+
+def prefill_of(row: SourceRow, column: str, reply: str, gold: str, form: str) -> str:
+    """A chat's last reply is a start to continue, or a solution that the model must not see.
+
+    `form` is the set's `last_reply`.
+    """
+    if form != "auto" or not reply.strip():
+        return reply if form == "prefill" else ""
+    is_thinking = bool(KNOWN_THOUGHTS.left_open(reply))
+    is_finished = any(marked_answers(reply.strip())) or reply.count("```") > 1
+    if (is_finished or reply.strip(" \n.$") == gold) and not is_thinking:
+        return ""
+    # In TRL's layout, `prompt` holds only what the model reads.
+    is_begun = is_thinking or column == "prompt"
+    tells = is_finished or bool(gold and re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", reply))
+    if is_begun == tells:
+        raise row.error(
+            f"column {column!r} ends with the assistant's message {reply[:40]!r}; set last_reply "
+            "to prefill if the model should continue it, or to hide if it is a solution"
+        )
+    return reply if is_begun else ""
 
 
 def history_of(row: SourceRow, column: str) -> list[Message]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pair.core.problems import Problem
 from pair.tasks.loading.cells import unpacked
+from pair.tasks.maths.problems import gold_of
 from pair.tasks.rows import SourceRow
 
 CHOICE_COLUMNS = (
@@ -24,6 +25,8 @@ SERIES = [
 ]
 LABEL = re.compile(r"\(?([A-Za-z]) ?[).:]\s*")
 LABEL_REQUEST = "Give the label of the right choice as your answer."
+SELECT_ALL_REQUEST = "Give the labels of all the right choices as your answer, with commas between."
+BETWEEN_LABELS = re.compile(r"""[\s,;&()\[\]$"，、；]|\band\b|\.\Z""")
 
 
 @dataclass(frozen=True)
@@ -32,37 +35,58 @@ class Choices:
     by_label: dict[str, str]
     """An empty choice is not shown, but keeps its place, so that the others keep their labels."""
 
-    def label_of(self, row: SourceRow, gold: str, form: str) -> str | None:
-        """None if the gold is the text of a choice. `form` is the set's `choice_gold`."""
-        labels, bare = list(self.by_label), gold.strip("(). ").upper()
-        number = int(bare) if bare.isdecimal() and len(bare) < 4 else -1
-        readings: dict[str, str | None] = {}
-        if bare in labels:
-            readings["label"] = bare
-        elif (marked := LABEL.match(gold)) and self.by_label.get(marked[1]) == gold[marked.end() :]:
-            readings["label"] = marked[1]
-        for start in (0, 1):
-            if start <= number < len(labels) + start and (form != "auto" or bare not in labels):
-                readings[f"index_from_{start}"] = labels[number - start]
-        if form == "auto" and not readings and len(bare) == 1 and bare in ascii_uppercase:
-            form = "auto" if gold in self.by_label.values() else "label"
-        is_text = gold.strip("$") in (text.strip("$") for text in self.by_label.values())
-        if form == "text" or (
-            form == "auto" and (not readings or (is_text and "label" not in readings))
-        ):
-            readings["text"] = None
-        if form == "auto" and readings.keys() & {"index_from_0", "index_from_1"}:
+    def labels_of(self, row: SourceRow, answers: list[str], form: str) -> list[str] | None:
+        """None if the one answer is the text of a choice. `form` is the set's `choice_gold`."""
+        if form == "text" and len(answers) == 1:
+            return None
+        found: set[str] = set()
+        for answer in answers:
+            readings = self.readings(answer, form)
             # Rows are read one by one, and all must count from the same start.
-            readings = {}
-        if form in readings:
-            return readings[form]
-        if form == "auto" and len(readings) == 1:
-            return next(iter(readings.values()))
-        cause = "may be an index or a value" if form == "auto" else f"is no {form} of a choice"
-        raise row.error(
-            f"the answer {gold[:40]!r} {cause}; "
-            "set choice_gold to label, text, index_from_0 or index_from_1"
-        )
+            is_index = form == "auto" and not readings.keys() <= {"label", "text"}
+            if form != "auto":
+                readings = {name: each for name, each in readings.items() if name == form}
+            if is_index or len(set(readings.values())) != 1:
+                other = "an index or a value" if is_index else "a label or another choice's text"
+                doubt = f"may be {other}" if form == "auto" else f"is no {form} of a choice"
+                raise row.error(
+                    f"the answer {answer[:40]!r} {doubt}; "
+                    "set choice_gold to label, text, index_from_0 or index_from_1"
+                )
+            if len(answers) == 1 and readings.keys() == {"text"}:
+                return None
+            found.update(*readings.values())
+        return [label for label in self.by_label if label in found]
+
+    def has_text(self, answer: str) -> bool:
+        return _bare(answer) in map(_bare, self.by_label.values())
+
+    def readings(self, answer: str, form: str) -> dict[str, tuple[str, ...]]:
+        """The labels that the answer gives, for each form that it could have."""
+        labels, readings = list(self.by_label), {}
+        parts = [part for part in BETWEEN_LABELS.split(answer) if part]
+        if len(parts) == 1 and re.fullmatch("[A-Z]+", parts[0]) and parts[0] not in labels:
+            parts = list(parts[0])
+        named = tuple(dict.fromkeys(part.upper() for part in parts))
+        marked = LABEL.match(answer)
+        if (
+            marked
+            and _bare(self.by_label.get(marked[1], "")) == _bare(answer[marked.end() :]) != ""
+        ):
+            readings["label"] = (marked[1],)
+        elif parts and len(named) == len(parts) and {*named} <= {*labels}:
+            readings["label"] = named
+        texts = [label for label, text in self.by_label.items() if _bare(text) == _bare(answer)]
+        if texts:
+            exact = [label for label in texts if self.by_label[label] == answer]
+            readings["text"] = ((exact or texts)[0],)
+        is_numbers = parts and all(part.isdecimal() and len(part) < 4 for part in parts)
+        if is_numbers and not (form == "auto" and ("label" in readings or (texts and parts[1:]))):
+            for start in (0, 1):
+                places = [int(part) - start for part in parts]
+                if all(0 <= place < len(labels) for place in places):
+                    readings[f"index_from_{start}"] = tuple(labels[place] for place in places)
+        return readings
 
     def listed(self, labelled: bool) -> str:
         pairs = [(label, text) for label, text in self.by_label.items() if text]
@@ -76,6 +100,10 @@ class Choices:
             for label, text in self.by_label.items()
             if text
         )
+
+
+def _bare(text: str) -> str:
+    return "".join(gold_of(text).replace("$", "").casefold().split()).removesuffix(".")
 
 
 def choices_of(row: SourceRow, gold: str) -> Choices | None:
@@ -97,7 +125,9 @@ def choices_of(row: SourceRow, gold: str) -> Choices | None:
             names = tuple(name for name, _ in present)
             # Columns a and b may be operands, and answer_1 and answer_2 may be attempts.
             is_plain = series[0].startswith(("op", "choice")) or {*"ABC"} <= row.written.keys()
-            if is_plain or gold.strip("(). ").upper() in tuple(ascii_uppercase[: len(names)]):
+            letters = BETWEEN_LABELS.sub("", gold)
+            named = {*(letters.upper() if len(letters) == 1 else letters)}
+            if is_plain or (named and named <= {*ascii_uppercase[: len(names)]}):
                 return _choices(row, names, [row.text(name) for name in names], None)
     return None
 
@@ -132,7 +162,7 @@ def lack_choices(problems: Sequence[Problem]) -> bool:
     if any(problem.kind == "code" for problem in problems):
         return False
     golds = [problem.gold.strip("(). ") for problem in problems]
-    if not (golds and all(re.fullmatch("[A-Ja-d]", gold) for gold in golds)):
+    if not (golds and all(re.fullmatch("[A-J](, [A-J])*|[a-d]", gold) for gold in golds)):
         return False
     shown = 0
     for problem, gold in zip(problems, golds, strict=True):
@@ -141,5 +171,5 @@ def lack_choices(problems: Sequence[Problem]) -> bool:
             r"(?a)\b(?:[A-J]\b|[a-j][).:])", text.upper() if gold.islower() else text
         )
         letters = {mark[0].upper() for mark in found}
-        shown += {gold.upper()} < letters
+        shown += gold[0].upper() in letters and len(letters) > 1
     return 2 * shown < len(problems)

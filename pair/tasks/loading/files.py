@@ -1,47 +1,89 @@
-"""Streams the rows of a file, in the format that its name gives."""
+"""Streams the rows of a table, in the format that its name gives: problems, or a log."""
 
 import gzip
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from pair.errors import UserError, require
-from pair.tasks.loading.csv_files import read_csv
-from pair.tasks.loading.json_files import read_json, read_jsonl
-from pair.tasks.rows import SourceRow, make_row
+from pair.errors import UserError, first_line, require
+from pair.tasks.loading.csv_files import csv_table, problem_rows
+from pair.tasks.loading.json_files import EXACT, PLAIN, json_objects
+from pair.tasks.loading.text_files import lines_of
+from pair.tasks.rows import Numbered, SourceRow, by_column_name, column_name, make_row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow")
+CSV, ARROW = (".csv", ".tsv"), (".parquet", ".arrow")
 BATCH_ROWS = 256
 BATCH_BYTES = 2**24
+
+
+def read_table(
+    path: Path,
+    headings: Collection[str],
+    hint: str,
+    columns: Collection[str] | None = None,
+    exact: bool = False,
+) -> Numbered:
+    """Each row by `column_name`, with at least those of `columns` that the file has.
+
+    A CSV's header is the first line with one of `headings`, and `hint` is said if there is none.
+    `exact` keeps JSON's numbers as they are spelt.
+    """
+    for number, cells in _as_written(path, headings, hint, columns, exact):
+        yield number, by_column_name(path, number, cells)
 
 
 def read_rows(
     path: Path, prompts: Collection[str], golds: Sequence[str], decimal_mark: str = "auto"
 ) -> Iterator[SourceRow]:
-    """`prompts` and `golds` are the columns that will be looked for."""
+    """The rows of a problem file. `prompts` and `golds` are the columns that will be looked for."""
     require(path.is_file(), f"{path}: no such problem file")
-    name = path.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
-    require(suffix in SUFFIXES, f"{path}: a problem file's name ends in {', '.join(SUFFIXES)}")
-    require(
-        decimal_mark != "comma" or suffix in (".csv", ".tsv"),
-        f"{path}: decimal_mark applies only to CSV and TSV files",
-    )
-    opener: Any = gzip.open if name.endswith(".gz") else open
+    hint = "A study names another with prompt_column"
+    if _suffix(path) in CSV:
+        with _opened(path) as file:
+            table = csv_table(path, lines_of(path, file), prompts, hint)
+            yield from problem_rows(path, table, golds, decimal_mark)
+        return
+    require(decimal_mark != "comma", f"{path}: decimal_mark applies only to CSV and TSV files")
+    for number, cells in _as_written(path, prompts, hint, None, exact=True):
+        yield make_row(path, number, cells)
+
+
+def _as_written(
+    path: Path, headings: Collection[str], hint: str, columns: Collection[str] | None, exact: bool
+) -> Numbered:
+    suffix = _suffix(path)
+    with _opened(path) as file:
+        if suffix in ARROW:
+            yield from _read_arrow(path, file, suffix, columns)
+        elif suffix in CSV:
+            header, _, records = csv_table(path, lines_of(path, file), headings, hint)
+            for number, cells in records:
+                yield number, dict(zip(header, cells, strict=False))
+        else:
+            decoder = EXACT if exact else PLAIN
+            yield from json_objects(path, lines_of(path, file), decoder, suffix != ".json")
+
+
+def _suffix(path: Path) -> str:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    require(suffix in SUFFIXES, f"{path}: a table's name ends in {', '.join(SUFFIXES)}")
+    return suffix
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     try:
         with opener(path, "rb") as file:
-            if suffix in (".parquet", ".arrow"):
-                yield from _read_arrow(path, file, suffix)
-            elif suffix in (".csv", ".tsv"):
-                yield from read_csv(path, file, prompts, golds, decimal_mark)
-            else:
-                yield from (read_json if suffix == ".json" else read_jsonl)(path, file)
+            yield file
     except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"{path} cannot be read: {error}") from error
+        raise UserError(f"{path} cannot be read: {first_line(error)}") from error
 
 
-def _read_arrow(path: Path, file: Any, suffix: str) -> Iterator[SourceRow]:
+def _read_arrow(path: Path, file: Any, suffix: str, columns: Collection[str] | None) -> Numbered:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -53,7 +95,8 @@ def _read_arrow(path: Path, file: Any, suffix: str) -> Iterator[SourceRow]:
             row_bytes = max(
                 (each.total_byte_size / (each.num_rows or 1) for each in groups), default=0
             )
-            batches = table.iter_batches(_batch_rows(row_bytes), use_threads=False)
+            names = columns and [n for n in table.schema_arrow.names if column_name(n) in columns]
+            batches = table.iter_batches(_batch_rows(row_bytes), columns=names, use_threads=False)
         else:
             batches = pa.ipc.open_stream(file)
         for batch in batches:
@@ -66,9 +109,9 @@ def _read_arrow(path: Path, file: Any, suffix: str) -> Iterator[SourceRow]:
             for start in range(0, len(batch), rows):
                 for cells in batch.slice(start, rows).to_pylist():
                     number += 1
-                    yield make_row(path, number, cells)
+                    yield number, cells
     except (pa.ArrowException, UnicodeError) as error:
-        raise UserError(f"{path} cannot be read after row {number}: {error}") from error
+        raise UserError(f"{path} cannot be read after row {number}: {first_line(error)}") from error
 
 
 def _batch_rows(row_bytes: float) -> int:

@@ -2,23 +2,25 @@
 
 import json
 import sys
-from collections.abc import Iterator
 from decimal import Decimal
-from itertools import count
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, AnyStr
+from typing import IO, Any
 
 from pair.errors import UserError, require
-from pair.tasks.rows import SourceRow, make_row, row_error
+from pair.tasks.loading.text_files import MAX_ROW_BYTES, Lines, cut_short, is_whole, lines_of
+from pair.tasks.rows import Numbered, row_error
 
-MAX_ROW_BYTES = 2**29
 MAX_NESTING = 64
 TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
-NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
 
 
 class Number(str):
     """A number as the file spells it, so that no digit is lost."""
+
+
+EXACT = json.JSONDecoder(parse_int=Number, parse_float=Number)
+PLAIN = json.JSONDecoder()
 
 
 def plain(value: Any) -> Any:
@@ -36,59 +38,48 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def lines_of(path: Path, file: IO[AnyStr]) -> Iterator[tuple[int, AnyStr]]:
-    for number in count(1):
-        line = file.readline(MAX_ROW_BYTES + 1)
-        if not line:
-            return
-        if len(line) > MAX_ROW_BYTES:
-            raise row_error(path, number, f"longer than {MAX_ROW_BYTES >> 20} MiB")
-        yield number, line
+def objects_by_line(path: Path, file: IO[bytes]) -> Numbered:
+    return json_objects(path, lines_of(path, file), EXACT, by_line=True)
 
 
-def read_jsonl(path: Path, file: IO[bytes]) -> Iterator[SourceRow]:
-    if file.read(64).decode("utf-8-sig", errors="ignore").lstrip().startswith("["):
-        file.seek(0)
-        yield from read_json(path, file)
+def json_objects(path: Path, lines: Lines, decoder: json.JSONDecoder, by_line: bool) -> Numbered:
+    """An object to a line, or one list of them, whatever the file's name promises in `by_line`."""
+    lines = (each for each in lines if not each[1].isspace())
+    top = list(islice(lines, 2))
+    if not top:
         return
-    file.seek(0)
-    for number, cells in objects_by_line(path, file):
-        yield make_row(path, number, cells)
-
-
-def objects_by_line(path: Path, file: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in lines_of(path, file):
-        if not line.isspace():
-            yield number, _checked(path, number, _parse(path, number, line))
-
-
-def read_json(path: Path, file: IO[bytes]) -> Iterator[SourceRow]:
-    """A list of rows, alone or as the one list in an object. `datasets` saves JSONL as .json."""
-    content = file.read(MAX_ROW_BYTES + 1)
-    require(
-        len(content) <= MAX_ROW_BYTES,
-        f"{path} is larger than {MAX_ROW_BYTES >> 20} MiB; save it as .jsonl, a row to a line",
-    )
-    try:
-        rows = _parse(path, 1, content) if content.strip() else []
-    except UserError as error:
-        cause = error.__cause__
-        if not (isinstance(cause, json.JSONDecodeError) and _has_a_row_a_line(cause)):
-            raise
-        file.seek(0)
-        yield from (make_row(path, *each) for each in objects_by_line(path, file))
+    first = top[0][1].strip()
+    # `datasets` saves JSONL as .json.
+    if first.startswith("[") or not (by_line or (top[1:] and first.endswith("}"))):
+        for number, cells in enumerate(_document(path, chain(top, lines), decoder), start=1):
+            yield number, _checked(path, number, cells)
         return
+    for number, line in chain(top, lines):
+        cells = _parse(path, number, line, decoder)
+        if not isinstance(cells, dict) or line.count("[") + line.count("{") > MAX_NESTING:
+            _checked(path, number, cells)
+        yield number, cells
+
+
+def _document(path: Path, lines: Lines, decoder: json.JSONDecoder) -> list[Any]:
+    """A list of rows, alone or as the one list in an object."""
+    parts: list[str] = []
+    size = 0
+    for number, line in lines:
+        parts += ["\n"] * (number - 1 - len(parts)) + [line]
+        if (size := size + len(line)) > MAX_ROW_BYTES:
+            raise UserError(
+                f"{path} is larger than {MAX_ROW_BYTES >> 20} MiB; save it as .jsonl, a row to a "
+                "line"
+            )
+    # With a line's end, so that a broken document is never taken for a log that is growing.
+    rows = _parse(path, 1, "".join([*parts, "\n"]), decoder)
     if isinstance(rows, dict):
         tables = [each for each in rows.values() if _is_table(each)]
         require(len(tables) < 2, f"{path} holds several lists of rows; save one to a file")
         rows = tables[0] if tables else [rows]
     require(isinstance(rows, list), f"{path} must hold a list of objects")
-    for number, cells in enumerate(rows, start=1):
-        yield make_row(path, number, _checked(path, number, cells))
-
-
-def _has_a_row_a_line(error: json.JSONDecodeError) -> bool:
-    return error.msg == "Extra data" and "\n" not in error.doc[: error.pos].strip()
+    return rows
 
 
 def _is_table(value: Any) -> bool:
@@ -96,18 +87,21 @@ def _is_table(value: Any) -> bool:
     return bool(rows) and isinstance(rows[0], dict) and "role" not in rows[0]
 
 
-def _parse(path: Path, line: int, content: bytes) -> Any:
+def _parse(path: Path, number: int, text: str, decoder: json.JSONDecoder) -> Any:
     try:
-        text = content.decode("utf-8-sig").rstrip()
-        return json.loads(text, parse_int=Number, parse_float=Number)
+        # Files that were joined keep their byte order marks.
+        return decoder.decode(text.rstrip().removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
-        hint = "; write each backslash twice" if "escape" in error.msg else ""
-        cause = f"not valid JSON ({error.msg}: column {error.colno}){hint}"
-        raise row_error(path, line + error.lineno - 1, cause) from error
-    except UnicodeError as error:
-        raise row_error(path, line, NOT_UTF8) from error
+        cause = f"not valid JSON ({error.msg}: column {error.colno})"
+        if error.msg == "Invalid \\escape":
+            cause += "; write each backslash twice"
+        elif not is_whole(text):
+            raise cut_short(path, number, cause) from error
+        raise row_error(path, number + error.lineno - 1, cause) from error
+    except ValueError as error:
+        raise row_error(path, number, "a number has too many digits") from error
     except RecursionError as error:
-        raise row_error(path, line, TOO_DEEP) from error
+        raise row_error(path, number, TOO_DEEP) from error
 
 
 def _checked(path: Path, number: int, cells: Any) -> dict[str, Any]:

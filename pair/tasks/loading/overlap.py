@@ -6,9 +6,12 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+# Markdown's bold and bullets, a hyphen or a dash between words, and the delimiters of a formula.
+ORNAMENT = re.compile(r"\*\*|(?<=[a-z]{2})-(?=[a-z]{2})|-{2,}|(?m:^ *- (?=[a-z]{2}))|\\[()!]")
+NOT_MEANING = re.compile(r"[^\w+\-*/^=<>×÷≤≥≠±√|!().]|_|\.(?!\d)|(?<!\d)\.")
+"""All but letters, digits, signs, operators, round brackets and decimal points."""
 SHORT = 40
-"""A text of up to this many letters and digits turns up inside others by chance."""
+"""A text of up to this many characters turns up inside others by chance."""
 
 
 def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> dict[str, list[str]]:
@@ -16,7 +19,7 @@ def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> d
 
     Either may be wrapped in an instruction. Short prompts must be equal but for spacing and case.
     """
-    ours, theirs = _letters(training), _letters(benchmark)
+    ours, theirs = _meanings(training), _meanings(benchmark)
     pairs = {*_contained(theirs, ours), *((b, t) for t, b in _contained(ours, theirs))}
     short: dict[str, list[str]] = {}
     for name, text in training.items():
@@ -35,8 +38,11 @@ def overlapping_ids(report: Mapping[str, Any]) -> set[str]:
     return {name for benchmark in matches for ids in benchmark for name in ids}
 
 
-def _letters(prompts: Mapping[str, str]) -> dict[str, str]:
-    return {name: NOT_LETTER_OR_DIGIT.sub("", text.lower()) for name, text in prompts.items()}
+def _meanings(prompts: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: NOT_MEANING.sub("", ORNAMENT.sub("", text.lower().replace("−", "-")))
+        for name, text in prompts.items()
+    }
 
 
 def _unspaced(text: str) -> str:

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pair.core.settings import TEMPLATE_FIELD
-from pair.tasks.loading.cells import with_backslashes
 from pair.tasks.loading.chats import (
     HISTORY_COLUMNS,
     TOOL_COLUMNS,
     Message,
     history_of,
     messages_in,
+    split_at_question,
     tools_of,
-    up_to_the_question,
 )
 from pair.tasks.loading.choices import CHOICE_COLUMNS, LABEL_REQUEST, Choices
 from pair.tasks.loading.json_files import Number, plain
 from pair.tasks.rows import SourceRow, column_name
+from pair.tasks.templates import last_turn
 
 SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
 BEFORE_COLUMNS = (
@@ -33,10 +33,9 @@ MEDIA_COLUMN = re.compile(
 NUMBERING = re.compile(
     r"(?i)\s*+(problem|question|exercise|no|[a-z])?[ #._-]*+\d[\d._]*+[a-z]?\)?\s*"
 )
-CHAT_MARKUP = re.compile(r"<[|｜]|\[INST\]|<start_of_turn>")
-"""Matches a prompt to which some model's chat template has already been applied."""
-LAYOUT = re.compile(r"[^\w+<>-]|_")
-"""Characters ignored when two texts are compared. Signs are kept, since they change a problem."""
+LAYOUT = re.compile(r"[^\w+<>*/^=-]|_")
+"""Characters ignored when two texts are compared. Signs and operators change a problem."""
+SHORT = 10
 USE_TEMPLATE = "set prompt_template to the columns that the model should read"
 
 
@@ -47,6 +46,8 @@ class Statement:
     tools: tuple[dict[str, Any], ...] = ()
     columns: set[str] = field(default_factory=set)
     """The columns that it was read from."""
+    reply: tuple[str, str] | None = None
+    """A chat's column, and the assistant's message with which it ends."""
 
     def parts(self) -> dict[str, Any]:
         """The fields of a `Problem`."""
@@ -96,7 +97,7 @@ def from_template(
             return _shown(choices, labelled)
         if messages_in(row, column):
             chat = _read(row, column)
-            statement.earlier = chat.earlier
+            statement.earlier, statement.reply = chat.earlier, chat.reply
             return chat.prompt
         if isinstance(value := row.value(column), list | dict):
             if not (isinstance(value, list) and all(isinstance(each, str) for each in value)):
@@ -112,10 +113,6 @@ def setting_of(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
     """The row's context without the question, which a code row words in its own way."""
     column = row.first(prompts)
     return _with_setting(row, _read(row, column) if column else Statement())
-
-
-def mended(row: SourceRow, prompt: str) -> str:
-    return with_backslashes(prompt) if row.has_suffix(".json", ".jsonl", ".ndjson") else prompt
 
 
 def _shown(choices: Choices, labelled: bool) -> str:
@@ -140,8 +137,8 @@ def _question(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
                 f"columns {name!r} and {column!r} hold different texts; set prompt_column to "
                 f"one, or prompt_template to both, as in '{{{{{name}}}}} {{{{{column}}}}}'"
             )
-        adds = other.earlier or (holds and not _holds(chosen.prompt, other.prompt))
-        if adds and not chosen.earlier and not CHAT_MARKUP.search(other.prompt):
+        adds = other.earlier or other.reply or (holds and not _holds(chosen.prompt, other.prompt))
+        if adds and not chosen.earlier and not last_turn(other.prompt):
             name, chosen = column, other
     chosen.columns |= {column for column, other in found.items() if chosen.shows(other.prompt)}
     return chosen
@@ -149,9 +146,10 @@ def _question(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
 
 def _read(row: SourceRow, column: str) -> Statement:
     if chat := messages_in(row, column):
-        chat = up_to_the_question(row, column, chat)
+        chat, reply = split_at_question(row, column, chat)
         last = max(index for index, each in enumerate(chat) if each["role"] == "user")
-        return Statement(chat.pop(last)["content"], chat, columns={column})
+        question = chat.pop(last)["content"]
+        return Statement(question, chat, columns={column}, reply=(column, reply) if reply else None)
     text = row.text(column)
     if re.match(r"""\s*\[\s*\{\s*['"](role|content|from)['"]""", text):
         raise row.error(f"column {column!r} holds a chat that is not valid JSON")
@@ -187,8 +185,11 @@ def _contexts(row: SourceRow, columns: tuple[str, ...], statement: Statement) ->
         if any(isinstance(item, list | dict | bytes) for item in items):
             raise row.error(f"column {column!r} is not text; {USE_TEMPLATE}")
         statement.columns.add(column)
-        texts += [text for item in items if not statement.shows(text := row.as_text(item, column))]
-    return list(dict.fromkeys(texts))
+        parts = [row.as_text(item, column) for item in items]
+        # A short text, such as a number, is in the question by chance.
+        if not all(len(part) >= SHORT and statement.shows(part) for part in parts):
+            texts.append("\n\n".join(parts))
+    return [text for text in dict.fromkeys(texts) if text != statement.prompt]
 
 
 def _has_content(value: Any, numbers_count: bool = False) -> bool:
@@ -203,7 +204,7 @@ def _has_content(value: Any, numbers_count: bool = False) -> bool:
 
 
 def _holds(text: str, part: str) -> bool:
-    if len(part) < 10:
+    if len(part) < SHORT:
         return re.search(rf"(?<!\w){re.escape(part.strip())}(?!\w)", text) is not None
     squeezed = (LAYOUT.sub("", each.lower()) for each in (part, text))
     return part in text or next(squeezed) in next(squeezed)

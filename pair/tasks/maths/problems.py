@@ -12,22 +12,34 @@ ASKS_FOR_ANSWER = re.compile(
     r"\\boxed\b(?!\s*\{[^{}]*\d)"
     r"""|(["'`“*]|\b(form|format|with|after|as):?\s+)(Final )?Answer:"""
 )
-LONGEST_BARE_SOLUTION = 200
+AFTER_HASHES = re.compile(r"(?<!#)####(?!#)\s*([^\n]*)\Z")
+NUMBER_AFTER_HASHES = re.compile(r"(?m)#### *(-?[\d,/]+(?:\.\d+)?) *$")
+STATES = r"(?:\banswer(?: is:?|\**:\**)|<answer>)"
+STATED_ANSWER = re.compile(
+    rf"(?im){STATES}\s*+([^\n]{{1,200}}?)\.?(?:\s*</answer>|[ \r]*$|(?={STATES}))"
+)
 TYPOGRAPHIC = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
 
 
-def gold_of(answer: str, worked: bool = False) -> str:
-    """The final answer alone: a worked solution gives it after `####`, or in its boxes.
+def marked_answers(solution: str) -> list[str]:
+    """What a solution marks as its answers, by the first of these that it uses.
 
-    A long `worked` solution with neither has no gold.
+    A last line after `####`; its boxes, which make one answer; `Answer:` or `<answer>` at its end.
     """
-    gold = answer.rpartition("####")[2].strip().translate(TYPOGRAPHIC)
-    if (boxed := boxed_gold(gold)) is not None:
-        gold = boxed
-    elif bare := BARE_BOX.findall(gold):
-        gold = bare[-1]
-    elif worked and len(gold) > LONGEST_BARE_SOLUTION:
-        return ""
+    if last := AFTER_HASHES.search(solution):
+        return [*NUMBER_AFTER_HASHES.findall(solution), *(marked_answers(last[1]) or [last[1]])]
+    if (boxed := boxed_gold(solution)) is not None:
+        return [boxed]
+    if bare := BARE_BOX.findall(solution):
+        return bare
+    stated = list(STATED_ANSWER.finditer(solution))
+    return [each[1] for each in stated] if stated and stated[-1].end() == len(solution) else []
+
+
+def gold_of(answer: str) -> str:
+    """The final answer alone, with a number in its plain form."""
+    answer = answer.strip()
+    gold = [answer, *marked_answers(answer)][-1].strip().translate(TYPOGRAPHIC)
     if GROUPED_DIGITS.fullmatch(gold):
         gold = gold.replace(",", "")
     if integer := PADDED_INTEGER.match(gold):

@@ -39,7 +39,8 @@ _MIXES = "mixes code versions"
 
 # For each key that an earlier format may lack, the value that describes how its jobs ran.
 _PROBLEM_SET: Settings = {"prompt_template": None, "choice_gold": "auto", "decimal_mark": "auto"}
-_PROBLEM_SET |= {"seed": None, "settings": None}
+_PROBLEM_SET |= {"seed": None, "settings": None, "gold_marker": None, "gold_list": "auto"}
+_PROBLEM_SET |= {"doubtful_rows": "auto", "last_reply": "auto", "templated": None}
 _SECTIONS: dict[str, Settings] = {
     "set": _PROBLEM_SET,
     "grading": {"rewards": {}, "maths_checker": "pair", "reward_seconds": 300.0, "on_error": None},

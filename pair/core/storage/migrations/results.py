@@ -38,6 +38,14 @@ def responses_from_1(table: Any, path: Path) -> Any:
     )
 
 
+def problem_from_1(row: dict[str, Any], path: Path) -> dict[str, Any]:
+    return row | dict.fromkeys(("turns", "tools", "columns"))
+
+
+def problem_from_2(row: dict[str, Any], path: Path) -> dict[str, Any]:
+    return row | {"prefill": "", "templated": None}
+
+
 def grades_from_2(table: Any, path: Path) -> Any:
     """Except for a program, `timeout` meant that the grader had given up by the wall clock."""
     import polars as pl
