@@ -67,6 +67,7 @@ def data_job(tmp_path, source, config, max_prompt_tokens=1000):
         "max_prompt_tokens": max_prompt_tokens,
         "max_tokens": 50,
         "prompts": {},
+        **{"model_was_unknown": False, "scored": False, "limits": None},
     }
     return Job("data", folder, settings, {"model": model})
 

@@ -233,7 +233,7 @@ def test_dapo_and_the_benchmarks_in_it(real_data):
     amc = read(real_data / "amc23/test.jsonl")
     found = find_overlap(*({p.id: p.prompt for p in each} for each in (dapo.problems, amc)))
     rows = [row for row, problem in enumerate(amc) if problem.id in found]
-    assert len(rows) == 13 and {*rows} > {5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38}
+    assert rows == [5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38]
     # One more problem of MATH500 differs only by a sign.
     for name, count in (("math500", 7), ("olympiadbench", 34)):
         sets = dapo.problems, read(real_data / name / "test.jsonl")

@@ -11,7 +11,7 @@ ORNAMENT = re.compile(r"\*\*|(?<=[a-z]{2})-(?=[a-z]{2})|-{2,}|(?m:^ *- (?=[a-z]{
 NOT_MEANING = re.compile(r"[^\w+\-*/^=<>×÷≤≥≠±√|!().]|_|\.(?!\d)|(?<!\d)\.")
 """All but letters, digits, signs, operators, round brackets and decimal points."""
 SHORT = 40
-"""A text of up to this many characters turns up inside others by chance."""
+"""A text of up to this many letters and digits turns up inside others by chance."""
 
 
 def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> dict[str, list[str]]:
@@ -23,7 +23,7 @@ def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> d
     pairs = {*_contained(theirs, ours), *((b, t) for t, b in _contained(ours, theirs))}
     short: dict[str, list[str]] = {}
     for name, text in training.items():
-        if len(ours[name]) <= SHORT:
+        if _is_short(ours[name]):
             short.setdefault(_unspaced(text), []).append(name)
     pairs |= {(b, t) for b, text in benchmark.items() for t in short.get(_unspaced(text), [])}
     found: dict[str, list[str]] = {name: [] for name in benchmark}
@@ -45,6 +45,10 @@ def _meanings(prompts: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def _is_short(text: str) -> bool:
+    return sum(map(str.isalnum, text)) <= SHORT
+
+
 def _unspaced(text: str) -> str:
     return "".join(text.lower().split())
 
@@ -54,8 +58,10 @@ def _contained(needles: dict[str, str], texts: dict[str, str]) -> Iterator[tuple
     parts = [text.encode() + b" " for text in texts.values()]
     names, joined, ends = list(texts), b"".join(parts), list(accumulate(map(len, parts)))
     for name, text in needles.items():
+        if _is_short(text):
+            continue
         needle, start = text.encode(), 0
-        while len(text) > SHORT and (place := joined.find(needle, start)) >= 0:
+        while (place := joined.find(needle, start)) >= 0:
             index = bisect_right(ends, place)
             yield name, names[index]
             start = ends[index]
