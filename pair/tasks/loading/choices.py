@@ -63,7 +63,8 @@ class Choices:
 
     def readings(self, answer: str, form: str) -> dict[str, tuple[str, ...]]:
         """The labels that the answer gives, for each form that it could have."""
-        labels, readings = list(self.by_label), {}
+        labels = list(self.by_label)
+        readings: dict[str, tuple[str, ...]] = {}
         parts = [part for part in BETWEEN_LABELS.split(answer) if part]
         if len(parts) == 1 and re.fullmatch("[A-Z]+", parts[0]) and parts[0] not in labels:
             parts = list(parts[0])

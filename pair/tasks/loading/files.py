@@ -24,14 +24,19 @@ def read_table(
     headings: Collection[str],
     hint: str,
     columns: Collection[str] | None = None,
-    exact: bool = False,
 ) -> Numbered:
     """Each row by `column_name`, with at least those of `columns` that the file has.
 
     A CSV's header is the first line with one of `headings`, and `hint` is said if there is none.
-    `exact` keeps JSON's numbers as they are spelt.
     """
-    for number, cells in _as_written(path, headings, hint, columns, exact):
+    if _suffix(path) in CSV:
+        with _opened(path) as file:
+            header, _, records = csv_table(path, lines_of(path, file), headings, hint)
+            names = list(map(column_name, header))
+            for number, texts in records:
+                yield number, dict(zip(names, texts, strict=False))
+        return
+    for number, cells in _objects(path, columns, exact=False):
         yield number, by_column_name(path, number, cells)
 
 
@@ -47,21 +52,16 @@ def read_rows(
             yield from problem_rows(path, table, golds, decimal_mark)
         return
     require(decimal_mark != "comma", f"{path}: decimal_mark applies only to CSV and TSV files")
-    for number, cells in _as_written(path, prompts, hint, None, exact=True):
+    for number, cells in _objects(path, None, exact=True):
         yield make_row(path, number, cells)
 
 
-def _as_written(
-    path: Path, headings: Collection[str], hint: str, columns: Collection[str] | None, exact: bool
-) -> Numbered:
+def _objects(path: Path, columns: Collection[str] | None, exact: bool) -> Numbered:
+    """`exact` keeps JSON's numbers as they are spelt."""
     suffix = _suffix(path)
     with _opened(path) as file:
         if suffix in ARROW:
             yield from _read_arrow(path, file, suffix, columns)
-        elif suffix in CSV:
-            header, _, records = csv_table(path, lines_of(path, file), headings, hint)
-            for number, cells in records:
-                yield number, dict(zip(header, cells, strict=False))
         else:
             decoder = EXACT if exact else PLAIN
             yield from json_objects(path, lines_of(path, file), decoder, suffix != ".json")
