@@ -332,6 +332,7 @@ def test_a_response_cannot_steer_the_terminal(tmp_path):
         ("a.csv", "problem;reward;tokens\na;1;1.000\n", "row 2: .* two readings"),
         ("a.csv", "problem;reward;tokens\na;1,250;1\n", "row 2: .* two readings"),
         ("a.jsonl", '{"problem": 1, "reward": 1, "tokens": 2}\n{"pro\n{}', "row 2: not valid JSON"),
+        ("a.csv", HEADER + "a,1,2\nTotal,1,2\n", "row 3: it is a row of totals"),
         ("a.csv", HEADER + ",1,2\n", "row 2: its 'problem' is empty"),
         ("a.csv", HEADER + "a,1\n", "row 2: 2 cells"),
         ("a.csv", HEADER + "é,1,2\n", "row 2: not UTF-8"),

@@ -192,6 +192,7 @@ def test_neighbouring_numbers_and_joined_files_are_read(read):
     ("content", "key"),
     [
         ("question,answer\nq,(1200)\nr,2.5", "decimal_mark"),
+        ("question,answer\nq,(1)\nr,2", "decimal_mark"),
         ("question,answer\nq,1.000.000", "decimal_mark"),
         ("question,A,B,C,answer\nq,21,33,37,2", "choice_gold"),
         ("question,A,B,C,answer\nq,21,33,37,E", "choice_gold"),

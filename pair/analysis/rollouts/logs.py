@@ -136,7 +136,7 @@ def _read_run(path: Path) -> Rollouts:
 
 def _read_file(log: Log, file: Path, has_tokens: bool, cut: list[Path]) -> tuple[pl.DataFrame, int]:
     """Its rollouts, and a hash of their texts. Only numbers are kept."""
-    layout, content = log.layout, 0
+    layout, content, is_table = log.layout, 0, log.layout == TABLE
     reads_text = layout == TRL or not has_tokens
     needed = {layout.prompt, *log.rewards, *["tokens"] * has_tokens}
     needed |= {layout.response} if reads_text else set()
@@ -144,13 +144,15 @@ def _read_file(log: Log, file: Path, has_tokens: bool, cut: list[Path]) -> tuple
     has_accuracy = layout == VERL and "acc" in log.columns and [*log.rewards] == [VERL.reward]
     # Without `tokens`, it is a column that a reward function logged, and may mean anything.
     has_chances = layout != TRL or has_tokens
-    group, numbers = array("q"), array("d")
+    group, numbers, name = array("q"), array("d"), file.name
     for number, row in log_rows(file, {*needed, "step", "probability", "acc"}, cut):
         try:
             if not needed <= row.keys():
                 raise UserError(f"it has no {min(needed - row.keys())!r}")
-            if (prompt := row[layout.prompt]) is None or (layout == TABLE and prompt == ""):
+            if (prompt := row[layout.prompt]) is None or (is_table and prompt == ""):
                 raise UserError(f"its {layout.prompt!r} is empty")
+            if is_table and prompt in ("Total", "TOTAL", "total"):
+                raise UserError("it is a row of totals, and no rollout; remove it")
             text = _text(row[layout.response]) if reads_text else ""
             length = number_in(row, "tokens") if has_tokens else len(text)
             if math.isnan(length):
@@ -161,7 +163,7 @@ def _read_file(log: Log, file: Path, has_tokens: bool, cut: list[Path]) -> tuple
         except UserError as error:
             raise UserError(f"{file}, row {number}: {error}") from error
         prompt = str(prompt)
-        group.append(hash((file.name, str(row.get("step")), prompt)))
+        group.append(hash((name, str(row.get("step")), prompt)))
         content = hash((content, prompt, text))
     columns = np.array(numbers).reshape(-1, 4).T
     table = dict(zip(("reward", "length", "probability", "correct"), columns, strict=True))

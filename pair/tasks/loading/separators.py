@@ -18,7 +18,7 @@ GROUPED_BY_COMMA = re.compile(r"[-−]?[1-9]\d{0,2},\d{3}(?!\d)")
 TO_POINT = str.maketrans(",", ".", "." + SPACE)
 BEFORE_SPLIT = re.compile(r"(?<![\d.])[1-9]\d{0,2}\Z")
 AFTER_SPLIT = re.compile(r"\d{3}(\.\d+)?")
-ACCOUNTING_NEGATIVE = re.compile(r"\((\d{2,}(\.\d+)?|\d\.\d+)\)|\d+(\.\d+)?-")
+ACCOUNTING_NEGATIVE = re.compile(r"\(\d+(\.\d+)?\)|\d+(\.\d+)?-")
 NUMBER = re.compile(r"\s*-?[\d.]+\s*")
 
 
