@@ -127,11 +127,14 @@ def _trl_prompt(problem: Problem, chat: bool | None) -> str | list[Mapping[str, 
     if chat is None:
         # A chat beside a prompt that is text is something else, such as a reference solution.
         held = problem.prompt not in cells.values() and any(map(_is_chat, cells.values()))
-        chat = held or bool(problem.turns) or (bool(problem.system) and not cells)
+        chat = (
+            held or bool(problem.turns or problem.prefill) or (bool(problem.system) and not cells)
+        )
     if not chat:
         return problem.prompt
     system = [{"role": "system", "content": problem.system}] if problem.system else []
-    return [*system, *problem.turns, {"role": "user", "content": problem.prompt}]
+    begun = [{"role": "assistant", "content": problem.prefill}] if problem.prefill else []
+    return [*system, *problem.turns, {"role": "user", "content": problem.prompt}, *begun]
 
 
 def _is_chat(cell: Any) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+from pair.backends.models.responses import ResponseReader
 from pair.cli import app
 from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
@@ -268,6 +269,16 @@ def test_a_prefill_is_kept(read, tmp_path, column, prefill):
         save_prompts(tmp_path / name, tokenise([each], character_tokenizer()))
         assert load_prompts(tmp_path / name)[0].problem == each
     assert not same_problems(tmp_path / "with", tmp_path / "without")
+
+
+@pytest.mark.parametrize("template", [None, CHAT_ML, OPENS_THOUGHT])
+def test_a_box_in_the_thought_that_a_prefill_opens_is_no_answer(template):
+    tokenizer = character_tokenizer("$A", template)
+    responses = tokenizer([r"\boxed{6}", r"</think>\boxed{6}"])["input_ids"]
+    for prefill, first in (("<think>" + "Well, " * 50, ""), ("Well, ", r"\boxed{6}")):
+        (prompt,) = tokenise([Problem("1", "Use <think>.", "6", prefill=prefill)], tokenizer)
+        read = ResponseReader(tokenizer)(responses, [prompt.tokens] * 2)
+        assert [each.after_thought for each in read] == [first, r"\boxed{6}"]
 
 
 def test_a_last_reply_that_could_be_either_needs_a_key(read):

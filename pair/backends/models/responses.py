@@ -6,20 +6,20 @@ from typing import Any
 
 from pair.backends.models.loading import decode
 from pair.core.problems import Response
+from pair.tasks.templates import begun_reply
 from pair.tasks.thought_markers import thought_markers, turn_starts
 from pair.tasks.thoughts import Thoughts
-
-PROMPT_END_TOKENS = 128
-"""Enough to hold all that a template writes after the question."""
 
 
 class ResponseReader:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._thoughts = Thoughts(thought_markers(tokenizer))
+        starts = turn_starts(tokenizer)
+        self._turn_start = starts[0]
         self._opened_by = {
             "".join(start.split()): opening
-            for start in turn_starts(tokenizer)
+            for start in starts
             if (opening := self._thoughts.left_open(start))
         }
         added = tokenizer.added_tokens_decoder
@@ -33,21 +33,22 @@ class ResponseReader:
     def __call__(
         self, responses: Sequence[Sequence[int]], prompts: Sequence[Sequence[int]]
     ) -> list[Response]:
-        ends = [tuple(prompt[-PROMPT_END_TOKENS:]) for prompt in prompts]
-        opening = {end: self._opening(end) for end in set(ends)}
+        whole = list(map(tuple, prompts))
+        opening = {prompt: self._opening(prompt) for prompt in set(whole)}
         texts = decode(self._tokenizer, responses)
         return [
-            Response.of(text, tuple(tokens), self._after_thought(opening[end], text, tokens))
-            for text, tokens, end in zip(texts, responses, ends, strict=True)
+            Response.of(text, tuple(tokens), self._after_thought(opening[prompt], text, tokens))
+            for text, tokens, prompt in zip(texts, responses, whole, strict=True)
         ]
 
-    def _opening(self, prompt_end: Sequence[int]) -> str:
+    def _opening(self, prompt: Sequence[int]) -> str:
         """The marker of a thinking block that the prompt leaves open, and does not just mention."""
-        text = self._with_special(prompt_end)
+        text = self._with_special(prompt)
         # Some tokenizers put spaces around special tokens.
         squeezed = "".join(text.split())
         by_template = (each for start, each in self._opened_by.items() if squeezed.endswith(start))
-        return next(by_template, "") or self._thoughts.opened_last(text)
+        by_prefill = self._thoughts.left_open(begun_reply(text, self._turn_start))
+        return next(by_template, "") or by_prefill or self._thoughts.opened_last(text)
 
     def _after_thought(self, opening: str, text: str, tokens: Sequence[int]) -> str:
         if self._hidden_markers.isdisjoint(tokens):
