@@ -1,6 +1,6 @@
 """Whatever the grader accepts must be equal by arithmetic that shares none of its code.
 
-`PAIR_SOUNDNESS_SCALE=100 pytest -s tests/tasks/test_maths_soundness.py` runs these at length.
+`PAIR_SOUNDNESS_SCALE=30 pytest -s tests/tasks/test_maths_soundness.py` runs these at length.
 """
 
 import ast
@@ -193,15 +193,18 @@ AS_PYTHON = [
     # What the documented rules let an answer leave out or restyle.
     (r"\\(?:left|right|quad|!|\$)|\$|\\?%|\^\{?\\circ ?\}?|(?<=\d)_\{?\d*\}?$", ""),
     (r"\\(?:text|mbox|mathrm)\{(.*?)\}", lambda m: re.sub(r"[()]|e?s?$", "", m[1].lower())),
+    (r"\b[a-zA-Z]{5,}|a\.m", lambda m: m[0].lower().replace(".", "")),
     (r"^ +|[. ]+$|(?<![\d.])0+(?=\d)", ""),
     (r"(?<=\d)e(?=[+-]?\d+$)", "*10^"),
     (r"\\(?:cdot|times)", "*"),
     (r"\\([dt]?frac) *(\d) *(\d)", r"\\frac{\2}{\3}"),
     (r"\\(sin|cos|ln|log|sqrt) *(\w[\w ]*)", r"\\\1(\2)"),
+    (r"\\(sin|cos|ln)(?: *(\^\{\d\}))? *(\\[a-zA-Z]+)", r"\\\1(\3)\2"),
     (r"\\l(floor|ceil)", r"\\\1("),
     (r"\\r(?:floor|ceil)", ")"),
     (r"\} *\{", ","),
     (r"\\neq?", "="),
+    (r"^(\w+) = (?=\w+(?:, \d+)+$)", r"\1,"),
     (r"\\[dt]frac", r"\\frac"),
 ]
 KNOWN = {name: getattr(mp, name) for name in ("sin", "cos", "ln", "exp", "sqrt", "floor", "ceil")}
@@ -224,7 +227,7 @@ def meaning(text):
     try:
         entries = ast.parse(f"[{program}]", mode="eval").body.elts
         return sorted(mp.nstr(evaluated(entry), 30) for entry in entries)
-    except (SyntaxError, TypeError, ValueError, ZeroDivisionError):
+    except (NameError, SyntaxError, TypeError, ValueError, ZeroDivisionError):
         return text.replace(" ", "")
 
 

@@ -36,7 +36,8 @@ GAP = r"(?: |\\[,;! ]|\\left|\\right)*+"
 OPERAND = r"(?:[\d(]|\\[a-z]|[a-zA-Z]\b)"
 FORMULA_BEFORE = re.compile(
     rf"(?:(?:[\d)}}]|(?<![a-zA-Z])[a-zA-Z]){GAP}[-−+*/×÷·]|[\^√]|{COMMAND}(?:\[\d\])?|\d\}}|\}}\{{)"
-    rf"{GAP}[({{|]?{GAP}\Z|(?:(?:\d|(?<![a-zA-Z\\])[a-zA-Z])(?:\(|\\left\()?|\w_\{{?|\([\d.-]+, ?)\Z"
+    rf"{GAP}[({{|]?{GAP}\Z|"
+    r"(?:(?:\d|(?<![a-zA-Z\\])[a-zA-Z])(?:\(|\\left\()?|\w_\{?|\([\d.-]+, ?)\Z"
 )
 FORMULA_AFTER = re.compile(
     rf"{GAP}[)}}]?{GAP}(?:[-−+*/×÷·]{GAP}(?!\\text|\\mathrm|[smh]\b){OPERAND}|\^(?!\{{?\\(?:circ|prime))|[√π²³]|"
