@@ -6,7 +6,7 @@ from traceback import walk_tb
 from pair.core.problems import Grade, Problem, Status
 from pair.tasks.maths.answers import final_answer, gold_answer, has_final_answer
 from pair.tasks.maths.asked import asked_prefix
-from pair.tasks.maths.notation import as_brackets, tidy
+from pair.tasks.maths.notation import as_brackets, currencies, tidy
 from pair.tasks.maths.numerals import same_numeral
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
@@ -108,6 +108,8 @@ def settle(gold: str, answer: str | None) -> Status | GoldAndAnswer:
         return "correct"
     # Empty braces are also the empty set.
     if as_brackets(gold) not in ("", "{}") or not tidy(gold):
+        return "wrong"
+    if (ours := currencies(gold)) and (theirs := currencies(answer)) and ours != theirs:
         return "wrong"
     gold, answer = tidy(gold), tidy(answer)
     verdict = gold == answer or same_numeral(gold, answer)

@@ -175,3 +175,9 @@ def inside(text: str, opening: str, closing: str) -> str | None:
         if depth < 0:
             return None
     return match[1].strip()
+
+
+def currencies(text: str) -> set[str]:
+    """The signs that `tidy` may drop. A bare dollar sign only opens or closes a formula."""
+    text = text.replace(r"\euro", "€").replace(r"\pounds", "£")
+    return set(re.findall(rf"(?:(?<=\\)|(?!\$)){SIGN}", text))

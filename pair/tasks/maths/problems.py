@@ -6,7 +6,8 @@ from pair.tasks.maths.answers import INSTRUCTION, boxed_gold
 from pair.tasks.maths.asked import asked_prefix
 
 GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-PADDED_INTEGER = re.compile(r"^(-?)(\d+)(?:\.0+)?$")
+# AIME pads to three digits. In a longer run, such as 0011, the zeros may be the point.
+PADDED_INTEGER = re.compile(r"^(-?)(\d{1,3}|[1-9]\d*)(?:\.0+)?$")
 BARE_BOX = re.compile(r"\\boxed\s+([^\s${]+)\s*\$")
 ASKS_FOR_ANSWER = re.compile(
     r"\\boxed\b(?!\s*\{[^{}]*\d)"
