@@ -9,6 +9,7 @@ from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.tasks.maths.answers import boxed_gold
 from pair.tasks.maths.grader import MathGrader
+from pair.tasks.maths.problems import gold_of
 from pair.tasks.sources import read_problems
 
 # A gold, an answer that is right and one that is wrong.
