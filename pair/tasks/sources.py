@@ -147,9 +147,11 @@ def _load_files(
     kept_id: dict[bytes, str] = {}
     renumber = has_no_tests = False
     columns, spool = Columns.of(problem_set), Spool(scratch)
+    # A folder's splits are its files. One file can tell its splits apart only by a column.
+    split = problem_set.split if files == [local_path(problem_set)] else None
     for row in _rows(files, columns, problem_set.decimal_mark):
         loaded.read += 1
-        if not _is_inside(row, problem_set):
+        if not _is_inside(row, problem_set, split):
             loaded.outside += 1
             continue
         # DAPO repeats each row a hundred times, and reading one costs more than hashing it.
@@ -256,7 +258,9 @@ def _rows(files: list[Path], columns: Columns, decimal_mark: str) -> Iterator[So
         yield from read_rows(path, headings, columns.golds, decimal_mark)
 
 
-def _is_inside(row: SourceRow, problem_set: ProblemSet) -> bool:
+def _is_inside(row: SourceRow, problem_set: ProblemSet, split: str | None) -> bool:
+    if split and row.has("split") and row.text("split").strip().lower() != split.lower():
+        return False
     if problem_set.source == "mbpp" and problem_set.path:
         # MBPP is also published as one file, whose splits are ranges of ids.
         number = row.text("task_id")

@@ -319,3 +319,24 @@ def test_overlap_minds_signs_and_operators_but_not_layout():
     training = {each: ask(each) for each in formulas}
     benchmark = {each: ask(rf"\( {each} \)").replace("whole ", "whole-") for each in formulas}
     assert find_overlap(training, benchmark) == {each: [each] for each in formulas}
+
+
+def test_a_split_of_one_file_is_the_rows_that_its_column_names(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("question,answer,Split\n2+2?,4,train\n3+3?,6,Test\n")
+    assert golds(read_problems(ProblemSet(str(path), split="test"))) == ["6"]
+    assert golds(read_problems(ProblemSet(str(path)))) == ["4", "6"]
+    with pytest.raises(UserError, match="outside"):
+        read_problems(ProblemSet(str(path), split="validation"))
+
+
+def test_a_stray_quote_does_not_join_the_rows_of_a_tsv(read):
+    with pytest.raises(UserError, match="row 2: a quote joins several rows"):
+        read('question\tanswer\n"Two twos?\t4\nThree threes?\t9\nHalf of 12"\t6\n', "a.tsv")
+    assert golds(read('question\tanswer\n"Two\ntwos?"\t4\n', "a.tsv")) == ["4"]
+
+
+def test_a_sentence_after_a_stated_answer_is_not_taken_into_the_gold(read):
+    with pytest.raises(UserError, match="goes on after its answer"):
+        read(rows_of("The answer is $3$. I hope it is correct."))
+    assert golds(read(rows_of("The answer is 3.5.", "Answer: St. Louis"))) == ["3.5", "St. Louis"]

@@ -72,6 +72,11 @@ def _records(path: Path, lines: Lines, skipped: int, delimiter: str, spaced: boo
                     if len(cells) < len(named) and not is_whole(line):
                         raise cut_short(path, number, cause)
                     raise row_error(path, number, f"{cause}; check its quotes")
+                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                    # Many programs write TSV with no quoting, so a quote may be plain text.
+                    raise row_error(
+                        path, number, "a quote joins several rows; close it, or save as CSV"
+                    )
                 yield number, cells
             number = skipped + reader.line_num + 1
     except csv.Error as error:

@@ -19,6 +19,8 @@ SPREADSHEET_DAMAGE = re.compile(rf"(?i:\d\d?-{MONTH}|{MONTH}-\d\d?)|\d\.\d{{5}}E
 WORKING = re.compile(r"[.。:]\s*\n|\n[^\W\d]+:[^\n]*\Z")
 """A sentence ends a line, or a last line has a label, as in `A: 18`."""
 SENTENCE = re.compile(r"\n|\s.*\.\Z|。")
+RUNS_ON = re.compile(r"[\d$]\. +[A-Z][a-z ]")
+"""Another sentence follows the value, as in `The answer is 3. Check it.`"""
 LONGEST_BARE_SOLUTION = 200
 
 
@@ -50,6 +52,8 @@ def maths_gold(cell: str, worked: bool = False, marker: str | None = None) -> tu
         return text, "marks several answers; put each that is required in \\boxed{}"
     if not answers and (is_solution or WORKING.search(text)):
         return gold, "may be a worked solution; set gold_marker to the text before its answer"
+    if answers and "\\boxed" not in text and RUNS_ON.search(gold):
+        return gold, "goes on after its answer; put the answer in \\boxed{}"
     if "\\boxed" in gold:
         return gold, "has a box that is not closed; close it"
     if MAY_BE_PLACEHOLDER.fullmatch(text):

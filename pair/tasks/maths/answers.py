@@ -23,8 +23,14 @@ SENTENCE_END = re.compile(
 NUMBER = r"-?(?:(?:\d{0,40}\.)?\d{1,400}(?:/\d{1,40})?|\\[dt]?frac(?:\{\d+\}|\d){2})"
 GUESS_BEFORE = re.compile(rf"[a-z:=>][ $*]*(?:\\\( ?)?(?<![a-z])({NUMBER})[ $*\\)]* or [ $*\\(]*$")
 GUESS_AFTER = re.compile(rf"(?m)[ $*\\),]* or [ $*\\(]*({NUMBER})[ $*\\)]*(?:\.?$|\. |<)")
-DENIAL = re.compile(r"(?i)(?:\bnot|n['’]t|\bnever|\\neq?|≠)(?: be| equal| to)*[\s$*\\(\[:}]*$")
-MINUS = re.compile(r"(?:(?<![\w-])[-−]|(?:(?<==)|(?<== )|(?<=\s\$))- )\Z")
+DENIAL = re.compile(
+    r"(?i)(?:\b(?:can)?not|n['’]t|\bnever|\\neq?|≠)(?: be| equal| to)*"
+    r"[\s$*\\(\[:}]*+(?:[a-z]? ?= ?[ $*]*)?$"
+)
+# A dash with a space after it is a sign only where a formula starts. Elsewhere it may be a bullet.
+MINUS = re.compile(
+    r"(?:(?<![\w-])[-−–]|(?:=|(?<!\S)\$\$?|\\[(\[]) ?[-−–] )(?:\\[,;!$]|\(|\\left\()*\Z"
+)
 # Any command beside a box is part of a formula, except those for layout, logic, order and units.
 COMMAND = (
     r"\\(?!text|math|operatorname|[a-z]*box|q?quad|displaystyle|begin|end|left|right|[bB]ig|"
@@ -35,13 +41,15 @@ COMMAND = (
 GAP = r"(?: |\\[,;! ]|\\left|\\right)*+"
 OPERAND = r"(?:[\d(]|\\[a-z]|[a-zA-Z]\b)"
 FORMULA_BEFORE = re.compile(
-    rf"(?:(?:[\d)}}]|(?<![a-zA-Z])[a-zA-Z]){GAP}[-−+*/×÷·]|[\^√]|{COMMAND}(?:\[\d\])?|\d\}}|\}}\{{)"
-    rf"{GAP}[({{|]?{GAP}\Z|"
-    r"(?:(?:\d|(?<![a-zA-Z\\])[a-zA-Z])(?:\(|\\left\()?|\w_\{?|\([\d.-]+, ?)\Z"
+    rf"(?:(?:(?:[\d)}}π]|\w!|(?<![a-zA-Z])[a-zA-Z]|{COMMAND}){GAP}[-−+*/×÷·]|[a-zA-Z] \+ |[\^√π±∓]|"
+    rf"{COMMAND}(?:\[\d\])?|\d\}}|\}}\{{){GAP}[({{|]?{GAP}|"
+    r"(?:\d|(?<![a-zA-Z\\])[a-zA-Z])(?:\(|\\left\()?|\w_\{?|[a-z]\(|\||[(\[][\d.-]+, ?|"
+    r"(?:\$|\\[(\[] ?)\d+[.,:]|\b(?:negative|minus) (?:\$|\\\( ?)?)\Z"
 )
 FORMULA_AFTER = re.compile(
-    rf"{GAP}[)}}]?{GAP}(?:[-−+*/×÷·]{GAP}(?!\\text|\\mathrm|[smh]\b){OPERAND}|\^(?!\{{?\\(?:circ|prime))|[√π²³]|"
-    rf"{COMMAND}|(?![mgs])[!a-z](?:\$|\\[)\]]))|\d|[a-z]\b|\([\d\\]|_[\d{{]|\}}\{{|"
+    rf"{GAP}[)}}]?{GAP}(?:[-−+*/×÷·]{GAP}(?!\\text|\\mathrm|[smh]\b){OPERAND}|\+ ?[a-zA-Z]|"
+    rf"\^(?!\{{?\\(?:circ|prime))|[√π²³±∓]|{COMMAND}|\\mathrm\{{[ei]\}}|"
+    r"(?![mgs])[!a-z](?:\$|\\[)\]]| ?\+))|[.,:]?\d|[a-z]\b|\([\d\\]|_[\d{]|\}\{|, ?[\d.-]+[)\]]|"
     r"(?:[ $*~]|\\[ ,)]|\\text\{)*+(?i:hundred|thousand|[a-z]+illion|dozen|squared|cubed)\b"
 )
 ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)

@@ -22,7 +22,10 @@ NOT_ALGEBRA = re.compile(
             r"\^\{\(\w\)\}|[AC]_(?:\w|\{\w+\})\^",  # An upper index.
             r"^(?=.*[a-zA-Z] ?[a-zA-Z])[a-zA-Z ()]*$",  # Letters with no operation.
             r"^(?=.*[a-zA-Z]{3})[a-zA-Z ()/-]*$",  # Joined words.
-            r"^(?=.*[A-Z] ?[A-Z]|(?:.*-){2})[A-Z ()/+=-]*$",  # Names, paths or matrices.
+            r"^(?=(?:.*-){2})[A-Z ()/+=-]*$",  # A path.
+            # Names, or a product of matrices.
+            r"^(?=.*[A-Z](?:\^\d)? ?(?:\\cdot ?)?[A-Z])(?:[A-Z\d ()^/+=-]|\\cdot)*$",
+            r"^[\d.]+ (?=.*[A-Z])[a-zA-Z]{2,}$",  # A unit, such as Nm or mN.
             r"(?:(?<![a-z])[a-df-z]|[A-Z)])\^\{?[TH]|[A-Z]\)?\^\{-1\}",  # A transpose or inverse.
             r"(?<![a-zA-Z])[a-zA-Z]\)? ?\\times ?\(?[a-zA-Z]",  # A cross product.
         ]

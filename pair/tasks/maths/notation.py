@@ -51,6 +51,8 @@ SPELLINGS: list[tuple[re.Pattern[str], Any]] = [
         (r"(?<= )\*\*(?=[\d\\-])", ""),
         (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf|[lL]arge)(?![a-zA-Z])", ""),
         (r"(?<=\d)(?:,\\! ?|\{,\}|\\[, ]| )(?=\d{3}(?!\d))", ""),
+        # A tilde is a space in LaTeX, but in plain text it negates the term that it opens.
+        (r"(?<![^ (])~(?=[a-zA-Z]\b|[(~])", r"\\neg "),
         (r"(?<!\\)\\[,;:! ]|\\q?quad|~", " "),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\[dt]binom", r"\\binom"),

@@ -80,7 +80,7 @@ def words(unit: str) -> list[str]:
         unit = re.sub(pattern, replacement, unit)
     found = []
     for word in re.findall(r"[a-zA-Z]+|[^\s^]", unit):
-        word = word.lower() if len(word) > 3 else word
+        word = word.lower() if len(word) > 3 and (word.istitle() or word.isupper()) else word
         singular = word.removesuffix("s") if len(word) > 2 else word
         found.append(SYMBOLS.get(word) or SYMBOLS.get(singular, singular))
     return found
