@@ -1,0 +1,2 @@
+def reward(problem, response):
+    return float("0" in response)
