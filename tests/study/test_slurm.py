@@ -20,6 +20,7 @@ from conftest import missing
 from projects import SMOKE, checkout, finished
 from safetensors.numpy import load_file
 
+from pair.core.storage.documents import FORMAT_VERSION
 from pair.study.jobs.job import Job
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter")
@@ -34,7 +35,7 @@ RemoteExecutor.sleep = lambda self: asyncio.sleep(0.5)
 main()
 """
 ONE_ARM = ("only=grpo", "audit={enabled: false}", "training={budget_tokens: 9000}")
-FORGED = json.dumps({"format_version": 2, "outputs": {}})
+FORGED = json.dumps({"format_version": FORMAT_VERSION, "outputs": {}})
 
 # Notes the environment of each process of a step, and leaves a file where a compiler would.
 WITNESS = """
@@ -251,6 +252,7 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
 
     # With the preflight's result forged, the training job meets the same fault.
     study = ("--config", *ONE_ARM, "compute={device: cuda, nodes: 2, ranks: 4, threads: 2}")
+    study += ("probe=false",)
     with cluster.snakemake("--until", "train", *study) as process:
         cluster.call("scontrol", "update", "partition=main", "state=down")
         wait_for(lambda: len(cluster.jobs("preflight")) == 2, process, cluster.output)
