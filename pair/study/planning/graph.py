@@ -34,6 +34,7 @@ class JobGraph:
         self.history = history
         self.generation = asdict(study.generation)
         self.grading = asdict(study.grading)
+        self._benchmark_grading = benchmark_grading(study)
         self._freshness = freshness
         self._searches: dict[str, Path] = {}
         self._machine = {key: asdict(getattr(study, key)) for key in ("compute", "wandb")}
@@ -110,7 +111,7 @@ class JobGraph:
         return self.add("data", title, settings, inputs, earlier)
 
     def benchmark(self, title: str, problems: ProblemSet) -> Path:
-        max_tokens, grading = self.study.evaluation.max_tokens, benchmark_grading(self.study)
+        max_tokens, grading = self.study.evaluation.max_tokens, self._benchmark_grading
         return self.data(title, problems, max_tokens=max_tokens, grading=grading)
 
     def overlap(self) -> Path | None:
@@ -220,7 +221,7 @@ class JobGraph:
         settings = {"seed": seed, "evaluation": evaluation, "generation": self.generation}
         inputs = {"model": self._model, **benchmarks} | ({"train": run} if run else {})
         responses = self.add("generate", title, settings, inputs)
-        settings = {"grading": asdict(benchmark_grading(self.study))}
+        settings = {"grading": asdict(self._benchmark_grading)}
         return responses, self.add("grade", title, settings, {"generate": responses, **benchmarks})
 
     def add(

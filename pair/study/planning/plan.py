@@ -1,6 +1,7 @@
 """Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -64,13 +65,16 @@ class Disk:
         if len(choices) == 1:
             return {}
 
+        planned: dict[str, list[State]] = {}
+
         def stored(values: Mapping[str, Any]) -> list[State]:
-            try:
-                states = self.whole(with_values(study, values)).values()
-            except UserError:
-                # The user's own settings do not fit these values.
-                return []
-            return [each for each in states if each.version]
+            if (key := digest(values)) not in planned:
+                planned[key] = []
+                # The user's own settings may not fit these values.
+                with suppress(UserError):
+                    states = self.whole(with_values(study, values)).values()
+                    planned[key] = [each for each in states if each.version]
+            return planned[key]
 
         def weight(values: Mapping[str, Any]) -> tuple[bool, int]:
             jobs = [each for each in stored(values) if each.job.kind == "train"]
