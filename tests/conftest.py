@@ -1,4 +1,6 @@
+import copy
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -57,3 +59,16 @@ def pytest_runtest_setup(item):
 def _nothing_pinned(monkeypatch):
     """A step that runs in this process pins its user's files, as a job's own process would."""
     monkeypatch.setattr("pair.core.usercode._pinned", {})
+
+
+@pytest.fixture
+def jobs_in_this_process(tmp_path, monkeypatch):
+    """For commands that run their own jobs, in an empty folder."""
+    from pair.study.jobs.manifest import write_manifest
+
+    def run_job(job):
+        import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
+        write_manifest(job, "test", 0)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pair.study.local.run_job", run_job)

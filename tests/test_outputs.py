@@ -1,9 +1,7 @@
 """No command replaces a file that it did not write, and each replaces its own."""
 
-import copy
 import json
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,6 @@ from typer.testing import CliRunner
 from pair.cli import app
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.study.jobs.manifest import write_manifest
 from pair.study.jobs.source import PACKAGE
 from pair.study.links import link, links_on_disk, update_links
 from pair.study.planning.plan import plan_study
@@ -25,14 +22,7 @@ STUDY = {"study": "s", "seeds": [0], "arms": {"grpo": {}}, "audit": {"enabled": 
 SAMPLES = [PACKAGE.parent / f"tests/formats/version-{n}/results/sample" for n in (1, 2)]
 
 
-@pytest.fixture(autouse=True)
-def jobs_in_this_process(tmp_path, monkeypatch):
-    def run_job(job):
-        import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
-        write_manifest(job, "test", 0)
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pair.study.local.run_job", run_job)
+pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
 
 
 def pair(command, *more):

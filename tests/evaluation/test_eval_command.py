@@ -1,8 +1,6 @@
 """`pair eval`, and the sampling settings that it shares with studies."""
 
-import copy
 import json
-from importlib import import_module
 from pathlib import Path
 
 import polars as pl
@@ -16,22 +14,13 @@ from pair.backends.engines.truncation import Truncation
 from pair.cli import app
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.study.jobs.manifest import write_manifest
 from pair.study.links import update_links
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
 from pair.tasks.chains.grader import ChainGrader
 from pair.tasks.chains.problems import generate
 
-
-@pytest.fixture(autouse=True)
-def jobs_in_this_process(tmp_path, monkeypatch):
-    def run_job(job):
-        import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
-        write_manifest(job, "test", 0)
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pair.study.local.run_job", run_job)
+pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
 
 
 def evaluate(*arguments):

@@ -17,6 +17,11 @@ _OTHER_HEADS = {
 _UNBATCHABLE = frozenset({"minimax", "recurrent_gemma", "rwkv", "xlstm"})
 
 
+def text_config(config: Mapping[str, Any]) -> Any:
+    """A multimodal checkpoint keeps its text model's settings apart."""
+    return config.get("text_config") or config
+
+
 def trainable_config(folder: Path, subject: str) -> dict[str, Any]:
     """The folder's config.json, unless it shows that the model cannot be trained."""
     require(
@@ -32,7 +37,7 @@ def trainable_config(folder: Path, subject: str) -> dict[str, Any]:
 
 
 def require_trainable(config: Mapping[str, Any], subject: str) -> None:
-    text, model_type = config.get("text_config") or config, config.get("model_type")
+    text, model_type = text_config(config), config.get("model_type")
     require(
         isinstance(model_type, str) and isinstance(text, dict),
         f"{subject} has no model_type in its config.json, so it is not in transformers' format",
@@ -66,7 +71,7 @@ def require_known_type(config: Mapping[str, Any], subject: str) -> None:
 
 def _rescaled_rope(config: Mapping[str, Any]) -> tuple[str, int] | None:
     """The kind of RoPE that changes with a sequence's length, and the length where it does."""
-    text = config.get("text_config") or config
+    text = text_config(config)
     rope = text.get("rope_scaling") or text.get("rope_parameters") or {}
     by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
     for each in by_layer_type or [rope]:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pair.backends.models.configs import text_config
 from pair.core.settings import Model
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.integrity import read_json
@@ -19,7 +20,7 @@ def model_config(model: Model, root: Path) -> dict[str, Any] | None:
     """Of its text model. None for a hub model that neither the study nor the hub supplies."""
     folder = local_folder(model) or _stored_copy(model, root)
     config = read_json(folder / "config.json") if folder else _from_hub(model.name, model.revision)
-    return config and (config.get("text_config") or config)
+    return config and text_config(config)
 
 
 def context_length(config: dict[str, Any]) -> int | None:

@@ -17,7 +17,7 @@ from pair.study.config.rewards import required_columns
 from pair.study.config.schema import Evaluation, Study
 from pair.study.jobs.input_files import local_folder, model_files, problem_files
 from pair.study.jobs.job import Job
-from pair.study.planning.earlier_defaults import Defaults
+from pair.study.planning.earlier_defaults import PER_JOB, Defaults
 from pair.study.planning.freshness import Earlier, Freshness
 from pair.study.planning.recipes import without
 from pair.study.planning.resources import job_resources
@@ -243,15 +243,13 @@ class JobGraph:
     def _under(self, defaults: Defaults, arm: Arm, settings: dict[str, Any]) -> Earlier:
         """A training job's settings under earlier defaults."""
         shared, own = defaults.of_study(self.study), defaults.of_method(arm)
-        training = {
-            name: shared[key]
-            for name in ("learning_rate", "mismatch_cap")
-            if (key := f"training.{name}") in shared and name not in arm.given
+        names = {key: key.removeprefix("training.") for key in PER_JOB}
+        kept = {key: shared[key] for key in names if key in shared and names[key] not in arm.given}
+        changed = {
+            "training": settings["training"] | {names[key]: kept[key] for key in kept},
+            "method_settings": settings["method_settings"] | own,
         }
-        changed = {"training": settings["training"] | training}
-        changed["method_settings"] = settings["method_settings"] | own
-        keys = {f"training.{name}": value for name, value in training.items()}
-        return settings | changed, keys | method_keys(arm.method, own)
+        return settings | changed, kept | method_keys(arm.method, own)
 
     def _nominal_tokens(self, training: Training) -> float:
         """The token budget. One in steps is estimated as full groups at half the length cap."""

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from pair.backends.models.configs import require_steady_rope
+from pair.backends.models.configs import require_steady_rope, text_config
 from pair.core.problems import Problem, Prompt
 from pair.core.settings import Grading, ProblemSet
 from pair.core.storage.documents import read_document, write_document
@@ -159,7 +159,7 @@ def first_that_fit(
 def prompt_limit(model: Path, max_prompt_tokens: int | None, max_tokens: int) -> int:
     """The longest prompt that leaves room for a whole response."""
     config = read_json(model / "config.json")
-    context = context_length(config.get("text_config", config)) or NO_CONTEXT_LIMIT
+    context = context_length(text_config(config)) or NO_CONTEXT_LIMIT
     require(
         max_tokens < context,
         f"generation.max_tokens ({max_tokens}) leaves no room for a prompt in the model's context "
