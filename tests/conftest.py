@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from support import missing
 
 os.environ.update(
     DO_NOT_TRACK="1",
@@ -17,11 +18,6 @@ os.environ.update(
 
 # These need vLLM's own environment, where test_vllm.py runs them.
 collect_ignore = ["real_vllm"]
-
-
-def missing(component):
-    """Skip on a developer's machine; fail in CI, where everything must be present."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{component} is missing")
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import BUILTIN, reference_logprobs
-from test_engine_contract import (
+from support.models import BUILTIN, reference_logprobs
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from unit.backends.test_engine_contract import (
     ENDS,
     PROMPTS,
     TEMPERATURE,
@@ -16,7 +17,6 @@ from test_engine_contract import (
     contract_model,
     requests,
 )
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pair.backends.engines.truncation import Truncation
 from pair.backends.engines.vllm.engine import VllmEngine

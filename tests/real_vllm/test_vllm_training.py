@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import BUILTIN, make_method
+from support.models import BUILTIN, make_method
 
 from pair.backends.parallel.processes import leave, torchrun_options
 from pair.backends.training.actor import Actor

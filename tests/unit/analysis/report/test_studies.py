@@ -1,0 +1,125 @@
+"""Making a study again from its report, and comparing studies."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+from support import ROOT
+from support.fake_study import fake_results
+
+from pair.analysis.report.arms import describe
+from pair.analysis.report.setting import settings_line
+from pair.analysis.report.studies import differences_in_words, settings_table
+from pair.core.settings import Training
+from pair.core.usercode import summary
+from pair.errors import UserError
+from pair.study.comparing import compare_studies
+from pair.study.config.arms import resolve_arms
+from pair.study.config.files import read_study
+from pair.study.planning.plan import plan_partial_report
+from pair.study.study_file import study_file
+
+RUN = {"steps": [1, 2], "step_tokens": 10}
+OWN_ARMS = (
+    "arms={mine: {method: 'docs/examples/retry.py:Retry', prompts: 3}, "
+    "rloo: {grid: {group_size: [2, 16]}, kl_weight: 0.1, learning_rate: 0.0001}}"
+)
+DECLARED = [
+    "ablations=true",
+    "arms={grpo: {learning_rate: 0.1}, rloo: {learning_rate_from: grpo}}",
+    "search={learning_rates: [0.1, 0.2], rule: stable, budget_share: 0.5, ablations_inherit: true}",
+    "contrasts={keeps: {arm: pair, against: grpo, test: non_inferiority, margin_points: 2}}",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        *((name, []) for name in ("reference", "smollm2", "trial", "qwen3-first")),
+        ("smoke", [OWN_ARMS, "training={budget_steps: 3}"]),
+        ("smoke", DECLARED),
+    ],
+)
+def test_the_reports_study_file_gives_the_same_study(tmp_path, monkeypatch, name, overrides):
+    for folder in ("config", "docs"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    study = read_study([Path(f"config/{name}.yaml")], overrides)
+    plan = plan_partial_report(study)
+    (folder,) = plan.links.values()
+    Path("study.yaml").write_text(study_file(plan.jobs[folder].settings))
+    again = read_study([Path("study.yaml")], [])
+
+    def meaning(study):
+        arms = [replace(arm, entry="", given=frozenset()) for arm in resolve_arms(study)]
+        unread = {"arms": 0, "ablations": 0, "cluster": 0, "effect_points": 0, "max_disk_gb": 0}
+        return arms, asdict(study) | unread | {"unset": 0, "file_stem": 0}
+
+    assert meaning(again) == meaning(study)
+
+
+def test_a_users_method_is_described_by_its_docstring():
+    code = {"my.py": 'class Mine:\n    """Retries hard\n    prompts.\n\n    More."""\n'}
+    text = describe(
+        {"method": "my.py:Mine", "settings": {}, "summary": summary("my.py:Mine", code)}
+    )
+    assert text == "Retries hard prompts. It is the study's own method, my.py:Mine."
+
+
+def test_arms_that_differ_in_kind_are_described_differently(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    arms = resolve_arms(read_study([Path("config/reference.yaml")], []))
+    texts = {arm.name: describe(asdict(arm)) for arm in arms}
+    assert "newest" in texts["naive_replay"] and "however far" in texts["naive_replay"]
+    assert "win rates" in texts["win_rates"]
+    assert not any("Here" in texts[name] for name in ("headroom_drift", "rap_walk", "pair"))
+
+
+def test_a_setting_that_was_switched_off_is_listed(tmp_path):
+    arm = fake_results(tmp_path, {("grpo", 0): RUN}).arms["grpo"]
+    assert "max_drift: null" in settings_line(replace(arm, changes={"max_drift": None}))
+
+
+def two_studies(folder, runs, **options):
+    for name in "ab":
+        (folder / name).mkdir()
+    return {
+        "a": fake_results(folder / "a", {("grpo", 0): RUN}),
+        "b": fake_results(folder / "b", runs, **options),
+    }
+
+
+def test_equal_studies_are_said_to_be_equal(tmp_path):
+    assert list(differences_in_words(two_studies(tmp_path, {("grpo", 0): RUN}, study="b"))) == [
+        "The settings are the same, for the arms that the studies share.",
+        "The same version of PAIR's code trained all the runs.",
+    ]
+
+
+def test_a_comparison_says_where_settings_code_and_machines_differ(tmp_path):
+    runs = {(arm, 0): RUN | {"version": "v2", "threads": 2} for arm in ("grpo", "pair")}
+    studies = two_studies(tmp_path, runs, training=Training(kl_weight=0.1))
+    assert [(row.name, row.cells) for row in settings_table(studies).rows] == [
+        ("training.kl_weight", ["0.0", "0.1"])
+    ]
+    text = " ".join(differences_in_words(studies))
+    assert "b has arms that not all the studies have: pair." in text
+    assert "a used v1; b used v2. The runs used different versions of pair/loss.py." in text
+    assert "The machines differ." in text
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [(["a"], "name a second study"), (["a", "b"], "a is not a study with")]
+)
+def test_what_cannot_be_compared_is_refused(tmp_path, monkeypatch, names, cause):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=cause):
+        compare_studies(names, None)
+
+
+def test_a_study_of_the_first_release_compares_by_what_it_meant(tmp_path):
+    samples = [ROOT / f"tests/formats/version-{n}/results/sample/versions" for n in (1, 2)]
+    reports = [str(next(each.glob("report/*"))) for each in samples]
+    text = " ".join(compare_studies(reports, tmp_path / "both.html"))
+    assert "The problems, or their prompts, differ" not in text
+    assert text.startswith("The settings are the same")

@@ -1,0 +1,53 @@
+"""Seconds are compared only between runs that were timed alike."""
+
+from types import SimpleNamespace
+
+import pytest
+from support.fake_study import fake_results
+
+from pair.analysis.report.claims import claims_table
+from pair.backends.training import clock
+from pair.core.ledger import Ledger
+
+RUN = {"steps": (3, 6), "step_tokens": 100}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"other_load": 0.2}, None),
+        (
+            {"other_load": 0.5},
+            "10% of the machine during a run of grpo, and 50% during a run of pair",
+        ),
+        ({"threads": 4}, "different machines"),
+        ({"flops_from": "engine"}, "A run of pair did not record"),
+    ],
+)
+def test_unequal_conditions_take_seconds_out_of_every_comparison(tmp_path, change, cause):
+    results = fake_results(tmp_path, {("grpo", 0): RUN, ("pair", 0): RUN | change})
+    (claim,) = [row for row in claims_table(results, []).rows if "Less time" in row.name]
+    assert ("seconds" in results.costs) == ("1.00×" in str(claim)) == (cause is None)
+    assert cause is None or cause in results.timing_obstacle()
+
+
+def test_a_runs_own_work_is_not_counted_as_contention(monkeypatch):
+    """Of its four processors, the run and its sandboxes use one, and other processes use two."""
+    now = SimpleNamespace(seconds=5.0)
+
+    def processors(percpu):
+        ours = [SimpleNamespace(user=now.seconds / 2, nice=0, system=now.seconds / 4)] * 4
+        return ours + [SimpleNamespace(user=0, nice=0, system=0)] * 60
+
+    def own():
+        kinds = ("user", "system", "children_user", "children_system")
+        return SimpleNamespace(**dict.fromkeys(kinds, now.seconds / 4))
+
+    process = SimpleNamespace(cpu_affinity=lambda: [0, 1, 2, 3], cpu_times=own)
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr(
+        clock, "psutil", SimpleNamespace(Process=lambda: process, cpu_times=processors)
+    )
+    with clock.timed(ledger := Ledger()):
+        now.seconds += 10
+    assert (ledger.seconds, ledger.contended_seconds) == (10, 5)

@@ -1,0 +1,227 @@
+"""What the transformers engine does beyond the contract, in each of its decoders."""
+
+import numpy as np
+import pytest
+import torch
+from support.models import (
+    ARCHITECTURES,
+    END,
+    reference_logprobs,
+    tiny_model,
+    toy_prompts,
+    untouched_copy,
+)
+from torch.fx.experimental.proxy_tensor import make_fx
+from transformers import LlamaConfig, LlamaForCausalLM
+from unit.backends.test_engine_contract import resumed
+
+from pair.backends.engines.transformers import graphs, linears, slots
+from pair.backends.engines.transformers.engine import TransformersEngine
+from pair.backends.engines.transformers.fused import FusedStep
+from pair.backends.engines.transformers.padded import PaddedDecoder
+from pair.backends.models.memory import add_lora
+from pair.core.engine import Request
+
+PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
+
+
+def make_engine(model, plain, temperature=1.0, cache_tokens=65_536):
+    engine = TransformersEngine(model, [END], temperature, cache_tokens=cache_tokens)
+    if plain:
+        engine.decoder = PaddedDecoder(model, cache_tokens)
+    return engine
+
+
+def requests(new_tokens=14, **options):
+    return [Request(key, PROMPTS[key % 5], new_tokens, **options) for key in range(15)]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_paused_rollouts_have_the_models_logprobs_and_states(architecture):
+    model = tiny_model(architecture)
+    engine = TransformersEngine(model, [END], temperature=0.7)
+    first = requests(3, pause=True)
+    prefixes = engine.extend(first)
+    second = resumed(first, prefixes, 9)
+    suffixes = engine.extend(second)
+    assert len(second) > 5
+    with torch.no_grad():
+        for request, suffix in zip(second, suffixes, strict=True):
+            prefix = prefixes[request.key]
+            expected = reference_logprobs(model, request.prompt, prefix.tokens + suffix.tokens, 0.7)
+            np.testing.assert_allclose(prefix.logprobs + suffix.logprobs, expected, atol=2e-4)
+            output = model(torch.tensor([request.sequence]), output_hidden_states=True)
+            np.testing.assert_allclose(prefix.state_H, output.hidden_states[-1][0, -1], atol=2e-4)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("cache_tokens", [65_536, 40])
+def test_tokens_depend_on_neither_pausing_nor_batching(plain, cache_tokens):
+    model = tiny_model()
+    alone = [TransformersEngine(model, [END]).extend([each])[0].tokens for each in requests()]
+    engine = make_engine(model, plain, cache_tokens=cache_tokens)
+    first = requests(4, pause=True)
+    prefixes = engine.extend(first)
+    second = resumed(first, prefixes, 10)[::-1]
+    for request, suffix in zip(second, engine.extend(second), strict=True):
+        prefixes[request.key].tokens += suffix.tokens
+    assert [prefix.tokens for prefix in prefixes] == alone
+    assert len(set(map(tuple, alone))) > 10
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_the_cache_survives_a_pause_but_not_new_weights(plain):
+    engine = make_engine(tiny_model(), plain)
+    first = requests(4, pause=True)
+    second = resumed(first, engine.extend(first), 5)
+    read = engine.prefill_tokens
+    engine.extend(second[::2])
+    engine.extend(second[1::2])
+    assert engine.prefill_tokens == read
+
+    other = tiny_model(seed=1)
+    engine.load_weights(other.state_dict())
+    for request, suffix in zip(second, engine.extend(second), strict=True):
+        expected = reference_logprobs(other, request.sequence, suffix.tokens).detach()
+        np.testing.assert_allclose(suffix.logprobs, expected, atol=1e-4)
+
+
+def test_a_prompt_is_read_once_for_its_whole_group():
+    engine = TransformersEngine(tiny_model(), [END])
+    engine.extend([Request(key, PROMPTS[4], 5) for key in range(8)])
+    assert engine.prefill_tokens == len(PROMPTS[4])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeypatch, seed):
+    monkeypatch.setattr(linears, "MIN_WEIGHTS", 1)
+    # A low temperature keeps rollouts together for a while before they branch.
+    fast = TransformersEngine(tiny_model("qwen2"), [END], 0.4)
+    plain = make_engine(tiny_model("qwen2"), True, 0.4)
+    batch = [Request(100 * seed + key, PROMPTS[key % 3], 4 + key % 13) for key in range(40)]
+    read = []
+
+    class Counted(slots.DecodeLayout):
+        def __init__(self, cache, position_S, length):
+            super().__init__(cache, position_S, length)
+            read.append(len(position_S))
+
+    monkeypatch.setattr(slots, "DecodeLayout", Counted)
+    for weights in (tiny_model("qwen2", seed).state_dict(), tiny_model("qwen2", 9).state_dict()):
+        read.clear()
+        for engine in (fast, plain):
+            engine.load_weights(weights)
+        found, expected = fast.extend(batch), plain.extend(batch)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert ours.tokens == theirs.tokens
+            np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4)
+        beginnings = {
+            (request.prompt, *result.tokens[:end])
+            for request, result in zip(batch, found, strict=True)
+            for end in range(1, len(result.tokens))
+        }
+        assert sum(read) == len(beginnings) < sum(len(each.tokens) - 1 for each in found)
+
+    fast.model(torch.tensor([PROMPTS[0]])).logits.sum().backward()
+    assert all(weight.grad is not None for weight in fast.model.parameters())
+
+
+def shaken(model):
+    """A new model's norms are all ones and its biases zeros, which would hide a misplaced one."""
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.3 * torch.randn_like(weight)
+    return model
+
+
+def largest_gap(engine, model):
+    first = requests(3, pause=True)
+    second = resumed(first, engine.extend(first), 12)
+    with torch.no_grad():
+        return max(
+            (
+                reference_logprobs(model, each.sequence, made.tokens).cpu()
+                - torch.tensor(made.logprobs)
+            )
+            .abs()
+            .max()
+            for each, made in zip(second, engine.extend(second), strict=True)
+        )
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 100.0}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("qwen3", {"attention_bias": True, "rope_parameters": YARN}),
+        ("qwen3", {"num_key_value_heads": 1, "rms_norm_eps": 0.1}),
+        ("qwen2", {"tie_word_embeddings": True}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "gap"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3)])
+def test_the_fused_step_computes_what_the_modules_do(architecture, changes, dtype, gap):
+    model = shaken(tiny_model(architecture, **changes))
+    plain = untouched_copy(model.to(dtype).float())
+    engine = TransformersEngine(model.to(dtype), [END])
+    assert largest_gap(engine, plain) < gap
+    assert isinstance(engine.decoder.step, FusedStep)
+
+
+@pytest.mark.parametrize("change", ["adapter", "hook", "activation"])
+def test_a_model_that_is_more_than_its_weights_keeps_its_modules(change):
+    model = tiny_model(hidden_act="gelu" if change == "activation" else "silu")
+    if change == "adapter":
+        add_lora(model, 2, seed=0)
+        for name, weight in model.named_parameters():
+            weight.data += 0.1 * ("lora_B" in name)
+    if change == "hook":
+        model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: 3 * output)
+    assert largest_gap(TransformersEngine(model, [END]), model) < 1e-4
+
+
+def test_a_recorded_step_can_be_replayed_on_other_tokens(monkeypatch):
+    """A trace, like a CUDA graph, keeps every shape and every Python value as it first was."""
+    replays = []
+
+    def record(function):
+        trace = make_fx(function)()
+        return lambda: replays.append(trace) or trace()
+
+    model, asked = shaken(tiny_model()), requests(20)
+    expected = TransformersEngine(model, [END]).extend(asked)
+    monkeypatch.setattr(graphs, "POSITION_BLOCK", 16)
+    monkeypatch.setattr(slots, "recorder_for", lambda device: record)
+    for ours, theirs in zip(TransformersEngine(model, [END]).extend(asked), expected, strict=True):
+        assert ours.tokens == theirs.tokens
+        np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4)
+    assert len(replays) > 2 * len(set(replays)) > 2
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_large_linear_layer_is_right_before_and_after_its_weights_are_laid_out(has_bias):
+    torch.manual_seed(0)
+    plain = torch.nn.Linear(256, 512, bias=has_bias).requires_grad_(False)
+    fast = linears.linear(plain.weight, plain.bias)
+    for rows in [20, *[1, 3] * linears.CALLS_WORTH_A_LAYOUT, 20]:
+        input_SI = torch.randn(rows, 256)
+        torch.testing.assert_close(fast(input_SI), plain(input_SI))
+
+
+def test_on_a_cpu_a_batchs_cache_stays_within_a_gibibyte_for_a_small_model(monkeypatch):
+    class Allocated(Exception):
+        pass
+
+    def refuse(like, shape):
+        raise Allocated(np.prod(shape) * like.element_size())
+
+    # Its keys and values take 32 KiB a token, so the default cache_tokens would take 2 GiB.
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 4, "head_dim": 512}
+    config = LlamaConfig(vocab_size=64, num_hidden_layers=4, num_key_value_heads=2, **shape)
+    engine = TransformersEngine(LlamaForCausalLM(config), [END])
+    monkeypatch.setattr(slots, "zeros", refuse)
+    with pytest.raises(Allocated) as caught:
+        engine.extend([Request(key, PROMPTS[0], 512) for key in range(256)])
+    assert 0.95 * 2**30 < caught.value.args[0] <= 2**30

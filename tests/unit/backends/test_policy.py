@@ -1,0 +1,168 @@
+"""Packed and padded log-probabilities, and score sketches, against one sequence at a time."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.models import (
+    ARCHITECTURES,
+    flat_gradient,
+    reference_logprobs,
+    tiny_model,
+    untouched_copy,
+)
+
+from pair.backends.models import packing
+from pair.backends.models import policy as policy_module
+from pair.backends.models.memory import add_lora
+from pair.backends.models.policy import Policy
+from pair.backends.models.scoring import PolicyScorer
+from pair.backends.models.sequence_gradients import batch_size
+from pair.core.engine import TokenSequence
+
+# Twins, shared beginnings, a response that begins another, and a prompt that begins another.
+SEQUENCES = [
+    TokenSequence((1, 2, 3), [4, 5, 6, 0]),
+    TokenSequence((1, 2, 3), [4, 5, 7, 8, 9, 10, 11, 0]),
+    TokenSequence((1, 2, 3), [4, 5, 6, 0]),
+    TokenSequence((1, 2, 3), [4, 5]),
+    TokenSequence((1, 2, 3), [0]),
+    TokenSequence((1, 2, 3, 4, 5), [7, 0]),
+    TokenSequence((9,), [9, 9, 3, 1, 2, 0, 4]),
+]
+
+
+def assert_matches_reference(policy, sequences):
+    model, plain = policy.model, untouched_copy(policy.model)
+    expected_T = torch.cat([reference_logprobs(plain, *each, 0.7) for each in sequences])
+    weight_T = torch.linspace(-1, 2, len(expected_T), device=model.device)
+    (weight_T @ expected_T).backward()
+    gradient = flat_gradient(plain)
+    logprob_T = policy(sequences)
+    (weight_T @ logprob_T).backward()
+    torch.testing.assert_close(logprob_T, expected_T, atol=1e-4, rtol=0)
+    assert (flat_gradient(model) - gradient).norm() <= 1e-4 * gradient.norm() + 1e-6
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_logprobs_and_gradients_match_the_models_own(architecture):
+    policy = Policy(tiny_model(architecture), 0.7)
+    assert policy.packs == (architecture in ("qwen3", "qwen2", "llama", "gpt2"))
+    assert_matches_reference(policy, SEQUENCES)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gemma2"])
+def test_a_bfloat16_output_layer_sums_its_chunks_gradients_in_float32(monkeypatch, architecture):
+    """Sharding hands the layer over in bfloat16."""
+    model = tiny_model(architecture, tie_word_embeddings=True).bfloat16()
+    policy, layer = Policy(model, dtype=torch.bfloat16), model.get_output_embeddings()
+    draws = np.random.default_rng(0)
+    sequences = [TokenSequence((1, 2), draws.integers(1, 12, 40).tolist()) for _ in range(16)]
+    exact = untouched_copy(model).double()
+    sum(reference_logprobs(exact, *each).sum() for each in sequences).backward()
+    expected = exact.get_output_embeddings().weight.grad
+
+    def error(places):
+        monkeypatch.setattr(policy_module, "LOGITS_PER_CHUNK", 12 * places)
+        model.zero_grad()
+        policy(sequences).sum().backward()
+        return (layer.weight.grad - expected).norm() / expected.norm()
+
+    assert error(1) < 1.1 * error(640) < 0.03
+
+
+def test_the_fast_norm_has_the_value_and_gradients_of_transformers_own():
+    plain, fast = tiny_model(), tiny_model()
+    for model in (plain, fast):
+        model.model.norm.weight.data = torch.linspace(-2, 3, 32)
+    assert Policy(fast).packs
+    # The second row is small enough for the epsilon to matter.
+    hidden = (torch.randn(3, 2, 32) * torch.tensor([[1.0], [1e-3]])).requires_grad_()
+    upstream, results = torch.randn(3, 2, 32), []
+    for norm in (plain.model.norm, fast.model.norm):
+        gradients = torch.autograd.grad(norm(hidden), [hidden, norm.weight], upstream)
+        with torch.no_grad():
+            results.append([norm(hidden), *gradients])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
+
+
+def test_a_long_shared_prompt_does_not_escape_the_token_budget():
+    sequences = [TokenSequence((1,) * 90, [index] * 2) for index in range(5)]
+    parts = Policy(tiny_model(), micro_batch_tokens=100).micro_batches(sequences)
+    assert [len(sequences[part]) for part in parts] == [2, 2, 1]
+
+
+def test_chunked_logits_and_many_blocks_change_nothing(monkeypatch):
+    monkeypatch.setattr(policy_module, "LOGITS_PER_CHUNK", 40)
+    monkeypatch.setattr(packing, "BLOCK_OVERHEAD_ON_CPU", 0)
+    assert_matches_reference(Policy(tiny_model(), 0.7), SEQUENCES)
+
+
+TOKENS = st.lists(st.integers(1, 2), min_size=1, max_size=6).map(tuple)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.builds(TokenSequence, TOKENS, TOKENS), min_size=1, max_size=6))
+def test_any_overlap_of_sequences_packs_correctly(sequences):
+    assert_matches_reference(Policy(tiny_model(), 0.7), sequences)
+
+
+def test_sketches_keep_the_gram_matrix_of_the_scores():
+    model, scores = tiny_model(), []
+    for sequence in SEQUENCES:
+        reference_logprobs(model, *sequence).sum().backward()
+        scores.append(flat_gradient(model).numpy())
+    exact = np.inner(scores, scores)
+    sketch_RK = PolicyScorer(Policy(model), sketch_width=4099).sketches(SEQUENCES)
+    scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    assert np.abs((sketch_RK @ sketch_RK.T - exact) / scale).max() < 4 / np.sqrt(4099)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tied", "lora"),
+    [("qwen3", True, False), ("qwen2", False, False), ("llama", True, True)],
+)
+def test_sketches_of_a_batch_are_those_of_each_sequence_alone(architecture, tied, lora):
+    model = tiny_model(architecture, tie_word_embeddings=tied)
+    if lora:
+        add_lora(model, 2, 0)
+    scorer = PolicyScorer(Policy(model, 0.7), sketch_width=101)
+    assert batch_size(scorer.policy, 11) > len(SEQUENCES)
+    weights = [np.linspace(-1, 2, len(response)) for _, response in SEQUENCES]
+    alone = [
+        scorer.sketches([each], [own])[0] for each, own in zip(SEQUENCES, weights, strict=True)
+    ]
+    np.testing.assert_allclose(scorer.sketches(SEQUENCES, weights), alone, rtol=1e-3, atol=1e-3)
+    assert np.abs(alone).max() > 0.1
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2", "mamba"])
+def test_a_reading_is_of_the_place_that_its_token_was_drawn_at(architecture, monkeypatch):
+    monkeypatch.setattr("pair.backends.models.policy.LOGITS_PER_CHUNK", 30)
+    model = tiny_model(architecture)
+    readings = PolicyScorer(Policy(model, 0.7, micro_batch_tokens=12)).readings(SEQUENCES)
+    twin = untouched_copy(model)
+    for reading, (prompt, response) in zip(readings, SEQUENCES, strict=True):
+        for length, (token, state_H, chance, took) in enumerate(
+            zip(response, *reading, strict=True)
+        ):
+            before = torch.tensor([[*prompt, *response[:length]]])
+            last_H = twin.base_model(before).last_hidden_state[0, -1]
+            chance_V = (twin(before).logits[0, -1] / 0.7).softmax(-1)
+            assert chance == pytest.approx(chance_V.max().item(), abs=1e-4)
+            assert took == (token == chance_V.argmax())
+            expected_H = (last_H / last_H.square().mean().sqrt()).detach()
+            np.testing.assert_allclose(state_H, expected_H, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_a_sketch_that_fails_leaves_the_model_trainable(monkeypatch, count):
+    policy = Policy(tiny_model())
+    scorer = PolicyScorer(policy)
+    monkeypatch.setattr(scorer, "fold", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        scorer.sketches(SEQUENCES[:count])
+    policy(SEQUENCES).sum().backward()
+    assert all(weight.grad is not None for weight in policy.parameters())
