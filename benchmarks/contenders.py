@@ -55,7 +55,7 @@ def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings
 
 def assemble_pair(work: Workload, compute: Any = None) -> tuple:
     """PAIR with fitted heads, and with no fallback, so that every step solves its design."""
-    from pair.methods.pair.pretraining import pretrain_heads
+    from pair.methods.pair.heads import pretrain_heads
 
     parts = assemble(work, "pair", compute, warmup_steps=0, fallback=False)
     scout = assemble(replace(work, problems=work.problems[::-1]), compute=compute)[1]

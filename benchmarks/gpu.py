@@ -20,7 +20,7 @@ import torch
 from random_qwen3 import SHAPES, VOCABULARY, save_random_qwen3
 from workloads import CoinGrader
 
-from pair.analysis.audit.prefixes import predict_and_finish
+from pair.analysis.audit.selection import predict_and_finish
 from pair.backends.parallel.processes import leave
 from pair.backends.training.actor import Actor
 from pair.backends.training.loop import train

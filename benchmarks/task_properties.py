@@ -10,7 +10,7 @@ from pair.core.metered import MeteredSampler
 from pair.core.problems import Prompt
 from pair.core.settings import Compute, Generation, Model
 from pair.methods.base import prefix_length
-from pair.methods.pair.pretraining import pretrain_heads
+from pair.methods.pair.heads import pretrain_heads
 from pair.study.jobs.input_files import local_folder
 from pair.tasks.chains.grader import ChainGrader
 from pair.tasks.chains.problems import generate

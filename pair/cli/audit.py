@@ -30,8 +30,7 @@ def audit(
     more: MoreOverrides = None,
 ) -> None:
     """Measure the bias and the noise of the methods' gradients on a model, without training."""
-    from pair.analysis.audit.store import read_audit
-    from pair.analysis.audit.text import describe
+    from pair.analysis.audit.store import describe, read_audit
     from pair.core.sections import as_mapping
     from pair.core.settings import Model
     from pair.study.config.load import check_model, load_without_training

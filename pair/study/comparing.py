@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pair.analysis.pages import file_name
 from pair.analysis.report.loading import load_results
 from pair.analysis.report.results import Results
 from pair.analysis.report.studies import comparison_page, differences_in_words
-from pair.analysis.report.words import file_name
 from pair.errors import UserError, require
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.outputs import require_own_file

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from pair.analysis.report.provenance import shows_source
+from pair.analysis.report.loading import shows_source
 from pair.core.storage.documents import MANIFEST, read_document, write_document
 from pair.errors import UserError, require
 from pair.study.outputs import is_own_file, not_ours

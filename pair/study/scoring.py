@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from pair.analysis.evaluation.benchmarks import benchmark_folders
-from pair.analysis.report.one_model import score_table
+from pair.analysis.evaluation.metrics import score_table
+from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.sections import as_mapping
 from pair.core.settings import BUILTIN_MODEL
 from pair.core.storage.documents import MANIFEST

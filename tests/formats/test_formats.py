@@ -20,9 +20,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from write_samples import SKETCH_WIDTH, interrupt, run_step
 
-from pair.analysis.audit.store import read_audit
-from pair.analysis.audit.text import describe
-from pair.analysis.evaluation.checkpoints import read_run_record
+from pair.analysis.audit.store import describe, read_audit
+from pair.analysis.evaluation.responses import read_run_record
 from pair.backends.models.loading import decode, load_model, load_tokenizer
 from pair.backends.training import checkpoints
 from pair.backends.training.run import Run
@@ -258,7 +257,7 @@ def check_audit():
 def check_frozen_population():
     """The reference's tally follows from the stored rollouts and their stored scores."""
     (job,) = (each for each in jobs("replay") if each.settings["method"] == "rloo")
-    with patch("pair.analysis.audit.scores.SKETCH_WIDTH", SKETCH_WIDTH):
+    with patch("pair.analysis.audit.frozen.SKETCH_WIDTH", SKETCH_WIDTH):
         assert_remade(job, "tallies.safetensors")
 
 

@@ -155,7 +155,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as draft,
         chdir(draft),
-        patch("pair.analysis.audit.scores.SKETCH_WIDTH", SKETCH_WIDTH),
+        patch("pair.analysis.audit.frozen.SKETCH_WIDTH", SKETCH_WIDTH),
         # A manifest would name this machine's kernel.
         patch("platform.platform", return_value=sys.platform),
     ):

@@ -1,17 +1,33 @@
-"""A fixed policy with its stored rollouts, their grades and their scores."""
+"""A fixed policy with its stored rollouts, their grades and their scores, and a sampler of them.
 
+A score is the gradient of a response's log-probability. Axis K is the width of its sketch.
+"""
+
+import sys
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
-from pair.analysis.audit.scores import FrozenScorer
 from pair.backends.engines.replay import Recording, ReplayEngine
 from pair.backends.models.policy import Policy
+from pair.backends.models.scoring import PolicyScorer
 from pair.core.engine import Engine, TokenSequence
 from pair.core.keys import derive_key
 from pair.core.metered import Decode, MeteredSampler
 from pair.core.problems import Grade, Grader, Problem, Prompt, Response
+from pair.core.rollouts import Group
+from pair.methods.base import Sample
+
+# A prime. Errors of single inner products average out over a population, so it can be narrow.
+SKETCH_WIDTH = 4093
+# If a response has at most this many stretches of constant advantage, its gradient is summed from
+# cached sketches of its prefixes.
+MAX_SEGMENTS = 4
+
+# Draws number their steps from here, so that they are past any method's warm-up.
+FIRST_STEP = 10**6
 
 
 class FrozenPolicy:
@@ -86,3 +102,90 @@ class _GradedOnce:
             grades = self._grader.grade([key[0] for key in new], [key[1] for key in new])
             self._grades.update(zip(new, grades, strict=True))
         return [self._grades[key] for key in keys]
+
+
+class FrozenScorer(PolicyScorer):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy, SKETCH_WIDTH)
+        self.known: dict[TokenSequence, np.ndarray] = {}
+        self.backward_passes = 0
+
+    def sketches(
+        self, sequences: Sequence[TokenSequence], token_weights: Sequence[np.ndarray] | None = None
+    ) -> np.ndarray:
+        if token_weights is not None:
+            self.backward_passes += len(sequences)
+            return super().sketches(sequences, token_weights)
+        keys = [TokenSequence(prompt, tuple(response)) for prompt, response in sequences]
+        if missing := [key for key in dict.fromkeys(keys) if key not in self.known]:
+            self.backward_passes += len(missing)
+            self.known.update(zip(missing, super().sketches(missing), strict=True))
+        return np.array([self.known[key] for key in keys])
+
+    def gradients(self, samples: Sequence[Sample]) -> np.ndarray:
+        """For each sample, the sketch of Σ advantage · ∇ log-probability over its tokens."""
+        gradient_RK = np.zeros((len(samples), self.sketch_width))
+        uneven, rows, drops, prefixes = [], [], [], []
+        for row, sample in enumerate(samples):
+            prompt, response = sample.exchange
+            drop_T = sample.advantage_T - np.append(sample.advantage_T[1:], 0)
+            (last_S,) = drop_T.nonzero()
+            if len(last_S) > MAX_SEGMENTS:
+                uneven.append(row)
+            else:
+                rows += [row] * len(last_S)
+                drops += drop_T[last_S].tolist()
+                prefixes += [TokenSequence(prompt, response[: last + 1]) for last in last_S]
+        for row, drop, sketch_K in zip(rows, drops, self.sketches(prefixes), strict=True):
+            gradient_RK[row] += drop * sketch_K.astype(float)
+        if uneven:
+            gradient_RK[uneven] = self.sketches(
+                [samples[row].exchange for row in uneven],
+                [samples[row].advantage_T for row in uneven],
+            )
+        return gradient_RK
+
+
+class NotAuditable(Exception):
+    """The method cannot be audited. The message says why."""
+
+
+class TooFewPrompts(NotAuditable):
+    pass
+
+
+class ReplaySampler(MeteredSampler):
+    """Never repeats a prompt within a step, since the repeat would be mistaken for signal."""
+
+    def __init__(self, frozen: FrozenPolicy, prompts: Sequence[Prompt]) -> None:
+        super().__init__(
+            prompts=prompts,
+            engine=frozen.engine,
+            budget_tokens=sys.maxsize,
+            seed=frozen.seed,
+            **frozen.parts,
+        )
+        frozen.engine.rewind()
+        self.step = FIRST_STEP
+        self._upcoming = chain.from_iterable(map(self._order_in, count()))
+        self._passed_over: list[int] = []
+
+    def take(self, count: int) -> list[Group]:
+        if len(self.groups) + count > len(self._prompts):
+            raise TooFewPrompts(
+                f"one step takes more than the {len(self._prompts)} audited prompts"
+            )
+        taken = {group.prompt.id for group in self.groups}
+        waiting, self._passed_over = iter(self._passed_over), []
+        places = chain(waiting, self._upcoming)
+        groups: list[Group] = []
+        while len(groups) < count:
+            prompt = self._prompts[place := next(places)]
+            if prompt.id in taken:
+                self._passed_over.append(place)
+            else:
+                taken.add(prompt.id)
+                groups.append(Group(prompt))
+        self._passed_over += waiting
+        self.groups += groups
+        return groups

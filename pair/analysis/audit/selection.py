@@ -7,12 +7,15 @@ The paper names the estimators without formulas; pair.estimator holds our readin
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
+from pair.core.metered import MeteredSampler
+from pair.core.rollouts import Group, success_of
 from pair.errors import require
 from pair.estimator.advantages import (
     finished_only_advantages,
@@ -23,11 +26,36 @@ from pair.estimator.advantages import (
 )
 from pair.estimator.design import Design, pointwise_probabilities, solve, uniform_probabilities
 from pair.estimator.variance import exact_variance
+from pair.methods.pair.candidates import forecast, observe
+
+if TYPE_CHECKING:
+    from pair.methods.pair.heads import Heads
 
 # Few enough draws for the working arrays to stay in the processor's cache.
 DRAWS_AT_ONCE = 1000
 # An interval needs this many prompts with an error.
 LEAST_PROMPTS = 5
+
+BINS = 10
+
+_ESTIMATORS = {
+    "pair": (solve, pair_advantages),
+    "uniform_ht": (uniform_probabilities, pair_advantages),
+    "pointwise_ht": (pointwise_probabilities, pair_advantages),
+    "unweighted_fixed": (solve, unweighted_advantages),
+    "unweighted_finished": (solve, finished_only_advantages),
+    "marginal_only": (solve, marginal_advantages),
+}
+_EXTENDED = {"self_normalised": (solve, self_normalised_advantages)}
+# An estimator gives the term (r_i − r_j) s_i the weight π_i^−a π_j^−b, times a factor that its
+# whole group shares. These are a and b.
+_POWERS: dict[Callable[..., NDArray], tuple[int, int]] = {
+    pair_advantages: (1, 1),
+    self_normalised_advantages: (1, 1),
+    marginal_advantages: (1, 0),
+    unweighted_advantages: (0, 0),
+    finished_only_advantages: (0, 0),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +75,74 @@ class Population:
 
     def __getitem__(self, prompts: slice) -> "Population":
         return Population(**{name: each[prompts] for name, each in vars(self).items()})
+
+
+def predict_and_finish(
+    sampler: MeteredSampler,
+    heads: "Heads | None",
+    prompts: int,
+    group_size: int,
+    prefix_tokens: int,
+) -> Population:
+    """Whole groups, with what the heads predicted from their prefixes."""
+    sampler.begin_step()
+    groups = sampler.take(prompts)
+    rollouts = sampler.start(groups, group_size)
+    sampler.extend(rollouts, prefix_tokens)
+    sampler.grade(rollouts)
+    predicted = forecast(groups, heads, sampler.max_tokens)
+    sampler.extend(rollouts)
+    sampler.grade(rollouts)
+    seen = observe(groups, predicted, np.ones(predicted.cost_PR.shape))
+    return Population(
+        seen.reward_PR,
+        seen.suffix_tokens_PR,
+        predicted.prefix_tokens_PR,
+        predicted.correct_PR,
+        predicted.cost_PR,
+        np.array([gram(sampler, group) for group in groups]),
+        np.array([[each.correct for each in group.rollouts] for group in groups]),
+    )
+
+
+def gram(sampler: MeteredSampler, group: Group) -> np.ndarray:
+    """The inner products of a group's scores. With equal rewards no estimator uses them."""
+    if not group.mixed:
+        return np.zeros((len(group.rollouts),) * 2)
+    score_RK = sampler.sketch([rollout.exchange for rollout in group.rollouts]).astype(float)
+    return score_RK @ score_RK.T
+
+
+def calibration_rows(groups: Population) -> list[dict[str, Any]]:
+    """What the heads predicted from the prefixes, against the outcomes."""
+    open_PR = groups.predicted_cost_PR > 0
+    heads = {
+        "correct": (
+            groups.predicted_correct_PR,
+            success_of(groups.reward_PR, groups.correct_PR),
+        ),
+        "cost": (groups.predicted_cost_PR, groups.suffix_tokens_PR),
+    }
+    return [
+        {"head": head} | row
+        for head, (predicted_PR, observed_PR) in heads.items()
+        for row in binned(predicted_PR[open_PR], observed_PR[open_PR], np.ones(open_PR.sum()))
+    ]
+
+
+def binned(
+    predicted_R: np.ndarray, observed_R: np.ndarray, weight_R: np.ndarray
+) -> list[dict[str, Any]]:
+    """Weighted means in bins of equally many rollouts, from the lowest predictions up."""
+    return [
+        {
+            "predicted": np.average(predicted_R[rows], weights=weight_R[rows]),
+            "observed": np.average(observed_R[rows], weights=weight_R[rows]),
+            "rollouts": len(rows),
+        }
+        for rows in np.array_split(predicted_R.argsort(kind="stable"), BINS)
+        if len(rows)
+    ]
 
 
 @dataclass(frozen=True)
@@ -74,7 +170,7 @@ class EstimatorRow:
 
 
 @dataclass(frozen=True)
-class _Replay:
+class _Draws:
     """What the draws showed of one estimator."""
 
     squared_bias_P: NDArray
@@ -85,26 +181,6 @@ class _Replay:
     finished_pairs: float
     suffix_tokens: float
     tokens: float
-
-
-_ESTIMATORS = {
-    "pair": (solve, pair_advantages),
-    "uniform_ht": (uniform_probabilities, pair_advantages),
-    "pointwise_ht": (pointwise_probabilities, pair_advantages),
-    "unweighted_fixed": (solve, unweighted_advantages),
-    "unweighted_finished": (solve, finished_only_advantages),
-    "marginal_only": (solve, marginal_advantages),
-}
-_EXTENDED = {"self_normalised": (solve, self_normalised_advantages)}
-# An estimator gives the term (r_i − r_j) s_i the weight π_i^−a π_j^−b, times a factor that its
-# whole group shares. These are a and b.
-_POWERS: dict[Callable[..., NDArray], tuple[int, int]] = {
-    pair_advantages: (1, 1),
-    self_normalised_advantages: (1, 1),
-    marginal_advantages: (1, 0),
-    unweighted_advantages: (0, 0),
-    finished_only_advantages: (0, 0),
-}
 
 
 def audit_selection(
@@ -126,40 +202,40 @@ def audit_selection(
         allocate: matched_probabilities(population, allocate, fraction, floor)
         for allocate in (solve, uniform_probabilities, pointwise_probabilities)
     }
-    replays = {
-        name: _replay(population, matched[allocate], weigh, draws, seed)
+    simulated = {
+        name: _simulate(population, matched[allocate], weigh, draws, seed)
         for name, (allocate, weigh) in estimators.items()
     }
     signal_P = full_squared_norms(population)
     signal = float(signal_P.sum())
-    uniform = replays["uniform_ht"]
+    uniform = simulated["uniform_ht"]
     uniform_price = float(uniform.mse_P.mean()) * uniform.tokens
     # With nothing left to chance, the measured errors are only rounding and have no ratio.
     has_noise = _exact_mse(population, matched[uniform_probabilities]) > 0
 
     rows = []
     for name, (allocate, weigh) in estimators.items():
-        replay = replays[name]
+        drawn = simulated[name]
         unbiased = weigh is pair_advantages
-        mse = float(replay.mse_P.mean())
-        low, high = ratio_interval(replays["pair"].mse_P, replay.mse_P)
+        mse = float(drawn.mse_P.mean())
+        low, high = ratio_interval(simulated["pair"].mse_P, drawn.mse_P)
         rows.append(
             EstimatorRow(
                 estimator=name,
                 unbiased=unbiased,
-                bias=float(np.sqrt(replay.squared_bias_P).mean()),
-                noise_floor=float(np.sqrt(replay.mse_P / draws).mean()),
+                bias=float(np.sqrt(drawn.squared_bias_P).mean()),
+                noise_floor=float(np.sqrt(drawn.mse_P / draws).mean()),
                 mse=mse,
-                tokens=replay.tokens,
-                relative_bias=_ratio(replay.squared_bias_P.sum() ** 0.5, signal**0.5),
-                relative_mse=_ratio(replay.mse_P.sum(), signal),
+                tokens=drawn.tokens,
+                relative_bias=_ratio(drawn.squared_bias_P.sum() ** 0.5, signal**0.5),
+                relative_mse=_ratio(drawn.mse_P.sum(), signal),
                 exact_mse=_exact_mse(population, matched[allocate]) if unbiased else None,
-                efficiency=_ratio(uniform_price, mse * replay.tokens) if has_noise else None,
-                cosine_error=_ratio((1 - replay.cosine_P) @ (signal_P > 0), (signal_P > 0).sum()),
-                effective_pairs=replay.effective_pairs,
-                finished_rollouts=replay.finished_rollouts,
-                finished_pairs=replay.finished_pairs,
-                suffix_tokens=replay.suffix_tokens,
+                efficiency=_ratio(uniform_price, mse * drawn.tokens) if has_noise else None,
+                cosine_error=_ratio((1 - drawn.cosine_P) @ (signal_P > 0), (signal_P > 0).sum()),
+                effective_pairs=drawn.effective_pairs,
+                finished_rollouts=drawn.finished_rollouts,
+                finished_pairs=drawn.finished_pairs,
+                suffix_tokens=drawn.suffix_tokens,
                 pair_ratio_low=low,
                 pair_ratio_high=high,
                 seconds=_seconds(population, allocate, weigh, fraction, floor)
@@ -226,13 +302,13 @@ def _check(population: Population) -> None:
     )
 
 
-def _replay(
+def _simulate(
     population: Population,
     probability_PR: NDArray,
     weigh: Callable[[NDArray, NDArray, NDArray], NDArray],
     draws: int,
     seed: int,
-) -> _Replay:
+) -> _Draws:
     """Draw the selection again and again. Equal seeds share their random numbers."""
     generator = np.random.default_rng(seed)
     prompts, size = probability_PR.shape
@@ -257,7 +333,7 @@ def _replay(
             pairs += count_D @ (count_D - 1) / 2
             effective_pairs += _effective_pairs(finished_DR[count_D > 1], *weight_2R).sum()
     tokens_PR = population.prefix_tokens_PR + population.suffix_tokens_PR * finished_PR / draws
-    return _Replay(
+    return _Draws(
         squared_bias_P=_squared_norms(population, error_PR / draws),
         mse_P=(moment_PRR * population.gram_PRR).sum(axis=(1, 2)).clip(min=0) / (draws * size**2),
         cosine_P=cosine_P / draws,

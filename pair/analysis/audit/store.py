@@ -1,4 +1,4 @@
-"""The files of a finished audit. docs/formats.md explains their columns."""
+"""A finished audit: its files, whose columns docs/formats.md explains, and its text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,14 @@ import polars as pl
 
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.spreadsheets import read_csv, write_csv
+
+# Only an extended audit has this table.
+OPTIONAL = "head_quality"
+
+NO_FORECAST = (
+    "The audit measures the bias and noise of a gradient. Its ranking has not predicted which\n"
+    "method trains best. To learn that, train the methods in a study."
+)
 
 
 def _columns(kind: pl.DataType, names: str) -> dict[str, pl.DataType]:
@@ -44,8 +52,6 @@ SCHEMAS = {
         | _columns(pl.Float64(), "efficiency efficiency_low efficiency_high")
     ),
 }
-# Only an extended audit has this table.
-OPTIONAL = "head_quality"
 
 
 @dataclass(frozen=True)
@@ -81,3 +87,36 @@ def read_audit(folder: Path) -> AuditResult:
         is_absent = name == OPTIONAL and not path.exists()
         tables[name] = schema.to_frame() if is_absent else read_csv(path, schema)
     return AuditResult(read_document(folder / "audit.json"), **tables)
+
+
+def describe(result: AuditResult) -> str:
+    """The audit for a terminal."""
+    parts = [_checkpoint(result, each) for each in result.record["checkpoints"]]
+    return "\n\n".join([*parts, NO_FORECAST])
+
+
+def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
+    name = checkpoint["name"]
+    heading = f"{name}: {checkpoint['prompts']} prompts, accuracy {checkpoint['accuracy']:.0%}"
+    if checkpoint["mean_reward"] != checkpoint["accuracy"]:
+        heading += f", mean reward {checkpoint['mean_reward']:.3f}"
+    if checkpoint["inconclusive"]:
+        return f"{heading}\n{checkpoint['inconclusive']}"
+    rows = result.audit.filter(checkpoint=name).sort("efficiency", descending=True, nulls_last=True)
+    width = max(map(len, rows["estimator"]))
+    lines = [heading, f"{'':{width}}  {'per token':22}{'per FLOP':22}cosine"]
+    lines += [f"{row['estimator']:{width}}  {_figures(row)}" for row in rows.to_dicts()]
+    return "\n".join(lines)
+
+
+def _figures(row: dict[str, Any]) -> str:
+    if row["efficiency"] is None:
+        return row["note"]
+    cells = [
+        f"{row[name]:.2f} [{row[f'{name}_low']:.2f}, {row[f'{name}_high']:.2f}]".ljust(22)
+        for name in ("efficiency", "flop_efficiency")
+    ]
+    cosine = "–" if row["cosine"] is None else f"{row['cosine']:.2f}"
+    return "".join(
+        [*cells, cosine, "  It aims elsewhere." * row["biased"], f"  {row['note'] or ''}"]
+    ).rstrip()

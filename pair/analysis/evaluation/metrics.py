@@ -1,10 +1,17 @@
-"""Per-problem scores from one checkpoint's graded responses."""
+"""Accuracy and pass@k from a checkpoint's graded responses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.special import gammaln
+
+from pair.analysis.evaluation.responses import count_too_long
+from pair.analysis.statistics import estimate_accuracy
+from pair.core.storage.tables import read_table
 
 
 @dataclass(frozen=True)
@@ -68,3 +75,34 @@ def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
 def sample_counts(samples: int) -> list[int]:
     """The k at which pass@k is reported: powers of two, and all the samples."""
     return sorted({samples, *(2**power for power in range(samples.bit_length()))})
+
+
+def score_table(
+    graded: Path, benchmarks: Mapping[str, Path], protocol: Mapping[str, Any]
+) -> pl.DataFrame:
+    """One model's row for each benchmark, as `pair eval` writes it.
+
+    `protocol` has the settings by which it was sampled.
+    """
+    grades = read_table(graded / "grades.parquet")
+    by_benchmark, rows = scores_at(grades, 0), []
+    for name, folder in benchmarks.items():
+        scores = by_benchmark[name]
+        accuracy = estimate_accuracy([scores.correct_P[None] / scores.samples])
+        row = {
+            "benchmark": name,
+            "accuracy": accuracy.mean,
+            "accuracy_low": accuracy.low,
+            "accuracy_high": accuracy.high,
+            "mean_reward": scores.reward_P.mean(),
+            "pass_at_samples": scores.pass_at(scores.samples).mean(),
+            "problems": len(scores.correct_P),
+            "too_long": count_too_long(folder),
+            "samples": scores.samples,
+            "response_tokens": grades.filter(benchmark=name)["tokens"].mean(),
+            "truncated": scores.truncated,
+            "no_answer": scores.no_answer,
+            "grader_failures": scores.ungraded,
+        }
+        rows.append(row | dict(protocol))
+    return pl.DataFrame(rows)

@@ -1,7 +1,9 @@
-"""Samples a model's responses to benchmark problems."""
+"""Finds a job's benchmarks and a run's checkpoints, and samples a model's responses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
@@ -9,6 +11,79 @@ from pair.core.engine import Ending, Engine, Request
 from pair.core.keys import derive_key
 from pair.core.metered import Decode
 from pair.core.problems import Prompt, Response
+from pair.core.storage.documents import read_document
+from pair.tasks.store import load_prompts
+
+PREFIX = "benchmark:"
+
+
+def benchmark_folders(inputs: Mapping[str, Path]) -> dict[str, Path]:
+    return {
+        name.removeprefix(PREFIX): folder
+        for name, folder in inputs.items()
+        if name.startswith(PREFIX)
+    }
+
+
+def load_benchmarks(inputs: Mapping[str, Path]) -> dict[str, list[Prompt]]:
+    return {name: load_prompts(folder) for name, folder in benchmark_folders(inputs).items()}
+
+
+def count_too_long(folder: Path) -> int:
+    """The problems that a score leaves out, since their prompts do not fit."""
+    return read_document(folder / "summary.json")["too_long"]
+
+
+@dataclass(frozen=True)
+class EvaluatedCheckpoint:
+    step: int
+    model: Path
+    fractions: tuple[float, ...]
+    """The shares of the budget that it stands for."""
+    matched: bool
+    """Whether it is at the study's `matched_steps`."""
+    generated_tokens: int
+    """This, `flops` and `seconds` all include head pretraining."""
+    flops: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    checkpoints: list[EvaluatedCheckpoint]
+    pretraining_tokens: int
+    pretraining_seconds: float
+    warnings: list[str]
+    flops_from: Literal["requests", "engine", "both"]
+    """Whether FLOPs were counted from what the method asked for, or from the engine's work."""
+    other_load: float | None
+    """The share of the machine that other processes used. None if it was not measured."""
+
+
+def read_run_record(folder: Path) -> RunRecord:
+    stored = read_document(folder / "checkpoints.json")
+    checkpoints = [
+        EvaluatedCheckpoint(
+            step=entry["step"],
+            model=folder / entry["path"],
+            fractions=tuple(entry["fractions"]),
+            matched=entry["matched"],
+            generated_tokens=entry["ledger"]["generated_tokens"],
+            flops=entry["ledger"]["flops"],
+            seconds=entry["ledger"]["seconds"],
+        )
+        for entry in stored["checkpoints"]
+    ]
+    flops_from, ledger = stored["flops_from"], stored["checkpoints"][-1]["ledger"]
+    is_measured = flops_from == "requests" and ledger["seconds"]
+    return RunRecord(
+        checkpoints,
+        stored["pretraining"]["generated_tokens"],
+        stored["pretraining"]["seconds"],
+        stored["warnings"],
+        flops_from,
+        max(0, ledger["contended_seconds"] / ledger["seconds"]) if is_measured else None,
+    )
 
 
 @dataclass(frozen=True)

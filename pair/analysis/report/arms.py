@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pair.analysis.report.words import counted
+from pair.analysis.pages import counted
 from pair.methods.base import MethodSettings
 from pair.methods.registry import METHODS, headline, method_class
 

@@ -1,156 +1,194 @@
-"""The tables that compare arms' accuracy and cost."""
+"""Pools each arm's seeds, and takes paired differences in accuracy between arms."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter, methodcaller
+from statistics import fmean
+from typing import Literal
 
-from pair.analysis.report.differences import Difference
-from pair.analysis.report.results import AVERAGE, COSTS, ArmResults, Results
-from pair.analysis.report.summary import Entry
-from pair.analysis.report.tables import Cell, Column, Table, TableRow
-from pair.analysis.report.targets import reach
-from pair.analysis.report.words import WITHHELD
+import numpy as np
 
-ARM = Column("arm", "Arm")
-SEEDS = Column("seeds", "Seeds", "d")
+from pair.analysis.evaluation.metrics import Scores, sample_counts
+from pair.analysis.report.results import ArmResults, Measurement, Results
+from pair.analysis.statistics import (
+    Difference,
+    Estimate,
+    corrected,
+    estimate_accuracy,
+    paired_test,
+)
 
+MatchedOn = Literal["tokens", "steps"]
 
-def arm_row(
-    arm: ArmResults, cells: Sequence[Cell] = (), note: str | None = None, is_reference: bool = False
-) -> TableRow:
-    tags = {"reference": is_reference, "control": arm.is_control, "approximate": arm.approximate}
-    return TableRow(arm.name, cells, [tag for tag, applies in tags.items() if applies], note)
+WITHHELD = "withheld, since different code made the runs"
 
+SUPPORTED, REFUTED, INCONCLUSIVE, NOT_RUN = "supported", "refuted", "inconclusive", "not run"
 
-def accuracy_table(results: Results, entries: Sequence[Entry]) -> Table:
-    def heading(name: str) -> str:
-        count = results.too_long_in(name)
-        return f"{name} ({count:,} too long)" if count else name
-
-    names = list(results.columns) if len(results.benchmarks) > 1 else results.benchmarks
-    rewarded = [AVERAGE] if results.reward_differs else []
-    # Under a budget in steps the share of tokens is half of the result, so it comes second.
-    share_place = 1 if results.budget_unit == "steps" else None
-    rows = []
-    for entry in entries:
-        arm, point = entry.arm, entry.point
-        if point is None:
-            short = f"not reached by {len(arm.runs) - entry.seeds} of {len(arm.runs)} seeds"
-            rows.append(arm_row(arm, note=short))
-            continue
-        costs = [point.generated_tokens, point.tokens_without_pretraining]
-        ratios = [entry.token_ratio, entry.tokens_over_reference]
-        accuracies = [point.accuracy[name] for name in names]
-        rewards = [point.mean_reward[name] for name in rewarded]
-        cells: list[Cell] = [*accuracies, *rewards, entry.seeds, point.steps, *costs, *ratios]
-        if share_place:
-            cells.insert(share_place, cells.pop())
-        rows.append(arm_row(arm, cells))
-    columns = [
-        *(Column(f"accuracy:{name}", heading(name), ".1%") for name in names),
-        *(Column("mean_reward", "Mean reward", ".3f") for _ in rewarded),
-        SEEDS,
-        Column("steps", "Steps", ",.0f"),
-        Column("generated_tokens", "Generated tokens", ",d"),
-        Column("tokens_without_pretraining", "Without head pretraining", ",d"),
-        # To the most expensive arm.
-        Column("token_ratio", "", ".2f", is_shown=False),
-        Column("tokens_over_reference", f"Tokens, × {results.reference}", ".2f"),
-    ]
-    if share_place:
-        columns.insert(share_place, columns.pop())
-    return Table(ARM, columns, rows, is_ranked=True)
+Families = Sequence[tuple[str, Mapping[str, Difference]]]
+"""The page's other tests: each family's reference, and the differences from it."""
 
 
-def difference_table(results: Results, differences: Mapping[str, Difference]) -> Table:
-    def reading(found: Difference) -> str:
-        if found.p is None:
-            return "not tested"
-        return ("better" if found.estimate.mean > 0 else "worse") if found.is_clear else "noise"
+@dataclass(frozen=True)
+class Point:
+    """An arm at one stage of training, as a mean over its seeds."""
 
-    columns = [
-        Column("difference", "Difference in points", "+z.1%"),
-        Column("p", "Corrected p", ".3f"),
-        SEEDS,
-        Column("reading", "", is_shown=False),
-        Column("result", "Result"),
-    ]
-    rows = [
-        arm_row(
-            results.arms[name],
-            [each.estimate, each.p, each.seeds, word, word.replace("noise", "not confirmed")],
-            WITHHELD if each.is_withheld else None,
+    steps: float
+    generated_tokens: int
+    tokens_without_pretraining: int
+    flops: float
+    seconds: float
+    accuracy: dict[str, Estimate]
+    """By benchmark or average, like the fields below."""
+    mean_reward: dict[str, float]
+    pass_at: dict[str, dict[int, Estimate]]
+    truncated: dict[str, float]
+    no_answer: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Entry:
+    arm: ArmResults
+    seeds: int
+    """How many runs got this far."""
+    point: Point | None
+    """None unless all did: a mean over the cheapest runs alone would mislead."""
+    token_ratio: float | None
+    """To the arm of the same table that generated the most tokens."""
+    tokens_over_reference: float | None
+
+
+def pool(runs: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> Point:
+    def estimate(column: str, value: Callable[[Scores], np.ndarray]) -> Estimate:
+        return estimate_accuracy(
+            [np.stack([value(each.scores[name]) for each in runs]) for name in columns[column]]
         )
-        for name, each in differences.items()
-        for word in [reading(each)]
+
+    def rates(field: str) -> dict[str, float]:
+        return {
+            column: fmean(getattr(each.scores[name], field) for each in runs for name in names)
+            for column, names in columns.items()
+        }
+
+    def counts(column: str) -> list[int]:
+        return sample_counts(min(runs[0].scores[name].samples for name in columns[column]))
+
+    tokens = fmean(each.generated_tokens for each in runs)
+    pretraining = fmean(each.pretraining_tokens for each in runs)
+    return Point(
+        steps=fmean(each.step for each in runs),
+        generated_tokens=round(tokens),
+        tokens_without_pretraining=round(tokens - pretraining),
+        flops=fmean(each.flops for each in runs),
+        seconds=fmean(each.seconds for each in runs),
+        accuracy={column: estimate(column, attrgetter("accuracy_P")) for column in columns},
+        mean_reward={
+            column: fmean(each.scores[name].reward_P.mean() for each in runs for name in names)
+            for column, names in columns.items()
+        },
+        pass_at={
+            column: {k: estimate(column, methodcaller("pass_at", k)) for k in counts(column)}
+            for column in columns
+        },
+        truncated=rates("truncated"),
+        no_answer=rates("no_answer"),
+    )
+
+
+def summarise(results: Results) -> dict[MatchedOn, list[Entry]]:
+    tables: dict[MatchedOn, list[Entry]] = {"tokens": compare(results, "tokens")}
+    if results.matched_steps is not None:
+        tables["steps"] = compare(results, "steps")
+    return tables
+
+
+def compare(results: Results, matched_on: MatchedOn) -> list[Entry]:
+    pooled = []
+    for arm in results.everyone:
+        reached = list(measurements(arm, matched_on).values())
+        point = pool(reached, results.columns) if len(reached) == len(arm.runs) else None
+        pooled.append((arm, len(reached), point))
+    tokens = {arm.name: point.generated_tokens for arm, _, point in pooled if point}
+
+    def ratio(name: str, to: int | None) -> float | None:
+        return tokens[name] / to if name in tokens and to else None
+
+    largest, usual = max(tokens.values(), default=None), tokens.get(results.reference)
+    return [
+        Entry(arm, seeds, point, ratio(arm.name, largest), ratio(arm.name, usual))
+        for arm, seeds, point in pooled
     ]
-    return Table(ARM, columns, rows)
 
 
-def target_table(results: Results) -> Table:
-    reference = results.arms.get(results.reference)
-    reached = [
-        (arm, found)
-        for arm in results.arms.values()
-        if reference and (found := reach(results, arm, reference))
-    ]
-    columns = [
-        Column("token_ratio", f"Tokens needed, × {results.reference}", ".2f", has_interval=True),
-        Column("flop_ratio", f"FLOPs needed, × {results.reference}", ".2f", has_interval=True),
-        Column("time_ratio", f"Time needed, × {results.reference}", ".2f", has_interval=True),
-        Column("generated_tokens", "Generated tokens", ",.0f"),
-        Column("tokens_without_pretraining", "Without head pretraining", ",.0f"),
-    ]
-    rows = [
-        arm_row(
-            arm, [*map(found.ratios.get, COSTS), found.tokens, found.tokens_without_pretraining]
-        )
-        for arm, found in sorted(reached, key=lambda each: each[1].tokens)
-    ]
-    rows += [
-        arm_row(arm, note=WITHHELD)
-        for arm in results.arms.values()
-        if reference and arm is not reference and arm.is_mixed_with(reference)
-    ]
-    return Table(ARM, columns, rows)
+def learning_curve(results: Results, arm: ArmResults) -> list[Point]:
+    """From the untrained model through each evaluated fraction of the budget."""
+    stages = [[run.final for run in results.untrained.runs]] if results.untrained else []
+    for fraction in sorted(arm.runs[0].at_fraction):
+        stages.append([run.at_fraction[fraction] for run in arm.runs])
+    return [pool(stage, results.columns) for stage in stages]
 
 
-def response_table(entries: Sequence[Entry]) -> Table:
-    points = [(entry.arm, entry.point) for entry in entries if entry.point]
-    counts = points[0][1].pass_at[AVERAGE]
-    columns = [
-        *(Column(f"pass_at_{k}", f"Pass@{k}", ".1%") for k in counts),
-        Column("truncated", "Truncated", ".1%"),
-        Column("no_answer", "No answer", ".1%"),
-    ]
-    rows = [
-        arm_row(
-            arm,
-            [*each.pass_at[AVERAGE].values(), each.truncated[AVERAGE], each.no_answer[AVERAGE]],
-        )
-        for arm, each in points
-    ]
-    return Table(ARM, columns, rows, is_ranked=True)
+Curves = Mapping[str, Sequence[Point]]
 
 
-def search_table(results: Results) -> Table:
-    searches = results.searches.values()
-    rates = sorted({trial["learning_rate"] for search in searches for trial in search["trials"]})
-    key, form = ("mean_reward", ".3f") if results.reward_differs else ("accuracy", ".1%")
-    columns = [Column(f"{key}:{rate}", f"Rate {rate:g}", form) for rate in rates]
-    columns += [Column("tied", "Tied with"), Column("collapsed", "Collapsed trials")]
+def measurements(arm: ArmResults, matched_on: MatchedOn) -> dict[int, Measurement]:
+    """By seed, for the runs that got so far."""
+    found = {
+        run.seed: run.final if matched_on == "tokens" else run.at_matched_steps for run in arm.runs
+    }
+    return {seed: measurement for seed, measurement in found.items() if measurement}
 
-    def row(arm: ArmResults, search: Mapping[str, Any]) -> TableRow:
-        if arm.learning_rate_from:
-            cells = [search["learning_rate"], *(None for _ in columns)]
-            return arm_row(arm, cells, f"takes the rate of {arm.learning_rate_from}")
-        tied = ", ".join(f"{rate:g}" for rate in search["tied"])
-        collapsed = ", ".join(
-            f"{trial['collapsed']} at {trial['learning_rate']:g}"
-            for trial in search["trials"]
-            if trial["collapsed"]
-        )
-        scores = map({each["learning_rate"]: each[key] for each in search["trials"]}.get, rates)
-        return arm_row(arm, [search["learning_rate"], *scores, tied or None, collapsed or None])
 
-    rows = [row(arm, arm.search) for arm in results.arms.values() if arm.search]
-    return Table(ARM, [Column("learning_rate", "Chosen rate", "g"), *columns], rows)
+def paired(
+    arm: ArmResults, reference: ArmResults, matched_on: MatchedOn
+) -> list[tuple[Measurement, Measurement]]:
+    """For the seeds that both have. Empty if a run spent its budget before the matched step, since
+    only the cheap ones would count.
+    """
+    own, other = measurements(arm, matched_on), measurements(reference, matched_on)
+    if len(own) < len(arm.runs) or len(other) < len(reference.runs):
+        return []
+    return [(own[seed], other[seed]) for seed in sorted(own.keys() & other.keys())]
+
+
+def difference(
+    arm: ArmResults,
+    reference: ArmResults,
+    benchmarks: Sequence[str],
+    matched_on: MatchedOn = "tokens",
+    null: float = 0.0,
+) -> Difference | None:
+    """In average accuracy. None if no seeds can be paired."""
+    pairs = paired(arm, reference, matched_on)
+    if not pairs:
+        return None
+    found = paired_test(
+        [
+            np.stack(
+                [
+                    own.scores[name].accuracy_P - other.scores[name].accuracy_P
+                    for own, other in pairs
+                ]
+            )
+            for name in benchmarks
+        ],
+        null,
+        ungraded=[fmean(pair[side].ungraded(benchmarks) for pair in pairs) for side in (0, 1)],
+    )
+    if arm.is_mixed_with(reference):
+        return Difference(Estimate(found.estimate.mean), found.seeds, None, is_withheld=True)
+    # Runs that fail may be the worst ones, so those that are left prove nothing.
+    return replace(found, p=None) if arm.has_failures or reference.has_failures else found
+
+
+def against(results: Results, reference: str, arms: Sequence[str]) -> dict[str, Difference]:
+    """At the end of the budget, from the best down, and corrected as one family."""
+    if reference not in results.arms:
+        return {}
+    differences = {
+        name: difference(results.arms[name], results.arms[reference], results.benchmarks)
+        for name in arms
+        if name != reference
+    }
+    main = results.candidate if reference == results.reference else None
+    family = corrected(differences, main)
+    return dict(sorted(family.items(), key=lambda item: -item[1].estimate.mean))

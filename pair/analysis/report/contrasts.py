@@ -9,12 +9,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pair.analysis.report.claims import INCONCLUSIVE, REFUTED, SUPPORTED, Families
-from pair.analysis.report.differences import Difference, corrected, difference, paired
+from pair.analysis.pages import counted, gap, listed
+from pair.analysis.report.comparisons import (
+    INCONCLUSIVE,
+    REFUTED,
+    SUPPORTED,
+    WITHHELD,
+    Families,
+    difference,
+    paired,
+)
 from pair.analysis.report.results import Results
-from pair.analysis.report.statistics import MIN_SEEDS, Estimate
-from pair.analysis.report.tables import Column, Table, TableRow
-from pair.analysis.report.words import WITHHELD, counted, gap, listed
+from pair.analysis.statistics import MIN_SEEDS, Difference, Estimate, corrected
+from pair.analysis.tables import Column, Table, TableRow
 
 Contrast = Mapping[str, Any]
 """As the report's job stores it: its `arm`, `against`, `test` and `margin_points`."""

@@ -1,23 +1,41 @@
-"""Reads the results that a report is made from."""
+"""Reads the stored jobs that a report is made from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from safetensors import SafetensorError, safe_open
 
 from pair.analysis.audit.store import read_audit
-from pair.analysis.evaluation.benchmarks import benchmark_folders, count_too_long
-from pair.analysis.evaluation.checkpoints import RunRecord, read_run_record
 from pair.analysis.evaluation.metrics import scores_at
+from pair.analysis.evaluation.responses import (
+    RunRecord,
+    benchmark_folders,
+    count_too_long,
+    read_run_record,
+)
 from pair.analysis.report.arms import BATCH_SHAPE, changes, describe, is_control
-from pair.analysis.report.provenance import load_provenance, machine
-from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
-from pair.analysis.report.samples import load_samples
-from pair.analysis.report.timing import Conditions
+from pair.analysis.report.results import (
+    ArmResults,
+    Conditions,
+    Measurement,
+    Provenance,
+    Results,
+    RunResults,
+)
 from pair.core.settings import UNTRAINED
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.tables import read_table
+from pair.tasks.store import load_texts
+
+PROBLEMS_PER_BENCHMARK = 2
+LONGEST_TEXT = 2000
+SAMPLES = dict.fromkeys(("benchmark", "id", "prompt", "arm", "status", "response"), pl.String)
+
+SHOWN_LIBRARIES = ("python", "torch", "transformers", "vllm")
 
 
 def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Results:
@@ -118,3 +136,101 @@ def grading_warnings(grades: pl.DataFrame) -> list[str]:
     if count := grades.filter(status="error").height:
         return [f"the grader failed on {count:,} of {grades.height:,} benchmark responses."]
     return []
+
+
+def load_samples(
+    arms: Sequence[str], seeds: Sequence[int], inputs: Mapping[str, Path]
+) -> pl.DataFrame:
+    """A few responses of each arm's final model: those to the first problems, not a selection."""
+    prompts = {
+        (name, problem): text
+        for name, folder in benchmark_folders(inputs).items()
+        for problem, text in list(load_texts(folder).items())[:PROBLEMS_PER_BENCHMARK]
+    }
+    rows: dict[tuple[str, str], list[tuple[str, ...]]] = {key: [] for key in prompts}
+    for arm in arms:
+        seed = next((seed for seed in seeds if f"generate:{arm}:{seed}" in inputs), None)
+        if seed is None:
+            continue
+        responses = read_table(inputs[f"generate:{arm}:{seed}"] / "responses.parquet")
+        grades = read_table(inputs[f"grade:{arm}:{seed}"] / "grades.parquet")
+        last = responses.with_columns(grades["status"]).filter(sample=0, step=pl.max("step"))
+        for (benchmark, problem), prompt in prompts.items():
+            found = last.filter(benchmark=benchmark, id=problem).row(0, named=True)
+            row = (clipped(prompt), arm, found["status"], clipped(found["response"]))
+            rows[benchmark, problem].append((benchmark, problem, *row))
+    return pl.DataFrame([row for each in rows.values() for row in each], SAMPLES, orient="row")
+
+
+def clipped(text: str) -> str:
+    """The end stays, since it holds the answer."""
+    half, surplus = LONGEST_TEXT // 2, len(text) - LONGEST_TEXT
+    return (
+        f"{text[:half]}\n[{surplus:,} characters left out]\n{text[-half:]}" if surplus > 0 else text
+    )
+
+
+def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
+    def manifests(kind: str) -> dict[Path, dict[str, Any]]:
+        folders = [folder for name, folder in inputs.items() if name.startswith(f"{kind}:")]
+        return {folder: read_document(folder / MANIFEST) for folder in folders}
+
+    runs = manifests("train")
+    if not runs:
+        return Provenance()
+    code: dict[str, set[str | None]] = {}
+    user_files: dict[str, str] = {}
+    for manifest in (runs | manifests("generate") | manifests("grade")).values():
+        user_files |= manifest.get("settings", {}).get("user_digests", {})
+        for file, digest in (manifest.get("code") or {}).items():
+            code.setdefault(file, set()).add(digest)
+    folder, first = next(iter(runs.items()))
+    model, data = (
+        folder.parent.parent / kind / first["inputs"][kind]["identity"]
+        for kind in ("model", "data")
+    )
+    problems = {"the training problems": data} | {
+        f"the benchmark {name}": each for name, each in benchmark_folders(inputs).items()
+    }
+    return Provenance(
+        sorted({each["code_version"] for each in runs.values()}),
+        sorted(set(map(machine, runs.values()))),
+        sorted(set(map(_libraries, runs.values()))),
+        _count_parameters(model / "model"),
+        code,
+        first["inputs"]["model"]["hash"],
+        problems,
+        user_files,
+    )
+
+
+def machine(manifest: Mapping[str, Any]) -> str:
+    hardware, compute = manifest["hardware"], manifest["settings"]["compute"]
+    gpus = "".join(f", {name} GPU" for name in sorted(set(hardware["gpus"])))
+    return (
+        f"{hardware['processor']}, {hardware['cpus']} processors{gpus}, with compute.ranks "
+        f"{compute['ranks']} and compute.threads {compute['threads']}"
+    )
+
+
+def _libraries(manifest: Mapping[str, Any]) -> str:
+    versions = manifest["libraries"]
+    shown = [f"{name} {versions[name]}" for name in SHOWN_LIBRARIES if name in versions]
+    return ", ".join([f"PAIR {manifest['release']}", *shown])
+
+
+def _count_parameters(model: Path) -> int | None:
+    count = 0
+    # The results stand without the weights, so the report does too.
+    with suppress(OSError, SafetensorError):
+        for path in model.glob("model*.safetensors"):
+            with safe_open(path, framework="numpy") as file:
+                names = file.keys()
+                count += sum(prod(file.get_slice(name).get_shape()) for name in names)
+        return count or None
+    return None
+
+
+def shows_source(file: Path) -> bool:
+    """Whether this is a stored page that quotes the user's Python files, and must not be shared."""
+    return file.suffix == ".html" and b'.py</summary><pre class="code">' in file.read_bytes()

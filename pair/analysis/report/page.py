@@ -5,32 +5,37 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from pair.analysis.report import comparisons, diagnostics, seeds, setting
-from pair.analysis.report.audit_figures import audit_figures
-from pair.analysis.report.audit_tables import audit_tables
-from pair.analysis.report.bars import difference_figure, spending_figure
-from pair.analysis.report.calibration import calibration_figure
-from pair.analysis.report.claims import claims_table
+from pair.analysis.audit.page import audit_figures, audit_tables, audited_arms
+from pair.analysis.drawing import calibration_figure, save
+from pair.analysis.pages import file_name, render
+from pair.analysis.report import diagnostics, setting
+from pair.analysis.report.claims import claims_table, gates_table
+from pair.analysis.report.comparisons import Curves, against, learning_curve, summarise
 from pair.analysis.report.contrasts import answer_contrasts, contrasts_table, plain_tests
-from pair.analysis.report.curves import (
-    Curves,
+from pair.analysis.report.diagnostics import find_flags, flag_summaries
+from pair.analysis.report.figures import (
     arm_figure,
+    difference_figure,
+    explorer_data,
     highlights,
     overview_figure,
     reward_figure,
+    seeds_figure,
+    spending_figure,
 )
-from pair.analysis.report.drawing import save
-from pair.analysis.report.explorer import explorer_data
-from pair.analysis.report.flags import find_flags, flag_summaries
-from pair.analysis.report.gates import gates_table
-from pair.analysis.report.latex import to_latex
-from pair.analysis.report.rendering import render
 from pair.analysis.report.results import AVERAGE, Results
-from pair.analysis.report.spreadsheet import write_curves, write_pass_at_k, write_summary
-from pair.analysis.report.summary import learning_curve, summarise
-from pair.analysis.report.tables import Table
-from pair.analysis.report.verdict import against, verdict
-from pair.analysis.report.words import file_name
+from pair.analysis.report.tables import (
+    accuracy_table,
+    difference_table,
+    response_table,
+    search_table,
+    write_curves,
+    write_pass_at_k,
+    write_summary,
+)
+from pair.analysis.report.targets import target_table
+from pair.analysis.report.verdict import verdict
+from pair.analysis.tables import Table, to_latex
 from pair.core.storage.documents import write_document
 from pair.core.storage.spreadsheets import write_csv
 
@@ -48,21 +53,19 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     answers = answer_contrasts(results)
     families = [(results.reference, differences), ("pair", ablations), *plain_tests(answers)]
 
-    tables = {
-        f"equal-{on}": comparisons.accuracy_table(results, each) for on, each in entries.items()
-    }
+    tables = {f"equal-{on}": accuracy_table(results, each) for on, each in entries.items()}
     tables |= {
         "arms": setting.arms_table(results),
         "contrasts": contrasts_table(answers),
-        "differences": comparisons.difference_table(results, differences),
-        "seeds": seeds.seeds_table(results, flags),
-        "flags": seeds.flags_table(flags),
-        "targets": comparisons.target_table(results),
-        "ablations": comparisons.difference_table(results, ablations),
+        "differences": difference_table(results, differences),
+        "seeds": diagnostics.seeds_table(results, flags),
+        "flags": diagnostics.flags_table(flags),
+        "targets": target_table(results),
+        "ablations": difference_table(results, ablations),
         "gates": gates_table(results),
         "claims": claims_table(results, families),
-        "responses": comparisons.response_table(entries[results.budget_unit]),
-        "search": comparisons.search_table(results),
+        "responses": response_table(entries[results.budget_unit]),
+        "search": search_table(results),
         "spending": diagnostics.spending_table(results),
         "health": diagnostics.health_table(results),
     }
@@ -72,7 +75,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     figures = _curve_figures(results, curves, colours)
     figures["spending"] = spending_figure(tables["spending"])
     ranking = [row.name for row in tables["seeds"].shown_rows]
-    figures["accuracy-by-seed"] = seeds.seeds_figure(results, flags, ranking)
+    figures["accuracy-by-seed"] = seeds_figure(results, flags, ranking)
     if differences:
         figures["differences"] = difference_figure(differences, results.reference)
     if ablations:
@@ -86,7 +89,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     write_summary(folder / "summary.csv", entries, results)
     write_pass_at_k(folder / "pass_at_k.csv", entries)
     write_curves(folder / "curves.csv", curves)
-    seeds.write_seeds(folder / "seeds.csv", results, flags)
+    diagnostics.write_seeds(folder / "seeds.csv", results, flags)
     write_csv(folder / "samples.csv", results.samples)
     (folder / "study.yaml").write_text(study_file, encoding="utf-8")
     flagged = flag_summaries(flags)
@@ -106,6 +109,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         study=results.study,
         study_file=study_file,
         audit=results.audit,
+        audited_arms=results.audit and audited_arms(results.audit),
         verdict=findings,
         flagged=flagged,
         facts=setting.facts(results),

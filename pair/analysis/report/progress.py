@@ -9,9 +9,9 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pair.analysis.report.drawing import BLUE, FAINT, WIDTH_INCHES, styled
-from pair.analysis.report.rendering import render
-from pair.analysis.report.samples import clipped
+from pair.analysis.drawing import BLUE, FAINT, WIDTH_INCHES, styled
+from pair.analysis.pages import render
+from pair.analysis.report.loading import clipped
 from pair.core.storage.lines import read_lines
 
 PANELS = (

@@ -1,8 +1,9 @@
 """What a report is made from: each arm's finished runs, and their evaluations."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, Literal
 
@@ -11,8 +12,9 @@ import polars as pl
 
 from pair.analysis.audit.store import AuditResult
 from pair.analysis.evaluation.metrics import Scores
-from pair.analysis.report.provenance import Provenance
-from pair.analysis.report.timing import Conditions, obstacle
+
+# Runs compare if other work took shares of their machine that differ by no more than this.
+MAX_LOAD_GAP = 0.15
 
 AVERAGE, MATHS_AVERAGE = "average", "maths_average"
 COSTS = {
@@ -20,6 +22,32 @@ COSTS = {
     "flops": "Estimated FLOPs",
     "seconds": "Wall-clock seconds",
 }
+
+
+@dataclass(frozen=True)
+class Conditions:
+    machine: str
+    """Its hardware, and how much of it the run was given."""
+    other_load: float | None
+    """The share of its processors that other processes used. None if it was not measured."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Each list has more than one entry only if the runs differ."""
+
+    code_versions: list[str] = field(default_factory=list)
+    machines: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+    parameters: int | None = None
+    """None if the starting weights have been deleted."""
+    code: dict[str, set[str | None]] = field(default_factory=dict)
+    """The digests of each file of ours that trained or graded. None if that is unknown."""
+    model_hash: str | None = None
+    problems: dict[str, Path] = field(default_factory=dict)
+    """The folders of the training problems and of each benchmark."""
+    user_files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each Python file of the user's that trained or graded."""
 
 
 @dataclass(frozen=True)
@@ -272,3 +300,24 @@ class Results:
             for run in arm.runs:
                 names[run.flop_basis][arm.name] = None
         return {value: ", ".join(each) for value, each in names.items()}
+
+
+def obstacle(runs: Iterable[tuple[str, Conditions | None]]) -> str | None:
+    """Why the seconds of these runs, each with its arm's name, do not compare. None if they do."""
+    loads, arms_on = [], defaultdict[str, dict[str, None]](dict)
+    for arm, conditions in runs:
+        if conditions is None or conditions.other_load is None:
+            return f"A run of {arm} did not record what else its machine was doing."
+        loads.append((conditions.other_load, arm))
+        arms_on[conditions.machine][arm] = None
+    if len(arms_on) > 1:
+        places = "; ".join(f"{', '.join(arms)} on {machine}" for machine, arms in arms_on.items())
+        return f"The runs had different machines: {places}."
+    (least, quietest), (most, busiest) = min(loads), max(loads)
+    if most - least > MAX_LOAD_GAP:
+        return (
+            f"Other work took {least:.0%} of the machine during a run of {quietest}, and "
+            f"{most:.0%} during a run of {busiest}. To time all runs alike, run the study with "
+            "--cores 1 on a quiet machine, or on nodes that no other job shares."
+        )
+    return None

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pair.analysis.report.comparisons import ARM, arm_row
+from pair.analysis.pages import counted, listed
 from pair.analysis.report.results import ArmResults, Results
-from pair.analysis.report.statistics import MIN_SEEDS
-from pair.analysis.report.tables import Column, Table
-from pair.analysis.report.words import counted, listed
+from pair.analysis.report.tables import ARM, arm_row
+from pair.analysis.statistics import MIN_SEEDS
+from pair.analysis.tables import Column, Table
 from pair.core.settings import BUILTIN_MODELS
 
 CHAINS = "chains of arithmetic modulo 10, a synthetic task that comes with the software"

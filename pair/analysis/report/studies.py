@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import eq
 from typing import Any
 
-from pair.analysis.report.explorer import explorer_data
-from pair.analysis.report.rendering import render
+from pair.analysis.pages import listed, render
+from pair.analysis.report.comparisons import against, learning_curve, pool
+from pair.analysis.report.figures import explorer_data
 from pair.analysis.report.results import AVERAGE, ArmResults, Results
 from pair.analysis.report.setting import model_line
-from pair.analysis.report.statistics import Estimate
-from pair.analysis.report.summary import learning_curve, pool
-from pair.analysis.report.tables import Column, Table, TableRow
-from pair.analysis.report.verdict import against, verdict
-from pair.analysis.report.words import listed
+from pair.analysis.report.verdict import verdict
+from pair.analysis.statistics import Estimate
+from pair.analysis.tables import Column, Table, TableRow
 from pair.tasks.store import same_problems
 
 Studies = Mapping[str, Results]

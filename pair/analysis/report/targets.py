@@ -11,13 +11,16 @@ from statistics import fmean
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from pair.analysis.report.comparisons import WITHHELD
 from pair.analysis.report.results import COSTS, ArmResults, Measurement, Results
-from pair.analysis.report.statistics import MIN_SEEDS, TAIL, Estimate
+from pair.analysis.report.tables import ARM, arm_row
+from pair.analysis.statistics import MIN_SEEDS, TAIL, Estimate
+from pair.analysis.tables import Column, Table
 
 RESAMPLES = 2000
 MOST_UNGRADED = 0.005
 
-Curves = list[list[Measurement]]
+SeedCurves = list[list[Measurement]]
 """By seed and checkpoint."""
 
 
@@ -53,7 +56,7 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
     if target_B[0] <= usual_BC[0, 0]:
         return None
 
-    def needed(curves: Curves, accuracy_BC: np.ndarray, cost: str) -> np.ndarray:
+    def needed(curves: SeedCurves, accuracy_BC: np.ndarray, cost: str) -> np.ndarray:
         cost_BC = weight_BS @ [[getattr(each, cost) for each in curve] for curve in curves]
         return first_crossing(cost_BC.clip(min=0), accuracy_BC, target_B)
 
@@ -80,7 +83,7 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
     return Reach(tokens, max(0, tokens - pretraining), ratios)
 
 
-def _accuracy(curves: Curves, weight_BS: np.ndarray, benchmarks: list[str]) -> np.ndarray:
+def _accuracy(curves: SeedCurves, weight_BS: np.ndarray, benchmarks: list[str]) -> np.ndarray:
     """The mean curve of each sample. All arms share a sample's seeds and problems."""
     by_benchmark = []
     for stream, name in enumerate(benchmarks, start=1):
@@ -116,3 +119,31 @@ def first_crossing(
     share_B = ((target_B - accuracy_BC[before]) / np.where(rise_B > 0, rise_B, 1)).clip(0, 1)
     cost_B = cost_BC[before] + share_B * (cost_BC[after] - cost_BC[before])
     return np.where(is_above_BC.any(axis=1), cost_B, inf)
+
+
+def target_table(results: Results) -> Table:
+    reference = results.arms.get(results.reference)
+    reached = [
+        (arm, found)
+        for arm in results.arms.values()
+        if reference and (found := reach(results, arm, reference))
+    ]
+    columns = [
+        Column("token_ratio", f"Tokens needed, × {results.reference}", ".2f", has_interval=True),
+        Column("flop_ratio", f"FLOPs needed, × {results.reference}", ".2f", has_interval=True),
+        Column("time_ratio", f"Time needed, × {results.reference}", ".2f", has_interval=True),
+        Column("generated_tokens", "Generated tokens", ",.0f"),
+        Column("tokens_without_pretraining", "Without head pretraining", ",.0f"),
+    ]
+    rows = [
+        arm_row(
+            arm, [*map(found.ratios.get, COSTS), found.tokens, found.tokens_without_pretraining]
+        )
+        for arm, found in sorted(reached, key=lambda each: each[1].tokens)
+    ]
+    rows += [
+        arm_row(arm, note=WITHHELD)
+        for arm in results.arms.values()
+        if reference and arm is not reference and arm.is_mixed_with(reference)
+    ]
+    return Table(ARM, columns, rows)

@@ -1,14 +1,19 @@
 """The report's opening, in words: who won, by how much, and how sure that is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from pair.analysis.pages import counted, gap, interval, listed, points
+from pair.analysis.report.comparisons import difference
 from pair.analysis.report.contrasts import answer_contrasts, in_words, tally
-from pair.analysis.report.differences import Difference, corrected, difference
 from pair.analysis.report.results import Results
-from pair.analysis.report.statistics import MIN_SEEDS
-from pair.analysis.report.words import REMEDY, counted, gap, interval, listed, points
+from pair.analysis.statistics import MIN_SEEDS, Difference
 from pair.core.settings import UNTRAINED
+
+REMEDY = (
+    "To get one, run the study again with --config rerun=outdated. If you know that the change in "
+    "the code does not matter, set allow_mixed_code: true instead."
+)
 
 MOST_IN_HEADLINE = 3
 MOST_LISTED = 6
@@ -25,20 +30,6 @@ class Verdict:
     @property
     def sentences(self) -> list[str]:
         return [*self.main, *self.further]
-
-
-def against(results: Results, reference: str, arms: Sequence[str]) -> dict[str, Difference]:
-    """At the end of the budget, from the best down, and corrected as one family."""
-    if reference not in results.arms:
-        return {}
-    differences = {
-        name: difference(results.arms[name], results.arms[reference], results.benchmarks)
-        for name in arms
-        if name != reference
-    }
-    main = results.candidate if reference == results.reference else None
-    family = corrected(differences, main)
-    return dict(sorted(family.items(), key=lambda item: -item[1].estimate.mean))
 
 
 def verdict(results: Results, differences: Differences) -> Verdict:

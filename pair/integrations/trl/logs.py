@@ -7,7 +7,7 @@ import numpy as np
 from accelerate.utils import gather_object
 from trl.trainer.grpo_trainer import redact_secrets
 
-from pair.analysis.rollouts.trl_rewards import WEIGHTED_REWARD
+from pair.analysis.rollouts import WEIGHTED_REWARD
 from pair.core.engine import Ending
 from pair.core.rollouts import Rollout
 from pair.integrations.correctness import RewardSampler

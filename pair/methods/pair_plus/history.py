@@ -1,9 +1,9 @@
-"""Forecasts each prompt's reward from its own earlier rollouts.
+"""Forecasts each prompt's reward from its own earlier rollouts, and favours those in doubt.
 
-A regression decides how far to trust them, so nothing needs tuning: where prompts differ little, or
-a prompt's record has gone stale, the forecast stays near the mean reward.
+A regression decides how far to trust a record, so nothing needs tuning: where prompts differ
+little, or a record has gone stale, the forecast stays near the mean reward.
 
-Axes: R rollouts, D decays, F features.
+Axes: R rollouts, D decays, F features, C candidate prompts.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pair.core.rollouts import Group
+from pair.estimator.design import Design, pointwise_probabilities
 from pair.methods.pair_plus.regression import Regression
 
 # What is left of a record at the prompt's next visit: a short memory and a long one.
@@ -25,7 +26,7 @@ RIDGE = 20
 LEAST_DOUBT = 0.02
 
 
-class History:
+class RewardHistory:
     def __init__(
         self,
         records: dict[str, list[list[float]]] | None = None,
@@ -85,3 +86,21 @@ def _features(record_D2: np.ndarray) -> np.ndarray:
     count_D, sum_D = record_D2.T
     total_D = count_D + PRIOR_ROLLOUTS
     return np.concatenate([sum_D / total_D, PRIOR_ROLLOUTS / total_D])
+
+
+def probabilities(forecast_C: np.ndarray, count: int) -> np.ndarray:
+    """Each candidate's π. They add up to `count`, and none is under a quarter of their mean.
+
+    The noise at a fixed cost is least if π is proportional to the square root of a prompt's noise
+    over its cost. With a calibrated forecast p of the reward, the noise is about p(1 − p) times the
+    response's length, and the cost is that length. So π ∝ √(p(1 − p)).
+    """
+    forecast_1C, floor = forecast_C[None], count / len(forecast_C) / 4
+    design = Design(forecast_1C, np.ones_like(forecast_1C), np.array([float(count)]), floor)
+    return pointwise_probabilities(design)[0]
+
+
+def systematic_sample(probability_C: np.ndarray, offset: float) -> np.ndarray:
+    """The indices of exactly Σ π candidates. If `offset` is uniform on [0, 1), each has its π."""
+    points = offset + np.arange(round(probability_C.sum()))
+    return np.searchsorted(probability_C.cumsum()[:-1], points, side="right")

@@ -18,9 +18,8 @@ from pair.core.sampler import Sampler
 from pair.core.settings import require_positive
 from pair.errors import require
 from pair.methods.base import Context, Method, MethodSettings, Minibatch, Sample
-from pair.methods.pair_plus.choice import probabilities, systematic_sample
 from pair.methods.pair_plus.credit import REGRESSIONS, advantages_then_learn
-from pair.methods.pair_plus.history import History
+from pair.methods.pair_plus.history import RewardHistory, probabilities, systematic_sample
 from pair.methods.pair_plus.regression import Regression
 
 # A gradient norm costs a backward pass, so the constant baseline measures one rollout in this many.
@@ -71,7 +70,7 @@ class PairPlus(Method):
     def __init__(self, settings: PairPlusSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.regressions = {name: Regression() for name in REGRESSIONS}
-        self.history = History()
+        self.history = RewardHistory()
         self.remembers_prompts = bool(settings.history)
         self.candidates = settings.candidates or 1
 
@@ -156,7 +155,7 @@ class PairPlus(Method):
             f"this state of pair_plus was saved with history={had_history}; set that to resume it",
         )
         self.regressions = {name: Regression(**state[name]) for name in REGRESSIONS}
-        self.history = History(**state.get("history", {}))
+        self.history = RewardHistory(**state.get("history", {}))
 
 
 def reward_of_others(reward_R: np.ndarray) -> np.ndarray:

@@ -6,9 +6,8 @@ from pair.core.sampler import Sampler
 from pair.errors import require
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Credit, GroupSettings
-from pair.methods.rap_walk.audit import audit
 from pair.methods.rap_walk.judges import load_judge
-from pair.methods.rap_walk.walk import anchor, preferences, walk_advantages
+from pair.methods.rap_walk.walk import anchor, audit, preferences, walk_advantages
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import cached_property
 from math import ceil
 from pathlib import Path
 
-from pair.analysis.evaluation.benchmarks import benchmark_folders
+from pair.analysis.evaluation.responses import benchmark_folders
 from pair.methods.base import Method
 from pair.methods.registry import method_class
 from pair.study.forecast.pace import Core, find_machine, find_pace, measure_core

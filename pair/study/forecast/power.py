@@ -8,7 +8,7 @@ from math import sqrt
 import numpy as np
 from scipy import optimize, special
 
-from pair.analysis.report.statistics import LEVEL, MIN_SEEDS
+from pair.analysis.statistics import LEVEL, MIN_SEEDS
 from pair.study.planning.plan import Plan
 
 POWER = 0.8

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from math import inf
 
-from pair.analysis.report.statistics import MIN_SEEDS
+from pair.analysis.statistics import MIN_SEEDS
 from pair.errors import require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.defaults import described

@@ -23,7 +23,7 @@ _READERS = {
     "pair.tasks.loading.csv_files": {".csv", ".tsv"},
     "pair.tasks.loading.json_files": {".json", ".jsonl", ".ndjson"},
 }
-_TEMPLATES = "pair/analysis/report/templates/"
+_TEMPLATES = "pair/analysis/templates/"
 
 
 def used_code(job: Job, source: Source) -> dict[str, str | None]:

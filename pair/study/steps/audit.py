@@ -5,15 +5,11 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from pair.analysis.audit.calibration import calibration_rows
-from pair.analysis.audit.efficiency import Measure, Tally
+from pair.analysis.audit.efficiency import Findings, Measure, Tally, find
 from pair.analysis.audit.head_quality import head_quality_rows
-from pair.analysis.audit.selection import Population, audit_selection
+from pair.analysis.audit.page import audit_page
+from pair.analysis.audit.selection import Population, audit_selection, calibration_rows
 from pair.analysis.audit.store import read_audit, write_audit
-from pair.analysis.audit.table import Findings, find
-from pair.analysis.report.audit_figures import audit_figures
-from pair.analysis.report.audit_tables import audit_tables
-from pair.analysis.report.rendering import render
 from pair.core.storage.trees import read_tree
 from pair.errors import require
 from pair.study.config.audited import REFERENCE
@@ -77,9 +73,7 @@ def run(job: Job) -> None:
         "checkpoints": checkpoints,
     }
     write_audit(job.folder, record, tables)
-    result = read_audit(job.folder)
-    shown = {"tables": audit_tables(result), "figures": audit_figures(result)}
-    page = render("audit_page.html", audit=result, has_files=False, **shown)
+    page = audit_page(read_audit(job.folder))
     (job.folder / "index.html").write_text(page, encoding="utf-8")
 
 

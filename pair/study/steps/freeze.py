@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pair.analysis.audit.prefixes import predict_and_finish
-from pair.analysis.audit.sampler import ReplaySampler
+from pair.analysis.audit.frozen import ReplaySampler
+from pair.analysis.audit.selection import predict_and_finish
 from pair.core.settings import Generation
 from pair.core.storage.trees import read_tree, write_tree
 from pair.methods.base import prefix_length

@@ -8,9 +8,12 @@ from pathlib import Path
 import polars as pl
 from tqdm import tqdm
 
-from pair.analysis.evaluation.benchmarks import load_benchmarks
-from pair.analysis.evaluation.checkpoints import read_run_record
-from pair.analysis.evaluation.responses import plan_attempts, sample_responses
+from pair.analysis.evaluation.responses import (
+    load_benchmarks,
+    plan_attempts,
+    read_run_record,
+    sample_responses,
+)
 from pair.backends.engines.factory import make_engine
 from pair.backends.engines.truncation import Truncation
 from pair.backends.models.loading import load_model, load_tokenizer

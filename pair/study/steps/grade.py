@@ -8,8 +8,7 @@ from pathlib import Path
 import polars as pl
 from tqdm import tqdm
 
-from pair.analysis.evaluation.benchmarks import load_benchmarks
-from pair.analysis.evaluation.responses import stored_responses
+from pair.analysis.evaluation.responses import load_benchmarks, stored_responses
 from pair.core.problems import Problem
 from pair.core.settings import Grading
 from pair.core.storage.tables import read_table, write_table

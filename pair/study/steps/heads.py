@@ -13,7 +13,7 @@ from pair.core.keys import derive_key
 from pair.core.metered import MeteredSampler
 from pair.core.settings import Grading
 from pair.core.storage.trees import read_tree, write_tree
-from pair.methods.pair.pretraining import Round, fit_heads, rollouts_left, sample_round
+from pair.methods.pair.heads import Round, fit_heads, rollouts_left, sample_round
 from pair.study.jobs import lease
 from pair.study.jobs.deadline import OutOfTime, Pace
 from pair.study.jobs.job import Job

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from pair.analysis.evaluation.benchmarks import benchmark_folders
+from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.settings import ProblemSet
 from pair.core.storage.documents import write_document
 from pair.study.jobs.input_files import problem_files, require_as_planned

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from pair.analysis.audit.auditor import Auditor
 from pair.analysis.audit.frozen import FrozenPolicy
-from pair.analysis.evaluation.checkpoints import read_run_record
+from pair.analysis.audit.replay import Auditor
+from pair.analysis.evaluation.responses import read_run_record
 from pair.backends.models.responses import ResponseReader
 from pair.core.keys import derive_key, stream
 from pair.core.settings import Grading

@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pair.analysis.audit.sampler import NotAuditable
+from pair.analysis.audit.frozen import NotAuditable
 from pair.core.sections import build_section
 from pair.core.storage.trees import read_tree, write_tree
 from pair.methods.registry import method_class

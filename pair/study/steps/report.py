@@ -4,7 +4,7 @@ import logging
 
 from pair.analysis.report.loading import load_results
 from pair.analysis.report.page import write_report
-from pair.analysis.rollouts.starting_model import starting_figures
+from pair.analysis.rollouts.figures import starting_figures
 from pair.core.storage.documents import write_document
 from pair.study.jobs.job import Job
 from pair.study.study_file import study_file

@@ -5,7 +5,7 @@ import re
 
 import wandb
 
-from pair.analysis.report.provenance import shows_source
+from pair.analysis.report.loading import shows_source
 from pair.core.digests import digest
 from pair.core.storage.documents import FORMAT_VERSION, MANIFEST
 from pair.study.tracking.finished import Finished

@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 import wandb
 
-from pair.analysis.evaluation.checkpoints import read_run_record
 from pair.analysis.evaluation.metrics import scores_at
+from pair.analysis.evaluation.responses import read_run_record
 from pair.core.storage.spreadsheets import read_csv
 from pair.core.storage.tables import read_table
 from pair.study.tracking.finished import Finished

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import wandb_workspaces.reports.v2 as wr
 
-from pair.analysis.evaluation.benchmarks import benchmark_folders
+from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.digests import digest
 from pair.core.storage.documents import read_document
 from pair.study.tracking.destination import Destination

@@ -10,8 +10,7 @@ from support import missing
 from support.fake_study import ODD_NAME, ODD_TEXT, fake_results, make_report, odd_report
 
 from pair.analysis.report.claims import claims_table
-from pair.analysis.report.latex import to_latex
-from pair.analysis.report.tables import Column, Table, TableRow
+from pair.analysis.tables import Column, Table, TableRow, to_latex
 from pair.core.settings import Training
 
 

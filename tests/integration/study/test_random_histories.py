@@ -15,8 +15,8 @@ from unittest.mock import patch
 import polars as pl
 import pytest
 
-from pair.analysis.report.spreadsheet import write_summary
-from pair.analysis.report.summary import summarise
+from pair.analysis.report.comparisons import summarise
+from pair.analysis.report.tables import write_summary
 from pair.backends.training.run import Run
 from pair.study import cleaning
 from pair.study.config.load import load_study

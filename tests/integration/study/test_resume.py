@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 from support import ROOT
 
-from pair.analysis.evaluation.checkpoints import read_run_record
+from pair.analysis.evaluation.responses import read_run_record
 from pair.core.digests import file_digest
 from pair.core.retries import GradingError
 from pair.core.storage.trees import read_tree
@@ -256,7 +256,7 @@ def test_heads_resume_after_a_kill_and_at_each_time_limit(prepare, monkeypatch):
     def killed(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("pair.methods.pair.pretraining.PROMPTS_PER_ROUND", 2)
+    monkeypatch.setattr("pair.methods.pair.heads.PROMPTS_PER_ROUND", 2)
     unbroken, job = prepare("heads", generation={"max_tokens": 12})
     monkeypatch.setenv(DEADLINE, "0")
     with pytest.raises(OutOfTime):

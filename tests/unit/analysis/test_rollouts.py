@@ -13,7 +13,7 @@ from support import ROOT
 from typer.testing import CliRunner
 
 from pair.analysis.audit.selection import Population
-from pair.analysis.rollouts.starting_model import starting_figures
+from pair.analysis.rollouts.figures import starting_figures
 from pair.cli import app
 from pair.core.storage.lines import encode_lines
 from pair.core.storage.tables import write_table

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.models import builtin_actor, make_method
 
-from pair.methods.pair.pretraining import pretrain_heads
+from pair.methods.pair.heads import pretrain_heads
 from pair.tasks.chains.grader import ChainGrader
 
 

@@ -10,10 +10,9 @@ from support.models import RuleGrader, Toy, make_method
 from pair.core.rollouts import Group, Rollout
 from pair.estimator import pair_advantages
 from pair.methods.pair.candidates import CandidateOutcome, Forecast
-from pair.methods.pair.heads import Examples, Heads, head_loss
+from pair.methods.pair.heads import Examples, Heads, head_loss, pretrain_heads
 from pair.methods.pair.method import Pair
 from pair.methods.pair.monitor import Monitor, inspect_scores
-from pair.methods.pair.pretraining import pretrain_heads
 from pair.methods.pair.settings import PairSettings
 
 

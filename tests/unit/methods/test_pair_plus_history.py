@@ -6,8 +6,7 @@ from support.models import Toy, toy_prompts
 
 from pair.core.problems import Grade
 from pair.core.rollouts import Group, Rollout
-from pair.methods.pair_plus.choice import probabilities, systematic_sample
-from pair.methods.pair_plus.history import History
+from pair.methods.pair_plus.history import RewardHistory, probabilities, systematic_sample
 
 PROMPTS = toy_prompts(128)
 
@@ -29,7 +28,7 @@ def error_after(visits, rate_P, history, draws):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_it_learns_pass_rates_and_follows_them_when_they_change(seed):
-    draws, history = np.random.default_rng(seed), History()
+    draws, history = np.random.default_rng(seed), RewardHistory()
     rate_P = draws.beta(0.25, 0.25, len(PROMPTS))
     assert error_after(8, rate_P, history, draws) < 0.25 * rate_P.var()
     assert error_after(8, 1 - rate_P, history, draws) < 0.4 * rate_P.var()
@@ -39,7 +38,7 @@ def test_it_learns_pass_rates_and_follows_them_when_they_change(seed):
 def test_it_does_not_trust_the_records_of_prompts_that_are_all_alike(seed):
     # The plain mean of seven earlier rewards would have a squared error of 0.034.
     rate_P = np.full(len(PROMPTS), 0.4)
-    assert error_after(8, rate_P, History(), np.random.default_rng(seed)) < 0.004
+    assert error_after(8, rate_P, RewardHistory(), np.random.default_rng(seed)) < 0.004
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -62,7 +61,7 @@ def test_probabilities_follow_the_standard_deviation_of_the_reward():
 
 
 def test_unseen_prompts_are_forecast_at_the_mean_although_whole_groups_taught_it():
-    draws, history = np.random.default_rng(0), History()
+    draws, history = np.random.default_rng(0), RewardHistory()
 
     def group_of_eight(prompt, rate):
         grades = [Grade(float(each < rate), "wrong", 0) for each in draws.random(8)]

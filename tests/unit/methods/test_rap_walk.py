@@ -8,9 +8,9 @@ from pair.core.problems import Grade
 from pair.core.rollouts import Rollout
 from pair.errors import UserError
 from pair.methods.rap_walk import walk
-from pair.methods.rap_walk.audit import audit, has_cycle
 from pair.methods.rap_walk.judges import rules
 from pair.methods.rap_walk.method import RapWalkSettings
+from pair.methods.rap_walk.walk import audit, has_cycle
 
 TRUST = (0.1, 0.5)
 

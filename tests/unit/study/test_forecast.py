@@ -18,7 +18,7 @@ from snakemake.utils import update_config
 from support.models import tiny_model
 from typer.testing import CliRunner
 
-from pair.analysis.report.differences import Difference, corrected, paired_test
+from pair.analysis.statistics import Difference, corrected, paired_test
 from pair.cli import app
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError

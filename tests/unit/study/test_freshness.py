@@ -187,7 +187,7 @@ def test_a_comment_in_our_code_changes_nothing(file):
 
 def test_an_edit_to_the_report_makes_it_due():
     finish(plan())
-    assert due(plan(source=edited("analysis/report/templates/style.css"))) == {"report": 1}
+    assert due(plan(source=edited("analysis/templates/style.css"))) == {"report": 1}
 
 
 def test_one_command_redoes_what_is_outdated_and_the_earlier_results_stay():

@@ -16,13 +16,11 @@ from support.models import (
     tiny_model,
 )
 
-from pair.analysis.audit.auditor import Auditor
-from pair.analysis.audit.efficiency import Measure
-from pair.analysis.audit.frozen import FrozenPolicy
+from pair.analysis.audit.efficiency import Measure, find
+from pair.analysis.audit.frozen import FrozenPolicy, NotAuditable, ReplaySampler
 from pair.analysis.audit.head_quality import head_quality_rows
-from pair.analysis.audit.prefixes import predict_and_finish
-from pair.analysis.audit.sampler import NotAuditable, ReplaySampler
-from pair.analysis.audit.table import find
+from pair.analysis.audit.replay import Auditor
+from pair.analysis.audit.selection import predict_and_finish
 from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.models.policy import Policy
 from pair.core.engine import TokenSequence
@@ -186,7 +184,7 @@ def test_the_overrun_of_a_token_share_is_measured_against_that_share(auditor):
 
 @pytest.mark.parametrize("budget", ["prompt", "batch"])
 def test_the_curve_of_head_quality_agrees_with_a_replay_of_pair(auditor, budget, monkeypatch):
-    monkeypatch.setattr("pair.analysis.audit.draws.PASSES", 20)
+    monkeypatch.setattr("pair.analysis.audit.replay.PASSES", 20)
     heads, prompts = restore_heads(auditor.fitted_heads(1)), auditor.audited
     groups = predict_and_finish(ReplaySampler(auditor.frozen, prompts), heads, 48, POOL, 1)
     reference = Measure(auditor.tally(Rloo, Rloo.Settings(group_size=POOL)))

@@ -8,8 +8,8 @@ import pytest
 from support.fake_study import fake_results
 
 from pair.analysis.evaluation.metrics import Scores
-from pair.analysis.report.flags import find_flags
-from pair.analysis.report.gates import gates_table
+from pair.analysis.report.claims import gates_table
+from pair.analysis.report.diagnostics import find_flags
 from pair.core.settings import Training
 from pair.study.jobs.job import Job
 from pair.study.steps import report

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from pair.analysis.report.statistics import estimate_accuracy
+from pair.analysis.statistics import estimate_accuracy
 
 
 @pytest.mark.parametrize("seeds", [1, 3])

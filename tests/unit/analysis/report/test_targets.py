@@ -8,8 +8,8 @@ from scipy.special import expit
 from pair.analysis.evaluation.metrics import Scores
 from pair.analysis.report.claims import judge_ratio
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
-from pair.analysis.report.statistics import Estimate
 from pair.analysis.report.targets import first_crossing, reach
+from pair.analysis.statistics import Estimate
 
 FRACTIONS = np.array([0, 0.25, 0.5, 0.75, 1.0])
 

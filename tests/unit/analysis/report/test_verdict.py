@@ -8,11 +8,11 @@ from scipy import stats
 from scipy.special import expit
 
 from pair.analysis.evaluation.metrics import Scores
-from pair.analysis.report.differences import Difference, corrected, paired_test
+from pair.analysis.pages import gap
+from pair.analysis.report.comparisons import against
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
-from pair.analysis.report.statistics import Estimate
-from pair.analysis.report.verdict import against, verdict
-from pair.analysis.report.words import gap
+from pair.analysis.report.verdict import verdict
+from pair.analysis.statistics import Difference, Estimate, corrected, paired_test
 
 SIZES = {"large": 120, "small": 30}
 

@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 from support.fake_study import fake_results, make_report
 
+from pair.analysis.report.comparisons import against
 from pair.analysis.report.studies import comparison_page
-from pair.analysis.report.verdict import against, verdict
+from pair.analysis.report.verdict import verdict
 from pair.study.config.schema import Contrast
 
 WEAK = {"steps": [3, 5], "step_tokens": 200, "solved": [2, 3]}

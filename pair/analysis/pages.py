@@ -1,38 +1,32 @@
-"""Small pieces of the report's sentences and names."""
+"""What every page is made with: the templates, and small pieces of sentences."""
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from pair.analysis.report.statistics import Estimate
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-ACRONYMS = "PAIR GRPO RLOO DAPO DPPO VIP HORA VIGOR DUET GRESO HT GSM8K AIME24 AIME25 AMC23 MBPP"
-DISPLAY_NAMES = {
-    "pair_plus": "PAIR+",
-    "dr_grpo": "Dr. GRPO",
-    "rap_walk": "RAP-Walk",
-    "arrol": "ARRoL",
-    "reinforce_ada": "Reinforce-Ada",
-    "coba": "CoBA-RL",
-    "headroom_drift": "Headroom-Drift",
-    "knapsack": "Knapsack-RL",
-    "math500": "MATH-500",
-    "olympiadbench": "OlympiadBench",
-    "livecodebench": "LiveCodeBench",
-    "humaneval": "HumanEval",
-} | {name.lower(): name for name in ACRONYMS.split()}
-_KNOWN_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(DISPLAY_NAMES)})(?![a-z0-9])")
-
-WITHHELD = "withheld, since different code made the runs"
-REMEDY = (
-    "To get one, run the study again with --config rerun=outdated. If you know that the change in "
-    "the code does not matter, set allow_mixed_code: true instead."
-)
+from pair.analysis.drawing import to_svg
+from pair.analysis.statistics import Estimate
 
 
-def display_name(name: str) -> str:
-    """As a paper would print it: `pair_no_correction` becomes "PAIR no correction"."""
-    text = _KNOWN_NAME.sub(lambda found: DISPLAY_NAMES[found[1]], name.replace("+", ", "))
-    return text[:1].upper() + text[1:].replace("_", " ")
+def render(template: str, **values: Any) -> str:
+    """All text is escaped; only our own figures go in as markup."""
+    environment = Environment(
+        loader=PackageLoader("pair.analysis"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "file_name": file_name}
+    environment.filters["svg"] = lambda figure: Markup(to_svg(figure))
+    return environment.get_template(template).render(values)
+
+
+def number(value: float | None, form: str = ",.0f") -> str:
+    return "–" if value is None else format(value, form).removesuffix(".").replace("-", "−")
 
 
 def file_name(text: str) -> str:

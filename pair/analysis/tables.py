@@ -1,19 +1,21 @@
-"""A table in LaTeX that needs no package and fits the line of an `article`.
-
-A table that is too wide or too long is split into panels, each of which repeats the names.
-Widths are in ems, and are estimated on the generous side from the number of characters.
-"""
+"""A table, stated once for the page, for CSV and for LaTeX."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from textwrap import wrap
+from typing import Any
 from unicodedata import lookup, normalize
 
-from pair.analysis.report.tables import Column, Table, TableRow
-from pair.analysis.report.words import display_name
+import polars as pl
+
+from pair.analysis.statistics import Estimate
 from pair.core.storage.documents import FORMAT_VERSION
 
+Cell = str | float | Estimate | None
+
+# Widths in LaTeX are in ems, estimated on the generous side from the number of characters.
 # An article's line of 345 points holds 40 ems of \footnotesize.
 LINE_EMS, GAP_EMS, NAME_EMS, TEXT_EMS = 39.0, 0.8, 10.0, 13.0
 DIGIT_EMS, LETTER_EMS = 0.52, 0.62
@@ -32,6 +34,107 @@ ESCAPES = str.maketrans(
     | {"λ": r"$\lambda$"}
 )
 
+ACRONYMS = "PAIR GRPO RLOO DAPO DPPO VIP HORA VIGOR DUET GRESO HT GSM8K AIME24 AIME25 AMC23 MBPP"
+DISPLAY_NAMES = {
+    "pair_plus": "PAIR+",
+    "dr_grpo": "Dr. GRPO",
+    "rap_walk": "RAP-Walk",
+    "arrol": "ARRoL",
+    "reinforce_ada": "Reinforce-Ada",
+    "coba": "CoBA-RL",
+    "headroom_drift": "Headroom-Drift",
+    "knapsack": "Knapsack-RL",
+    "math500": "MATH-500",
+    "olympiadbench": "OlympiadBench",
+    "livecodebench": "LiveCodeBench",
+    "humaneval": "HumanEval",
+} | {name.lower(): name for name in ACRONYMS.split()}
+_KNOWN_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(DISPLAY_NAMES)})(?![a-z0-9])")
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    """Its name in the CSV."""
+    heading: str
+    form: str | None = None
+    """A format for numbers, or None for text. `%` shows points, without the sign."""
+    is_shown: bool = True
+    """Otherwise it is only in the CSV."""
+    has_interval: bool = False
+    """Whether the CSV has its `_low` and `_high` even if no row has a value."""
+
+    @property
+    def unit(self) -> str | None:
+        is_share = self.form is not None and self.form.endswith("%")
+        return "%" if is_share and "points" not in self.heading else None
+
+    def show(self, value: Any) -> str:
+        if value is None:
+            return "–"
+        if self.form is None:
+            return str(value)
+        if value == inf:
+            return "never"
+        return format(value, self.form).rstrip("%.").replace("-", "−")
+
+    def parts(self, cell: Cell) -> tuple[str, str | None]:
+        """The value, and its interval if it has one."""
+        if not isinstance(cell, Estimate):
+            return self.show(cell), None
+        if cell.low == cell.high:
+            return self.show(cell.mean), None
+        return self.show(cell.mean), f"{self.show(cell.low)} to {self.show(cell.high)}"
+
+
+@dataclass(frozen=True)
+class TableRow:
+    name: str
+    cells: Sequence[Cell] = ()
+    tags: Sequence[str] = ()
+    note: str | None = None
+    """It stands under the name, or in place of the cells if there are none."""
+
+
+@dataclass(frozen=True)
+class Table:
+    subject: Column
+    columns: Sequence[Column]
+    rows: Sequence[TableRow]
+    is_ranked: bool = False
+    """Whether readers get the rows from the highest first cell down. The CSV keeps their order."""
+
+    @property
+    def shown_rows(self) -> list[TableRow]:
+        def rank(row: TableRow) -> float:
+            first = row.cells[0] if row.cells else None
+            value = first.mean if isinstance(first, Estimate) else first
+            return inf if value is None else -float(value)
+
+        return sorted(self.rows, key=rank) if self.is_ranked else list(self.rows)
+
+    @property
+    def shown_columns(self) -> list[tuple[int, Column]]:
+        """Each with its place among a row's cells."""
+        return [(index, column) for index, column in enumerate(self.columns) if column.is_shown]
+
+    def frame(self) -> pl.DataFrame:
+        records = []
+        for row in self.rows:
+            record: dict[str, Any] = {self.subject.key: row.name}
+            for column, cell in zip(
+                self.columns, row.cells or [None] * len(self.columns), strict=True
+            ):
+                record[column.key] = cell.mean if isinstance(cell, Estimate) else cell
+                if isinstance(cell, Estimate):
+                    record |= {f"{column.key}_low": cell.low, f"{column.key}_high": cell.high}
+                elif column.has_interval:
+                    record |= dict.fromkeys((f"{column.key}_low", f"{column.key}_high"))
+            records.append(
+                record | {"note": "; ".join(filter(None, [*row.tags, row.note])) or None}
+            )
+        return pl.DataFrame(records, infer_schema_length=None)
+
 
 @dataclass(frozen=True)
 class Strip:
@@ -44,6 +147,10 @@ class Strip:
 
 
 def to_latex(table: Table) -> str:
+    """It needs no package, and fits the line of an `article`.
+
+    A table that is too wide or too long is split into panels, each of which repeats the names.
+    """
     rows = table.shown_rows
     names = Strip(table.subject.heading, [_name(table, row) for row in rows], True, NAME_EMS)
     strips = [_strip(column, index, rows) for index, column in table.shown_columns]
@@ -129,3 +236,9 @@ def _escaped(text: str) -> str:
     """Plain LaTeX stops at most other characters, so accents go and the rest become `?`."""
     plain = re.sub("[\u0300-\u036f]", "", normalize("NFD", text))
     return plain.translate(ESCAPES).encode("ascii", "replace").decode()
+
+
+def display_name(name: str) -> str:
+    """As a paper would print it: `pair_no_correction` becomes "PAIR no correction"."""
+    text = _KNOWN_NAME.sub(lambda found: DISPLAY_NAMES[found[1]], name.replace("+", ", "))
+    return text[:1].upper() + text[1:].replace("_", " ")

@@ -1,10 +1,12 @@
 """The look of every figure. Each is narrow enough to read on a phone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import StringIO
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -78,3 +80,19 @@ def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=200, metadata={"CreationDate": None} if path.suffix == ".pdf" else {})
     # The layout is most of the work, and it holds for every other format.
     figure.set_layout_engine("none")
+
+
+@styled
+def calibration_figure(lines: Mapping[str, pl.DataFrame], head: str) -> Figure:
+    figure, axes = new_figure(height=3.2)
+    for name, colour in zip(lines, cycle(COLOURS)):
+        points = lines[name]["predicted"], lines[name]["observed"]
+        axes.plot(*points, "o-", color=colour, markersize=3, label=shortened(name))
+    low, high = zip(axes.get_xlim(), axes.get_ylim(), strict=True)
+    axes.plot(*[[min(low), max(high)]] * 2, color=GREY, linewidth=1, dashes=(3, 2))
+    quantity = {"correct": "success", "cost": "tokens to go"}[head]
+    axes.set(xlabel=f"Predicted {quantity}", ylabel=f"Observed {quantity}")
+    axes.grid()
+    if len(lines) > 1:
+        figure.legend(loc="outside upper center", ncols=3)
+    return figure
