@@ -16,8 +16,7 @@ from pair.core.problems import Prompt
 from pair.core.rollouts import Group
 from pair.core.settings import Compute, Generation, Model
 from pair.study.jobs.input_files import local_folder
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 PROMPTS, GROUP_SIZE, CONTINUATIONS, MAX_TOKENS = 1024, 16, 2, 288
 

@@ -12,17 +12,16 @@ from time import perf_counter
 import torch
 
 from pair.backends.training.actor import Actor
-from pair.backends.training.alarms import Alarms
-from pair.backends.training.live_files import RESPONSES, LiveFiles
+from pair.backends.training.health import Alarms
 from pair.backends.training.loop import train
+from pair.backends.training.records import RESPONSES, LiveFiles
 from pair.core.problems import Prompt
 from pair.core.settings import Compute, Generation, Model
 from pair.core.storage.lines import read_lines
 from pair.methods.base import Context
 from pair.methods.registry import method_class
 from pair.study.jobs.input_files import local_folder
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 BUDGET_TOKENS = 100_000
 LARGEST_SHARE = 0.02

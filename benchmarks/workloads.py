@@ -10,8 +10,7 @@ from pathlib import Path
 from pair.core.problems import Grade, Grader, Problem
 from pair.core.settings import Model
 from pair.study.jobs.input_files import local_folder
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 POOL = 512
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -15,17 +15,16 @@ from pair.backends.models.loading import named_ends
 from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer
-from pair.backends.training.mismatch import rescored
+from pair.backends.training.loss import rescored
 from pair.core.engine import Engine
-from pair.core.ledger import Ledger
+from pair.core.metered import Ledger
 from pair.core.problems import Problem
 from pair.core.sections import build_section
 from pair.core.settings import MISMATCH_CAP, Compute, Generation, Grading
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
-from pair.integrations.correctness import RewardSampler, Thresholded
-from pair.integrations.own_reward import FunctionGrader
+from pair.integrations.rewards import FunctionGrader, RewardSampler, Thresholded
 from pair.methods.base import Context, Minibatch, check_rewards
 from pair.methods.registry import method_class
 from pair.tasks.grading import make_grader

@@ -38,7 +38,7 @@ def audit(
     from pair.study.local import run_here
     from pair.study.outputs import require_own_folder
     from pair.study.planning.plan import plan_audit_alone
-    from pair.tasks.loading.named import CHAINS
+    from pair.tasks.loading.locations import CHAINS
     from pair.tasks.workers import usable_cores
 
     require(len(set(model)) == len(model), "--model names one model twice")

@@ -78,8 +78,7 @@ def _load(
 ) -> dict[str, tuple["ProblemSet", "Loaded"]]:
     from pair.core.sections import build_section
     from pair.core.settings import ProblemSet
-    from pair.tasks.loading.folders import splits_of
-    from pair.tasks.loading.named import is_generated, local_path
+    from pair.tasks.loading.locations import is_generated, local_path, splits_of
     from pair.tasks.sources import load_set
 
     problems = build_section(ProblemSet, {"source": source, "split": split, **keys})

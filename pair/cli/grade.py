@@ -10,7 +10,8 @@ import typer
 
 from pair.core.problems import Problem
 from pair.errors import UserError, require
-from pair.tasks.loading.json_files import Number, objects_by_line
+from pair.tasks.loading.files import objects_by_line
+from pair.tasks.loading.rows import Number
 
 
 def grade(
@@ -33,8 +34,7 @@ def grade(
     from pair.core.retries import GradingError
     from pair.core.sections import build_section
     from pair.core.settings import Grading
-    from pair.tasks.faulty import faulty_problems
-    from pair.tasks.grading import make_grader
+    from pair.tasks.grading import faulty_problems, make_grader
 
     grading = build_section(
         Grading,

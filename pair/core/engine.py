@@ -15,7 +15,7 @@ class TokenSequence(NamedTuple):
     response: Sequence[int]
 
 
-class Reading(NamedTuple):
+class TokenStats(NamedTuple):
     """The policy's state and its greedy (likeliest) token at each position in a response."""
 
     state_TH: np.ndarray

@@ -2,15 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import permutations
 from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 
-from pair.core.engine import Continuation, Ending, Engine, Reading, Request, StopRule, TokenSequence
+from pair.core.engine import (
+    Continuation,
+    Ending,
+    Engine,
+    Request,
+    StopRule,
+    TokenSequence,
+    TokenStats,
+)
 from pair.core.keys import derive_key, stream
-from pair.core.ledger import Ledger
 from pair.core.problems import Grader, Prompt, Response
 from pair.core.retries import GradingError
 from pair.core.rollouts import Group, Rollout
@@ -21,13 +28,36 @@ Decode = Callable[[Sequence[Sequence[int]], Sequence[Sequence[int]]], Sequence[R
 """Decodes responses. It takes their prompts too, since a prompt may open a thinking block."""
 
 
+@dataclass
+class Ledger:
+    generated_tokens: int = 0
+    """Every sampled token: kept, dropped, filtered or used as a probe."""
+    prefill_tokens: int = 0
+    """Tokens that the engine prefilled. The count depends on its cache and on the ranks."""
+    scored_tokens: int = 0
+    """Response tokens that a method passed through the policy again, outside an update."""
+    trained_tokens: int = 0
+    """Response tokens that went through the backward pass of an update."""
+    judge_calls: int = 0
+    flops: float = 0.0
+    """Estimated per token: 2 FLOPs per weight for a forward pass, and 6 with the backward pass.
+
+    The estimate follows the method's requests, not `prefill_tokens`. Each distinct prompt is
+    prefilled once per step, and resuming a rollout that paused in the same step costs nothing.
+    """
+    seconds: float = 0.0
+    """Wall-clock time in steps and head pretraining. Start-up and saving are not counted."""
+    contended_seconds: float = 0.0
+    """`seconds`, weighted by the share of the machine's processors that other processes used."""
+
+
 class Scorer(Protocol):
     @property
     def weight_count(self) -> int: ...
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]: ...
 
-    def readings(self, sequences: Sequence[TokenSequence]) -> list[Reading]: ...
+    def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]: ...
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray: ...
 
@@ -178,10 +208,10 @@ class MeteredSampler:
         self._charge(2, exchanges)
         return self._scorer.logprobs(exchanges)
 
-    def read(self, exchanges: Sequence[TokenSequence]) -> list[Reading]:
+    def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         self._charge(2, exchanges)
-        return self._scorer.readings(exchanges)
+        return self._scorer.token_stats(exchanges)
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pair.core.engine import Reading, StopRule, TokenSequence
+from pair.core.engine import StopRule, TokenSequence, TokenStats
 from pair.core.problems import Problem, Prompt
 from pair.core.rollouts import Group, Rollout
 
@@ -70,7 +70,7 @@ class Sampler(Protocol):
     def score(self, exchanges: Sequence[TokenSequence]) -> list[np.ndarray]:
         """The log-probability of each response token under the policy as it is now."""
 
-    def read(self, exchanges: Sequence[TokenSequence]) -> list[Reading]:
+    def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         """The policy's hidden state before each response token, and its greedy token there."""
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:

@@ -13,8 +13,7 @@ from pair.core.problems import Problem, Prompt
 from pair.core.storage.models import reading_model
 from pair.errors import UserError, first_line, require
 from pair.tasks.maths.problems import with_instruction
-from pair.tasks.templates import PLAIN_TURN, awaits_reply, last_turn
-from pair.tasks.thought_markers import thought_markers, turn_starts
+from pair.tasks.templates import PLAIN_TURN, awaits_reply, last_turn, thought_markers, turn_starts
 from pair.tasks.thoughts import Thoughts
 
 Chat = list[dict[str, Any]]

@@ -12,8 +12,7 @@ from pair.core.retries import SET_ON_ERROR, GradingError, Retries
 from pair.core.settings import BUILTIN_REWARD, Grading, Reward
 from pair.errors import require
 from pair.tasks.deferred import changed
-from pair.tasks.reward_calls import as_row, prepare, trainer_state
-from pair.tasks.reward_signatures import signature_of
+from pair.tasks.reward_functions import as_row, prepare, signature_of, trainer_state
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
 Progress = Callable[[], tuple[int, float]]

@@ -11,25 +11,27 @@ from typing import Any
 from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.errors import UserError, require
+from pair.tasks import gym
 from pair.tasks.chains.problems import generate
-from pair.tasks.deferred import Deferred, changed, unread_gold
-from pair.tasks.gym import problems as gym
+from pair.tasks.deferred import Deferred, Spool, changed, unread_gold
 from pair.tasks.loading.choices import LABEL_REQUEST, SELECT_ALL_REQUEST, lack_choices
 from pair.tasks.loading.columns import INDEX_COLUMNS, Columns, cells_for_reward
 from pair.tasks.loading.files import read_rows
-from pair.tasks.loading.folders import download, is_saved, split_files, splits_of
 from pair.tasks.loading.golds import same_gold
-from pair.tasks.loading.named import (
+from pair.tasks.loading.locations import (
     CHAINS,
     MBPP_IDS,
     HubSet,
+    download,
     hub_set,
     is_chains,
     is_gym,
+    is_saved,
     local_path,
+    split_files,
+    splits_of,
 )
-from pair.tasks.loading.spool import Spool
-from pair.tasks.rows import SourceRow, column_name
+from pair.tasks.loading.rows import SourceRow, column_name
 
 DEFAULT_CHAIN_COUNT = 256
 # Published sets have a few bad rows: DAPO has 7 in 17,398.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pair.core.problems import Response
-from pair.tasks.code.fences import is_python_text, python_blocks
+from pair.tasks.fences import is_python_text, python_blocks
 
 Markers = tuple[str, str]
 """What opens a thought, and what closes it."""

@@ -44,7 +44,7 @@ from pair.study.config.load import load_study
 from pair.study.jobs.job import Job
 from pair.study.jobs.manifest import restore_manifest
 from pair.study.planning.plan import plan_study
-from pair.study.tracking.receipts import Receipts
+from pair.study.tracking.destination import Receipts
 from pair.tasks.store import load_prompts
 
 HERE = Path(__file__).resolve().parent

@@ -29,7 +29,7 @@ from pair.study.jobs.input_files import local_folder
 from pair.study.jobs.manifest import write_manifest
 from pair.study.planning.plan import plan_study
 from pair.study.staging import stage
-from pair.study.tracking.receipts import Receipts
+from pair.study.tracking.destination import Receipts
 
 STUDY = """\
 study: sample

@@ -22,8 +22,7 @@ from pair.core.problems import Prompt
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError
 from pair.methods.base import Context
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 TOLERANCE = 1e-3
 # Three whole blocks of the prefix cache each.

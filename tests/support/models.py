@@ -19,8 +19,7 @@ from pair.core.settings import Compute, Generation, Training
 from pair.core.storage.trees import read_tree, write_tree
 from pair.methods.base import Context
 from pair.methods.registry import method_class
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 BUILTIN = Path(str(files("pair.tasks.chains") / "model"))
 VOCABULARY = 12

@@ -15,7 +15,7 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from pair.core.ledger import Ledger
+from pair.core.metered import Ledger
 from pair.core.storage.documents import write_document
 from pair.core.storage.spreadsheets import write_csv
 from pair.core.storage.tables import write_table

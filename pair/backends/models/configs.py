@@ -7,6 +7,23 @@ from typing import Any
 from pair.core.storage.integrity import read_json
 from pair.errors import DamagedFile, UserError, require
 
+WEIGHT_FILES = (
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "config.json",
+    "generation_config.json",
+)
+TOKENIZER_FILES = (
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "spiece.model",
+)
+
+
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
 _OTHER_HEADS = {
     "ForMaskedLM": "an encoder",

@@ -1,5 +1,7 @@
 """Ways to fit a large model's training into memory: LoRA, recomputed layers and shards."""
 
+import ctypes
+import platform
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 LORA_ALPHA = 32
 # Their fused kernels read the weight of `out_proj` directly, so peft refuses to adapt it.
 MAMBA_MODELS = frozenset({"falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h"})
+
+TRIM_EVERY = 20
+KEPT_BYTES = 2**30
+# Setting the first of glibc's thresholds stops the second from growing to this by itself.
+LARGEST_ON_HEAP = 2**25
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def add_lora(model: Any, rank: int, seed: int) -> None:
@@ -80,3 +90,20 @@ def _recomputed(forward: Any, *arguments: Any, **options: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*arguments, **options)
     return checkpoint(forward, *arguments, use_reentrant=False, **options)
+
+
+def keep_freed_pages() -> None:
+    """It affects the whole process, so only our own jobs call it."""
+    if _GLIBC:
+        _GLIBC.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+        _GLIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_ON_HEAP)
+
+
+def trim_heap(step: int) -> None:
+    if step % TRIM_EVERY == 0:
+        return_freed_pages()
+
+
+def return_freed_pages() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

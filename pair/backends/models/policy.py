@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from pair.backends.models.attention import enable_layouts
-from pair.backends.models.halves import backbone, head_logits
+from pair.backends.models.lm_head import backbone, head_logits
 from pair.backends.models.packing import Packing
 from pair.backends.models.weights import whole_weights
 from pair.core.engine import TokenSequence

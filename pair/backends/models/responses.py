@@ -6,8 +6,7 @@ from typing import Any
 
 from pair.backends.models.loading import decode
 from pair.core.problems import Response
-from pair.tasks.templates import begun_reply
-from pair.tasks.thought_markers import thought_markers, turn_starts
+from pair.tasks.templates import begun_reply, thought_markers, turn_starts
 from pair.tasks.thoughts import Thoughts
 
 

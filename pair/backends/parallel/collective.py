@@ -4,18 +4,74 @@ A method thus sees the whole batch on every rank, and its allocation cannot depe
 ranks.
 """
 
+import heapq
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
+import torch.distributed as dist
 
-from pair.backends.parallel.ranks import Ranks
-from pair.core.engine import Continuation, Engine, Reading, Request, TokenSequence
+from pair.core.engine import Continuation, Engine, Request, TokenSequence, TokenStats
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, Grader, Problem
+from pair.errors import UserError
+
+Value = TypeVar("Value")
+
+# A rank may wait this long for another's slowest rollouts, or for a model to be saved.
+TIMEOUT = timedelta(hours=3)
 
 Item = TypeVar("Item")
+
+
+class Ranks:
+    def __init__(self, group: Any = None) -> None:
+        self._group = group
+        self.rank = dist.get_rank(group) if group else 0
+        self.size = dist.get_world_size(group) if group else 1
+
+    @classmethod
+    def join(cls, on_gpu: bool) -> "Ranks":
+        """Join the other processes, if torchrun started any."""
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if not dist.is_initialized():
+            if on_gpu:
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            dist.init_process_group("nccl" if on_gpu else "gloo", timeout=TIMEOUT)
+        # Python objects travel on the CPU, where they cannot run a GPU out of memory.
+        return cls(dist.new_group(backend="gloo", timeout=TIMEOUT))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, in order of rank."""
+        values = [value] * self.size
+        if self._group:
+            dist.all_gather_object(values, value, self._group)
+        return values
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def balance(self, costs: Sequence[int]) -> list[list[int]]:
+        """For each rank, the rising indices of its items.
+
+        The most expensive item left goes to the rank with the least work so far.
+        """
+        shares: list[list[int]] = [[] for _ in range(self.size)]
+        loads = [(0, rank) for rank in range(self.size)]
+        for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
+            load, rank = loads[0]
+            shares[rank].append(index)
+            heapq.heapreplace(loads, (load + costs[index], rank))
+        return [sorted(share) for share in shares]
 
 
 def shared_out(
@@ -87,8 +143,27 @@ class CollectiveScorer:
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
         return shared_out(self.ranks, self.own.logprobs, sequences)
 
-    def readings(self, sequences: Sequence[TokenSequence]) -> list[Reading]:
+    def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]:
         return shared_out(self.ranks, self.own.readings, sequences)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         return np.array(shared_out(self.ranks, self.own.sketches, sequences))
+
+
+@dataclass
+class FailureAsGrades:
+    """The sampler raises the error again, once the ranks have exchanged their grades."""
+
+    own: Grader
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        try:
+            return self.own.grade(problems, responses)
+        except UserError as error:
+            return [Grade.failed(str(error))] * len(responses)
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return self.own.has_answer(problem, text)
+
+    def close(self) -> None:
+        self.own.close()

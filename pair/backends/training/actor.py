@@ -9,17 +9,25 @@ from typing import Any
 import torch
 
 from pair.backends.engines.factory import make_engine
-from pair.backends.models.configs import require_steady_rope
-from pair.backends.models.files import TOKENIZER_FILES
+from pair.backends.models.configs import TOKENIZER_FILES, require_steady_rope
 from pair.backends.models.loading import load_model, load_tokenizer, pick_device, pick_dtype
-from pair.backends.models.memory import add_lora, enough_tokens_on_cpu, recompute_layers, shard
+from pair.backends.models.memory import (
+    add_lora,
+    enough_tokens_on_cpu,
+    keep_freed_pages,
+    recompute_layers,
+    shard,
+)
 from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer
 from pair.backends.models.weights import whole_weights
-from pair.backends.parallel.collective import CollectiveEngine, CollectiveGrader, CollectiveScorer
-from pair.backends.parallel.ranks import Ranks
-from pair.backends.training.heap import keep_freed_pages
+from pair.backends.parallel.collective import (
+    CollectiveEngine,
+    CollectiveGrader,
+    CollectiveScorer,
+    Ranks,
+)
 from pair.backends.training.learner import Learner
 from pair.core.engine import Engine
 from pair.core.metered import MeteredSampler, Scorer

@@ -5,8 +5,10 @@ join the shares in the checkpoints that users already hold, so it could not repl
 """
 
 import shutil
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from pair.backends.training.learner import Learner
+from pair.core.metered import MeteredSampler
 from pair.core.storage.documents import FORMAT_VERSION, check_version, replacing
 from pair.core.storage.integrity import check_safetensors
-from pair.errors import DamagedFile
+from pair.core.storage.states import as_tree, from_tree
+from pair.errors import DamagedFile, UserError
+from pair.methods.base import Method
+
+FINAL = "model"
 
 
 def latest(parent: Path) -> Path | None:
@@ -93,3 +100,63 @@ def _shard(folder: Path, rank: int) -> Path:
 
 def _local(tensor: Any) -> Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def check_state(method: Method) -> None:
+    name, state = type(method).__name__, method.state_dict()
+    try:
+        stored = from_tree(as_tree(state))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    if lost := set(_lost_types(state, stored, "state_dict()")):
+        # Losing a type is harmless if the method rebuilds those values as it loads them.
+        resumed = type(method)(method.settings, method.context)
+        resumed.load_state_dict(stored)
+        for place, before, after in _lost_types(state, resumed.state_dict(), "state_dict()"):
+            if (place, before, after) in lost:
+                raise UserError(
+                    f"{name}: a checkpoint gives {place} back as a plain {after}, not as a "
+                    f"{before}: build it again in load_state_dict"
+                )
+
+
+def _lost_types(before: Any, after: Any, place: str) -> Iterator[tuple[str, str, str]]:
+    if type(before) is not type(after):
+        yield place, type(before).__name__, type(after).__name__
+    elif isinstance(before, dict):
+        for key in before:
+            if key in after:
+                yield from _lost_types(before[key], after[key], f"{place}[{key!r}]")
+    elif isinstance(before, list | tuple | deque):
+        for index, pair in enumerate(zip(before, after, strict=False)):
+            yield from _lost_types(pair[0], pair[1], f"{place}[{index}]")
+    elif isinstance(before, set | frozenset):
+        twins = {item: item for item in after}
+        for item in before:
+            yield from _lost_types(item, twins.get(item, item), f"an item of {place}")
+
+
+@dataclass
+class Milestones:
+    fractions: Sequence[float]
+    matched_steps: int | None
+    reached: list[dict[str, Any]] = field(default_factory=list)
+
+    def reach(self, sampler: MeteredSampler) -> str | None:
+        """Call after each step. Returns the folder for the weights, if they are to be kept."""
+        passed = {fraction for entry in self.reached for fraction in entry["fractions"]}
+        due = sorted(each for each in {*self.fractions, 1.0} - passed if each <= sampler.progress)
+        matched = sampler.step == self.matched_steps
+        if not (due or matched):
+            return None
+        path = FINAL if 1.0 in due else f"snapshots/step-{sampler.step}"
+        self.reached.append(
+            {
+                "step": sampler.step,
+                "path": path,
+                "fractions": due,
+                "matched": matched,
+                "ledger": asdict(sampler.ledger),
+            }
+        )
+        return path

@@ -1,12 +1,19 @@
 """What a run's steps say of its health."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from math import sqrt
+from statistics import fmean
+from typing import Any
 
-from pair.backends.training.records import StepRow
 from pair.methods.base import Method
 
+WINDOW = 10
+FIRST_STEPS = 3
+STANDARD_ERRORS = 5
+TRUNCATION_WINDOW = 5
 
-def health_warnings(steps: Sequence[StepRow], method: Method) -> list[str]:
+
+def health_warnings(steps: Sequence[Mapping[str, Any]], method: Method) -> list[str]:
     def total(column: str) -> float:
         return sum(row.get(column) or 0 for row in steps)
 
@@ -30,3 +37,76 @@ def health_warnings(steps: Sequence[StepRow], method: Method) -> list[str]:
             f"The budget lasted only {len(steps)} steps, so overshooting it by a step matters."
         )
     return warnings
+
+
+class Collapse:
+    """Watches one metric for a fall that is deep, lasts a whole window and is beyond its noise."""
+
+    def __init__(self, depth: float) -> None:
+        """`depth` is the share of an earlier level that must be lost."""
+        self._depth = depth
+        self._values: list[float] = []
+        self._best: list[float] = []
+        self._squared_changes = 0.0
+
+    def see(self, value: float | None) -> tuple[float, float] | None:
+        """The earlier and the present level, if the metric has collapsed."""
+        if value is None:
+            return None
+        values = self._values
+        self._squared_changes += (value - values[-1]) ** 2 if values else 0
+        values.append(value)
+        earlier, recent = values[-2 * WINDOW : -WINDOW], values[-WINDOW:]
+        if len(earlier) < FIRST_STEPS:
+            return None
+        if len(self._best) < WINDOW or sum(earlier) > sum(self._best):
+            self._best = earlier
+        # A run that breaks at once never has a whole good window.
+        for before in (self._best, values[:FIRST_STEPS]):
+            if self._has_fallen(before, recent):
+                return fmean(before), fmean(recent)
+        return None
+
+    def _has_fallen(self, before: Sequence[float], recent: Sequence[float]) -> bool:
+        level = fmean(before)
+        fall = level - fmean(recent)
+        if fall <= self._depth * abs(level) or max(recent) >= level - fall / 2:
+            return False
+        # Half the mean squared change between steps estimates the noise, whatever the trend.
+        variance = self._squared_changes / (2 * (len(self._values) - 1))
+        return fall > STANDARD_ERRORS * sqrt(variance * (1 / len(before) + 1 / WINDOW))
+
+
+class Alarms:
+    """Each alarm is raised once. It depends only on the step rows, so a resumed run agrees."""
+
+    def __init__(self) -> None:
+        self.raised: dict[str, str] = {}
+        # Entropy falls in healthy training too, so it must fall much further.
+        self._collapses = {"reward": Collapse(depth=0.5), "entropy": Collapse(depth=0.9)}
+        self._truncated: list[float] = []
+
+    def see(self, row: Mapping[str, Any]) -> list[str]:
+        """The warnings that are new at this step."""
+        found = {}
+        for metric, collapse in self._collapses.items():
+            if levels := collapse.see(row.get(metric)):
+                found[metric] = (
+                    f"By step {row['step']} the {metric} had fallen from {levels[0]:.3g} to "
+                    f"{levels[1]:.3g}, and stayed down for {WINDOW} steps. Read the latest "
+                    "responses, and try a lower learning rate."
+                )
+        if row.get("truncated") is not None:
+            self._truncated = [*self._truncated, row["truncated"]][-TRUNCATION_WINDOW:]
+            if (
+                len(self._truncated) == TRUNCATION_WINDOW
+                and (share := fmean(self._truncated)) > 0.5
+            ):
+                found["truncated"] = (
+                    f"In the {TRUNCATION_WINDOW} steps up to step {row['step']}, {share:.0%} of "
+                    "the responses were cut off at generation.max_tokens. Raise it, unless the "
+                    "model is repeating itself."
+                )
+        new = {name: warning for name, warning in found.items() if name not in self.raised}
+        self.raised |= new
+        return list(new.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import cos, pi
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ import torch
 from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import by_response
 from pair.backends.models.weights import whole
-from pair.backends.parallel.ranks import Ranks
-from pair.backends.training.loss import clipped_tokens, joined, kl_penalty, policy_loss
-from pair.backends.training.mismatch import corrected
+from pair.backends.parallel.collective import Ranks
+from pair.backends.training.loss import clipped_tokens, corrected, joined, kl_penalty, policy_loss
 from pair.core import usercode
 from pair.core.engine import TokenSequence
 from pair.core.settings import Training
@@ -163,3 +163,15 @@ class Learner:
             by_rank.append([share[part] for part in parts])
         mine = by_rank[self.ranks.rank]
         return mine + [[FILLER]] * (max(map(len, by_rank)) - len(mine))
+
+
+def learning_rate(training: Training, elapsed: float) -> float:
+    """The rate of a step that begins when a share `elapsed` of training has passed."""
+    warmup, floor = training.lr_warmup_ratio, training.lr_min_ratio
+    if elapsed < warmup:
+        return training.learning_rate * elapsed / warmup
+    if training.lr_decay == "none":
+        return training.learning_rate
+    decayed = (elapsed - warmup) / (1 - warmup)
+    height = 1 - decayed if training.lr_decay == "linear" else (1 + cos(pi * decayed)) / 2
+    return training.learning_rate * (floor + (1 - floor) * height)

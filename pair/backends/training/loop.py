@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from pair.backends.training.clock import timed
-from pair.backends.training.heap import trim_heap
-from pair.backends.training.learner import Learner
-from pair.backends.training.mismatch import rescored
-from pair.backends.training.records import StepRow, step_row
-from pair.backends.training.schedule import learning_rate
+from pair.backends.models.memory import trim_heap
+from pair.backends.training.learner import Learner, learning_rate
+from pair.backends.training.loss import rescored
+from pair.backends.training.records import StepRow, step_row, timed
 from pair.core.engine import Engine
 from pair.core.metered import MeteredSampler
 from pair.errors import require

@@ -9,9 +9,8 @@ import torch
 
 from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
+from pair.backends.training.checkpoints import FINAL, Milestones, check_state
 from pair.backends.training.loop import train
-from pair.backends.training.method_state import check_state
-from pair.backends.training.milestones import FINAL, Milestones
 from pair.backends.training.records import StepRow, rollout_rows
 from pair.core.metered import MeteredSampler
 from pair.core.storage.documents import read_document, write_document

@@ -10,7 +10,7 @@ from trl.trainer.grpo_trainer import redact_secrets
 from pair.analysis.rollouts import WEIGHTED_REWARD
 from pair.core.engine import Ending
 from pair.core.rollouts import Rollout
-from pair.integrations.correctness import RewardSampler
+from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.rewards import TrlGrade
 from pair.methods.base import Minibatch
 

@@ -12,7 +12,7 @@ from trl.chat_template_utils import parse_response
 
 from pair.core.problems import Grade, Problem, Response, Status
 from pair.errors import require
-from pair.integrations.correctness import Basis
+from pair.integrations.rewards import Basis
 from pair.tasks.reward import TOLERANCE
 
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from inspect import signature
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
@@ -28,19 +28,17 @@ from pair.backends.models.embedding import embed, with_features
 from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer, by_response
-from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer
-from pair.backends.parallel.ranks import Ranks
+from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
 from pair.backends.training.learner import FILLER
 from pair.backends.training.loss import clipped_tokens, joined, policy_loss
 from pair.core.engine import Engine, TokenSequence
 from pair.core.metered import Scorer
-from pair.core.problems import Grade, Prompt
+from pair.core.problems import Grade, Problem, Prompt
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
-from pair.integrations.correctness import RewardSampler
+from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.logs import log_step
-from pair.integrations.trl.prompts import DatasetPrompts
 from pair.integrations.trl.rewards import TrlGrade, TrlGrader
 from pair.integrations.trl.settings import method_settings, refuse_unsupported
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
@@ -50,6 +48,8 @@ log = logging.getLogger(__name__)
 
 STATE_FILE = "pair_method.safetensors"
 _MULTI_TURN = ("tools", "rollout_func", "environment_factory")
+
+Tokenise = Callable[[list[Any]], list[list[int]]]
 
 
 class PairTrainer(GRPOTrainer):
@@ -384,3 +384,33 @@ def _minibatch_from(stored: dict[str, Any]) -> Minibatch:
     ]
     clip = stored["clip"] and tuple(stored["clip"])
     return replace(Minibatch(**stored), samples=samples, clip=clip)
+
+
+class DatasetPrompts(Sequence[Prompt]):
+    """Tokenises each prompt on first use, since a dataset may be huge. Ids are row indices."""
+
+    def __init__(self, dataset: Any, tokenise: Tokenise) -> None:
+        self._dataset = dataset
+        self._tokenise = tokenise
+        self._prompts: dict[int, Prompt] = {}
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    @overload
+    def __getitem__(self, index: int) -> Prompt: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Prompt]: ...
+
+    def __getitem__(self, index: int | slice) -> Prompt | list[Prompt]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[index]
+        if index not in self._prompts:
+            written = self._dataset[index]["prompt"]
+            require(bool(written), f"train_dataset, row {index}: its prompt is empty")
+            text = written if isinstance(written, str) else str(written[-1]["content"])
+            (tokens,) = self._tokenise([written])
+            self._prompts[index] = Prompt(Problem(str(index), text, "", "text"), tuple(tokens))
+        return self._prompts[index]

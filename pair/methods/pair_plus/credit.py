@@ -26,7 +26,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pair.core.engine import Reading
+from pair.core.engine import TokenStats
 from pair.core.rollouts import Rollout
 from pair.methods.pair_plus.regression import Regression, WeightedExamples
 
@@ -40,7 +40,7 @@ TINY = 1e-6
 def advantages_then_learn(
     regressions: Mapping[str, Regression],
     rollouts: Sequence[Rollout],
-    readings: Sequence[Reading],
+    token_stats: Sequence[TokenStats],
     others_R: np.ndarray,
     by_forecast: bool = False,
 ) -> list[np.ndarray]:
@@ -49,15 +49,15 @@ def advantages_then_learn(
     `others_R` is what other rollouts of each prompt say of its reward: their mean or a forecast.
     """
     describe = features_with_forecast if by_forecast else token_features
-    features = list(map(describe, readings, rollouts, others_R))
+    features = list(map(describe, token_stats, rollouts, others_R))
     fits = [regressions[name].coefficients(features[0].shape[1]) for name in REGRESSIONS]
     if not regressions["baseline"].is_fitted:
         # b has no examples until `intact` first falls below 1, and g is a better guess than zero.
         fits[2] = fits[1]
     advantages, lessons = [], []
-    for rollout, reading, feature_TF in zip(rollouts, readings, features, strict=True):
+    for rollout, stats, feature_TF in zip(rollouts, token_stats, features, strict=True):
         forecasts = [(intercept + feature_TF @ slope_F).clip(0, 1) for intercept, slope_F in fits]
-        advantage_T, examples = credit(rollout, reading, feature_TF, *forecasts)
+        advantage_T, examples = credit(rollout, stats, feature_TF, *forecasts)
         advantages.append(advantage_T)
         lessons.append(examples)
     for name, batch in zip(REGRESSIONS, zip(*lessons, strict=True), strict=True):
@@ -67,14 +67,14 @@ def advantages_then_learn(
 
 def credit(
     rollout: Rollout,
-    reading: Reading,
+    stats: TokenStats,
     feature_TF: np.ndarray,
     after_greedy_T: np.ndarray,
     after_other_T: np.ndarray,
     baseline_T: np.ndarray,
 ) -> tuple[np.ndarray, list[WeightedExamples]]:
     """One rollout's advantages, and its examples for each of the regressions."""
-    chance_T, took_T = reading.chance_T, reading.took_favourite_T
+    chance_T, took_T = stats.chance_T, stats.took_favourite_T
     ratio_T = (after_other_T + SMALLEST_FORECAST) / (after_greedy_T + SMALLEST_FORECAST)
     kept_T = np.where(took_T, 1, ratio_T.clip(max=1))
     intact_T = np.append(1, kept_T[:-1].cumprod()).clip(TINY)
@@ -96,22 +96,22 @@ def credit(
     return unexplained_T - faded_T * baseline_T, examples
 
 
-def token_features(reading: Reading, rollout: Rollout, others: float) -> np.ndarray:
+def token_features(stats: TokenStats, rollout: Rollout, others: float) -> np.ndarray:
     """What is known before each token: the policy's state, and how unlikely its path has been."""
     earlier_T = np.array([0.0, *rollout.logprobs[:-1]])
     least_likely_T = np.exp(np.minimum.accumulate(earlier_T))
     surprise_T = np.log1p(-earlier_T.cumsum())
     others_T = np.full(len(earlier_T), others)
-    columns = [reading.state_TH, reading.chance_T, least_likely_T, surprise_T, others_T]
+    columns = [stats.state_TH, stats.chance_T, least_likely_T, surprise_T, others_T]
     return np.column_stack(columns).astype(np.float32)
 
 
-def features_with_forecast(reading: Reading, rollout: Rollout, forecast: float) -> np.ndarray:
+def features_with_forecast(stats: TokenStats, rollout: Rollout, forecast: float) -> np.ndarray:
     """Features for a prompt whose reward has been forecast, without regard to this rollout.
 
     They are multiplied by the forecast, since a slip costs more on a prompt that is usually solved.
     The three that describe probabilities are also kept as they are, since the reward after a very
     unlikely token depends little on the prompt.
     """
-    feature_TF = token_features(reading, rollout, 1.0)
+    feature_TF = token_features(stats, rollout, 1.0)
     return np.hstack([np.float32(forecast) * feature_TF, feature_TF[:, -4:-1]])

@@ -117,15 +117,15 @@ class PairPlus(Method):
     def against_tokens(
         self, sampler: Sampler, groups: list[Group], rollouts: list[Rollout]
     ) -> list[np.ndarray]:
-        readings = sampler.read([rollout.exchange for rollout in rollouts])
+        token_stats = sampler.read([rollout.exchange for rollout in rollouts])
         if not self.settings.history:
             others_R = np.concatenate([reward_of_others(group.reward_R) for group in groups])
-            return advantages_then_learn(self.regressions, rollouts, readings, others_R)
+            return advantages_then_learn(self.regressions, rollouts, token_stats, others_R)
         forecast_R = self.history.forecast_then_learn(groups)
         for rollout, forecast in zip(rollouts, forecast_R.tolist(), strict=True):
             rollout.notes["forecast"] = forecast
         return advantages_then_learn(
-            self.regressions, rollouts, readings, forecast_R, by_forecast=True
+            self.regressions, rollouts, token_stats, forecast_R, by_forecast=True
         )
 
     def against_constant(self, sampler: Sampler, rollouts: list[Rollout]) -> list[np.ndarray]:

@@ -17,9 +17,8 @@ from pair.study.config.defaults import apply_defaults, is_two_digit
 from pair.study.config.rewards import check_range, check_signatures
 from pair.study.config.schema import Data, Study
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
-from pair.tasks.gym.problems import SPLIT_BY_REMAINDER
-from pair.tasks.gym.tasks import make_task
-from pair.tasks.loading.named import (
+from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
+from pair.tasks.loading.locations import (
     GYM,
     MBPP_IDS,
     NAMED,

@@ -5,7 +5,7 @@ from pair.core.settings import BUILTIN_REWARD, Grading
 from pair.errors import require
 from pair.methods.registry import method_class
 from pair.study.config.arms import Arm
-from pair.tasks.reward_signatures import signature_of
+from pair.tasks.reward_functions import signature_of
 
 
 def check_signatures(grading: Grading, key: str) -> None:

@@ -18,7 +18,7 @@ from pair.study.planning.durations import SetSize, declared_size
 from pair.study.planning.plan import Plan
 from pair.tasks.loading.columns import Columns
 from pair.tasks.loading.files import read_rows
-from pair.tasks.loading.named import NAMED, local_path
+from pair.tasks.loading.locations import NAMED, local_path
 from pair.tasks.sources import load_set
 from pair.tasks.store import problem_kinds
 

@@ -12,7 +12,7 @@ from pair.study.forecast.sizes import Shape, local_bytes
 from pair.study.jobs.job import SHARDED, Job
 from pair.study.planning.durations import declared_size, snapshots_per_run
 from pair.study.planning.plan import Plan
-from pair.tasks.loading.named import RELEASE_ROWS
+from pair.tasks.loading.locations import RELEASE_ROWS
 
 GIB = 2**30
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pair.backends.models.files import TOKENIZER_FILES, WEIGHT_FILES
+from pair.backends.models.configs import TOKENIZER_FILES, WEIGHT_FILES
 from pair.core.digests import file_digest
 from pair.core.settings import BUILTIN_MODELS, Model, ProblemSet
 from pair.errors import require
 from pair.study.jobs.source import PACKAGE
-from pair.tasks.loading.named import local_path
+from pair.tasks.loading.locations import local_path
 
 PATTERNS = (*WEIGHT_FILES, *TOKENIZER_FILES)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from pair import __version__
 from pair.core.digests import digest, file_digest
-from pair.core.file_reads import files_read
 from pair.core.storage.documents import MANIFEST, read_document, replacing, write_document
 from pair.core.storage.integrity import is_complete
+from pair.core.usercode import files_read
 from pair.errors import DamagedFile
 from pair.study.jobs.job import JOB_FILE, Job
 

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from pair.core import file_reads, usercode
+from pair.core import usercode
 from pair.errors import DamagedFile, UserError
 from pair.study.jobs import deadline, lease, slurm
 from pair.study.jobs.compile_caches import compile_caches
@@ -94,7 +94,7 @@ def main(folder: Path, role: str | None = None) -> int:
 def _hold_and_run(job: Job) -> None:
     deadline.start_clock()
     _set_threads(job)
-    os.environ[file_reads.VARIABLE] = str(job.reads.absolute())
+    os.environ[usercode.READS_VARIABLE] = str(job.reads.absolute())
     with lease.holding(job.folder):
         if not job.saved_work:
             job.reads.unlink(missing_ok=True)

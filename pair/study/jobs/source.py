@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pair.core.digests import digest
-from pair.core.syntax import syntax_digest
+from pair.core.python_source import syntax_digest
 
 PACKAGE = Path(__file__).parents[2]
 

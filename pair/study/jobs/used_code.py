@@ -1,7 +1,5 @@
 """Which of the package's files decide a job's result. A change to one of them outdates it."""
 
-from pathlib import Path
-
 from pair.core.storage.documents import MANIFEST
 from pair.methods.registry import METHODS, method_class
 from pair.study.jobs.job import BEGUN_WITH, Job
@@ -11,17 +9,13 @@ from pair.study.jobs.source import Source, imported_names
 _BOOKKEEPING = (
     *("pair.study.jobs", "pair.study.planning", "pair.study.tracking"),
     *("pair.core.sections", "pair.core.storage", "pair.core.usercode"),
-    *("pair.errors", "pair.methods.registry", "pair.backends.training.live_files"),
+    *("pair.errors", "pair.methods.registry"),
 )
 _GRADERS = {
     "chain": "pair.tasks.chains",
     "math": "pair.tasks.maths",
     "code": "pair.tasks.code",
     "gym": "pair.tasks.gym",
-}
-_READERS = {
-    "pair.tasks.loading.csv_files": {".csv", ".tsv"},
-    "pair.tasks.loading.json_files": {".json", ".jsonl", ".ndjson"},
 }
 _TEMPLATES = "pair/analysis/templates/"
 
@@ -56,7 +50,7 @@ def _untaken_branches(job: Job) -> dict[str, list[str]]:
     """For each module that chooses among others, those that it does not choose for this job."""
     settings = job.settings
     # The data step only checks that the sandbox starts, and that each problem can be graded.
-    untaken = {"pair.study.steps.data": ["pair.tasks.code.sandbox", "pair.tasks.faulty"]}
+    untaken = {"pair.study.steps.data": ["pair.tasks.code.sandbox", "pair.tasks.grading"]}
     if "generation" in settings:
         other = "transformers" if settings["generation"]["engine"] == "vllm" else "vllm"
         untaken["pair.backends.engines.factory"] = [f"pair.backends.engines.{other}"]
@@ -73,7 +67,7 @@ def _untaken_branches(job: Job) -> dict[str, list[str]]:
         grading = settings["grading"]
         own = [] if grading["reward"] or grading["rewards"] else ["pair.tasks.reward"]
         if grading["maths_checker"] != "math-verify":
-            graders.append("pair.tasks.maths.stock")
+            graders.append("pair.tasks.maths.math_verify")
         untaken["pair.tasks.grading"] = graders + own
     if "set" in settings:
         files = settings.get("files")
@@ -81,8 +75,4 @@ def _untaken_branches(job: Job) -> dict[str, list[str]]:
         untaken["pair.tasks.sources"] = ["pair.tasks.loading" if is_chains else "pair.tasks.chains"]
         if files is not None or not settings["set"]["source"].startswith("reasoning_gym/"):
             untaken["pair.tasks.sources"].append("pair.tasks.gym")
-        suffixes = {suffix for name in files or () for suffix in Path(name.lower()).suffixes}
-        untaken["pair.tasks.loading.files"] = [
-            reader for reader, read in _READERS.items() if files and not read & suffixes
-        ]
     return untaken

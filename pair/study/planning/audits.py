@@ -12,7 +12,7 @@ from pair.study.config.arms import Arm, pick_arms, resolve_arms
 from pair.study.config.audited import audited_arms
 from pair.study.planning.earlier_defaults import Defaults
 from pair.study.planning.graph import JobGraph, method_keys
-from pair.tasks.loading.named import is_chains
+from pair.tasks.loading.locations import is_chains
 
 _POPULATION_KEYS = ("prompts", "head_tokens", "group_size", "prefix_tokens")
 _ANALYSIS_KEYS = ("group_size", "fraction", "floor", "draws", "extended")

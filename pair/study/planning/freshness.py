@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from pair.core.digests import digest
-from pair.core.file_reads import files_read
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.migrations.jobs import UNRECORDED
+from pair.core.usercode import files_read
 from pair.study.jobs.digests import FileDigests
 from pair.study.jobs.job import PREPARING, Job
 from pair.study.jobs.source import Source

@@ -21,7 +21,7 @@ from pair.study.planning.earlier_defaults import PER_JOB, Defaults
 from pair.study.planning.freshness import Earlier, Freshness
 from pair.study.planning.recipes import without
 from pair.study.planning.resources import job_resources
-from pair.tasks.loading.named import is_chains, is_generated
+from pair.tasks.loading.locations import is_chains, is_generated
 
 
 class JobGraph:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pair.core import usercode
+from pair.core.python_source import syntax_digest
 from pair.core.storage.migrations.jobs import UNRECORDED
-from pair.core.syntax import syntax_digest
 
 Recipe = dict[str, Any]
 """Values by dotted key."""

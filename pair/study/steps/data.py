@@ -18,7 +18,7 @@ from pair.study.config.model_config import context_length
 from pair.study.jobs.input_files import problem_files, require_as_planned
 from pair.study.jobs.job import Job
 from pair.tasks.code.sandbox import require_sandbox
-from pair.tasks.faulty import faulty_problems
+from pair.tasks.grading import faulty_problems
 from pair.tasks.loading.overlap import overlapping_ids
 from pair.tasks.prompts import prompt_tokenizer, tokenise
 from pair.tasks.sources import load_set

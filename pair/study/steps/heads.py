@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pair.backends.training.clock import timed
+from pair.backends.training.records import timed
 from pair.core.keys import derive_key
 from pair.core.metered import MeteredSampler
 from pair.core.settings import Grading

@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pair.backends.models.configs import require_known_type, require_trainable, trainable_config
-from pair.backends.models.files import TOKENIZER_FILES
+from pair.backends.models.configs import (
+    TOKENIZER_FILES,
+    require_known_type,
+    require_trainable,
+    trainable_config,
+)
 from pair.core.settings import BUILTIN_MODELS, Model
 from pair.core.storage.integrity import read_json
 from pair.core.storage.models import apply_umask_to_weights
@@ -59,7 +63,7 @@ def _check(folder: Path, subject: str) -> bool:
     from safetensors import SafetensorError, safe_open
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    from pair.backends.models.multimodal import is_multimodal, load_complete
+    from pair.backends.models.loading import is_multimodal, load_complete
 
     transformers.logging.disable_progress_bar()
     require_known_type(trainable_config(folder, subject), subject)
@@ -100,7 +104,7 @@ def _check(folder: Path, subject: str) -> bool:
 
 
 def _write_text_model(origin: Path, copy: Path, subject: str) -> None:
-    from pair.backends.models.multimodal import load_text_model
+    from pair.backends.models.loading import load_text_model
 
     with _loading(subject):
         model = load_text_model(origin, "auto")

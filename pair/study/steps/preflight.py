@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from pair.backends.models.embedding import with_features
-from pair.backends.training.rehearsal import LEARNING_RATE, PROMPTS, Rehearsal
+from pair.backends.training.preflight import LEARNING_RATE, PROMPTS, Preflight
 from pair.core.problems import Prompt
 from pair.core.sections import build_section
 from pair.core.settings import Grading, Training
@@ -47,11 +47,11 @@ def run(job: Job) -> None:
         actor = load_actor(job, prompts)
     try:
         with closing(make_grader(job.section("grading", Grading), lambda: (0, 0.0))) as grader:
-            rehearsal = Rehearsal(actor, prompts, grader, scratch)
+            preflight = Preflight(actor, prompts, grader, scratch)
             with stages.stage("generating, pausing and grading"):
-                rehearsal.generate()
+                preflight.generate()
             if arms:
-                _train(rehearsal, arms, stages)
+                _train(preflight, arms, stages)
         ranks = actor.ranks.gather(stages.peaks())
     finally:
         if actor.ranks.leads:
@@ -63,32 +63,32 @@ def run(job: Job) -> None:
         log.info("%s", summary)
 
 
-def _train(rehearsal: Rehearsal, arms: dict[str, dict[str, Any]], stages: "Stages") -> None:
+def _train(preflight: Preflight, arms: dict[str, dict[str, Any]], stages: "Stages") -> None:
     with stages.stage("updating on the longest responses"):
-        rehearsal.update_on_longest()
+        preflight.update_on_longest()
     with stages.stage("loading new weights into the engine"):
-        rehearsal.load_new_weights()
+        preflight.load_new_weights()
     for name, arm in arms.items():
         with stages.stage(f"trying the arm {name}"):
             # A search may not have chosen the rate yet.
             given = arm["training"] | {"learning_rate": LEARNING_RATE}
             training = build_section(Training, given, name)
-            rehearsal.step(_method(arm, rehearsal), training)
+            preflight.step(_method(arm, preflight), training)
     with stages.stage("saving and restoring a checkpoint"):
-        rehearsal.checkpoint()
+        preflight.checkpoint()
 
 
-def _method(arm: dict[str, Any], rehearsal: Rehearsal) -> Method:
+def _method(arm: dict[str, Any], preflight: Preflight) -> Method:
     """Build the arm's method with a small batch, untrained heads and random embeddings."""
-    kind, generation = method_class(arm["method"]), rehearsal.actor.generation
+    kind, generation = method_class(arm["method"]), preflight.actor.generation
     settings = build_section(kind.Settings, arm["method_settings"], "method_settings")
-    prompts: Sequence[Prompt] = rehearsal.prompts
+    prompts: Sequence[Prompt] = preflight.prompts
     if kind.embedder(settings) and not all(each.problem.features for each in prompts):
         feature_PF = np.random.default_rng(0).normal(size=(len(prompts), STAND_IN_FEATURES))
         prompts = with_features(prompts, feature_PF)
     heads = None
     if kind.head_prefix(settings, generation) is not None:
-        heads = Heads(rehearsal.state_width, seed=0).state_dict()
+        heads = Heads(preflight.state_width, seed=0).state_dict()
     context = Context(0, generation.max_tokens, prompts, heads)
     try:
         return kind(replace(settings, prompts=min(settings.prompts, PROMPTS)), context)

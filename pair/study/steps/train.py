@@ -10,14 +10,12 @@ from typing import Any
 import polars as pl
 from tqdm import tqdm
 
-from pair.backends.training.alarms import Alarms
-from pair.backends.training.failures import FailureAsGrades
-from pair.backends.training.health import health_warnings
-from pair.backends.training.live_files import LiveFiles
-from pair.backends.training.milestones import Milestones
-from pair.backends.training.records import StepRow
+from pair.backends.parallel.collective import FailureAsGrades
+from pair.backends.training.checkpoints import Milestones
+from pair.backends.training.health import Alarms, health_warnings
+from pair.backends.training.records import LiveFiles, StepRow
 from pair.backends.training.run import Run
-from pair.core.ledger import Ledger
+from pair.core.metered import Ledger
 from pair.core.retries import GradingError
 from pair.core.settings import Grading
 from pair.core.storage.documents import read_document, write_document

@@ -1,21 +1,67 @@
 """The W&B project, or the offline folder, that a study is sent to."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import wandb
+from wandb_workspaces._graphql import execute_graphql
 
 from pair.core.digests import digest
+from pair.core.storage.documents import read_document, write_document
 from pair.errors import require
 from pair.study.config.schema import Tracking
-from pair.study.tracking.held import Held, Row, ask_server, shortfall
-from pair.study.tracking.receipts import Receipts
 from pair.study.tracking.runs import TOKENS, RunSpec
 
+Row = dict[str, Any]
+
+# W&B asks this to resume a run, and appends its rows after that count.
+_QUERY = """
+query RunResumeStatus($project: String, $entity: String, $name: String!) {
+  model(name: $project, entityName: $entity) {
+    bucket(name: $name, missingOk: true) { historyLineCount summaryMetrics }
+  }
+}
+"""
+
 CONNECT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Held:
+    rows: int
+    summary: Row | None
+    """None offline, where it is in the same file as the rows."""
+
+
+def ask_server(api: wandb.Api, entity: str, project: str, run_id: str) -> Held | None:
+    answer = execute_graphql(api, _QUERY, {"entity": entity, "project": project, "name": run_id})
+    if run := (answer["model"] or {}).get("bucket"):
+        return Held(run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}"))
+    return None
+
+
+def summary_of(rows: Sequence[Row]) -> Row:
+    return {name: value for row in rows for name, value in row.items()}
+
+
+def shortfall(held: Held | None, rows: Sequence[Row]) -> str | None:
+    """In words, what is missing of a run that should have these rows."""
+    if held is None:
+        return "any"
+    if held.rows < len(rows):
+        return f"{len(rows) - held.rows} of the {len(rows)} rows"
+    if held.summary is None or held.rows > len(rows):
+        return None
+    wanted = summary_of(rows)
+    is_current = wanted.keys() <= held.summary.keys() and wanted.get(TOKENS) == held.summary.get(
+        TOKENS
+    )
+    return None if is_current else "the summary"
 
 
 class Destination:
@@ -101,3 +147,16 @@ class Destination:
         # Online, W&B numbers the rows. It would drop one that is below the step of its summary,
         # which may have arrived without the rows.
         run.log(row, step=index if self.offline else None, commit=True)
+
+
+class Receipts:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, key: str) -> dict[str, Any]:
+        path = self._folder / f"{key}.json"
+        return read_document(path) if path.exists() else {}
+
+    def write(self, key: str, content: dict[str, Any]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_document(self._folder / f"{key}.json", content)

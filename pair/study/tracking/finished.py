@@ -4,14 +4,40 @@ A reported training job has a run, and so has its evaluation. A learning-rate se
 and other jobs share one for each kind.
 """
 
+import json
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from pair.core.storage.documents import read_document
+import polars as pl
+import wandb
+
+from pair.analysis.evaluation.checkpoints import read_run_record
+from pair.analysis.evaluation.metrics import scores_at
+from pair.analysis.report.provenance import shows_source
+from pair.core.digests import digest
+from pair.core.storage.documents import FORMAT_VERSION, MANIFEST, read_document
+from pair.core.storage.spreadsheets import read_csv
+from pair.core.storage.tables import read_table
 from pair.study.jobs.job import Job
 from pair.study.planning.plan import Plan
-from pair.study.tracking.runs import RunSpec, arm_run, run_id, shared_run
+from pair.study.tracking.runs import (
+    LONGEST_NAME,
+    TOKENS,
+    RunSpec,
+    arm_run,
+    run_id,
+    shared_run,
+    step_metrics,
+)
+
+_WEIGHT_FOLDERS = ("model/", "snapshots/")
+# Their outputs are bulky, and only the next job reads them.
+_WORKING_KINDS = ("embed", "freeze", "replay")
+
+SUMMARY = "summary_table"
 
 
 @dataclass(frozen=True)
@@ -86,3 +112,56 @@ def _searches(plan: Plan) -> dict[Path, RunSpec]:
                 run = shared_run(plan.root.name, "search", f"{arm} search")
                 runs |= dict.fromkeys((trial, responses, grades, folder), run)
     return runs
+
+
+def receipt_key(each: Finished) -> str:
+    """Keyed by the manifest, since a remade job has the same identity but a new manifest."""
+    return f"artifact-{digest(each.manifest)}"
+
+
+def files_to_send(each: Finished, weights: bool) -> list[str]:
+    """The manifest is one of them, so that W&B, which compares files, tells any two jobs apart."""
+    outputs = [] if each.job.kind in _WORKING_KINDS else each.manifest["outputs"]
+    kept = [name for name in outputs if weights or not name.startswith(_WEIGHT_FOLDERS)]
+    return [MANIFEST, *(name for name in kept if not shows_source(each.job.folder / name))]
+
+
+def build_artifact(each: Finished, files: list[str]) -> wandb.Artifact:
+    kind = each.job.kind
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{kind}-{each.title}")[:LONGEST_NAME]
+    artifact = wandb.Artifact(name, type=kind, metadata=each.manifest)
+    # The stored manifest may hold the user's source, which the one that was read does not.
+    with artifact.new_file(MANIFEST, encoding="utf-8") as manifest:
+        json.dump({"format_version": FORMAT_VERSION} | each.manifest, manifest, indent=2)
+    for file in files:
+        if file != MANIFEST:
+            artifact.add_file(str(each.job.folder / file), name=file, skip_cache=True)
+    return artifact
+
+
+def history(each: Finished) -> list[dict[str, Any]]:
+    folder = each.job.folder
+    if each.job.kind == "train":
+        return [step_metrics(row) for row in read_table(folder / "steps.parquet").to_dicts()]
+    if each.job.kind == "grade":
+        return _accuracies(each)
+    names = pl.Schema({"arm": pl.String(), "benchmark": pl.String()})
+    table = read_csv(folder / "summary.csv", names)
+    return [{SUMMARY: wandb.Table(columns=table.columns, data=[*map(list, table.rows())])}]
+
+
+def _accuracies(each: Finished) -> list[dict[str, Any]]:
+    tokens = {0: 0}
+    if trained := each.inputs["generate"].job.inputs.get("train"):
+        checkpoints = read_run_record(trained).checkpoints
+        tokens = {point.step: point.generated_tokens for point in checkpoints}
+    grades, rows = read_table(each.job.folder / "grades.parquet"), []
+    for step in grades["step"].unique().sort():
+        scores = scores_at(grades, step)
+        row: dict[str, Any] = {TOKENS: tokens[step]}
+        for section, field in (("accuracy", "accuracy_P"), ("mean_reward", "reward_P")):
+            means = {name: float(getattr(scores[name], field).mean()) for name in scores}
+            means["average"] = fmean(means.values())
+            row |= {f"{section}/{name}": value for name, value in means.items()}
+        rows.append(row)
+    return rows

@@ -6,21 +6,24 @@ raises if the service has died and blocks, with no timeout, if it has stalled.
 
 import json
 import logging
+import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any
 
+from pair.study.config.schema import Tracking
 from pair.study.jobs.job import Job
-from pair.study.tracking.runs import arm_run
+from pair.study.tracking.runs import RunSpec, arm_run, step_metrics
 
 log = logging.getLogger(__name__)
 
-RELAY = (sys.executable, "-m", "pair.study.tracking.relay")
+RELAY = (sys.executable, "-m", "pair.study.tracking.live")
 FINISH_SECONDS = 10.0
 
 StepRow = dict[str, Any]
@@ -99,3 +102,36 @@ def _opening(job: Job) -> dict[str, Any]:
     job_type = "trial" if labels["trial"] else "train"
     spec = arm_run(labels["study"], labels["arm"], job_type, job.folder, job.settings)
     return {"root": str(root), "wandb": job.settings["wandb"], "run": asdict(spec)}
+
+
+def relay(lines: Iterable[str]) -> None:
+    """Log the steps that a training job writes. The process prints only why it failed."""
+    # Imported here, so that W&B is never loaded into the training job.
+    from pair.study.tracking.destination import Destination
+
+    messages = map(json.loads, lines)
+    opening = next(messages)
+    destination = Destination(Path(opening["root"]), Tracking(**opening["wandb"]))
+    spec = RunSpec(**opening["run"])
+    run = destination.open(spec, FINISH_SECONDS)
+    # The input of a killed job ends with no exit code.
+    held, rows, exit_code = destination.rows_held(spec.id), [], 1
+    for index, message in enumerate(messages):
+        if "exit_code" in message:
+            exit_code = message["exit_code"]
+            break
+        rows.append(step_metrics(message["row"]))
+        if index >= held:
+            destination.log_row(run, index, rows[-1])
+    run.finish(exit_code)
+    destination.receipts.write(f"run-{run.id}", {"rows": max(held, len(rows))})
+    destination.confirm(spec, rows, FINISH_SECONDS / 2)
+
+
+if __name__ == "__main__":
+    try:
+        relay(sys.stdin)
+    except Exception as error:
+        print(" ".join(str(error).split()) or repr(error), flush=True)
+        # W&B's exit handlers would wait for the server that has just failed.
+        os._exit(1)

@@ -1,30 +1,47 @@
 """Sends the finished jobs that a destination does not have yet."""
 
+import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import wandb
+import wandb_workspaces.reports.v2 as wr
 from tqdm import tqdm
 
+from pair.analysis.evaluation.benchmarks import benchmark_folders
 from pair.core.digests import digest
+from pair.core.storage.documents import read_document
 from pair.study.config.schema import Tracking
 from pair.study.jobs import lease
 from pair.study.planning.plan import Plan
-from pair.study.tracking.artifacts import build_artifact, files_to_send, receipt_key
-from pair.study.tracking.destination import Destination
-from pair.study.tracking.finished import Finished, finished_jobs
-from pair.study.tracking.held import Row, shortfall, summary_of
-from pair.study.tracking.history import history
-from pair.study.tracking.offline import hold_back_source
-from pair.study.tracking.report import save_report
+from pair.study.tracking.destination import Destination, Row, shortfall, summary_of
+from pair.study.tracking.finished import (
+    SUMMARY,
+    Finished,
+    build_artifact,
+    files_to_send,
+    finished_jobs,
+    history,
+    receipt_key,
+)
+from pair.study.tracking.runs import TOKENS
 
 UPLOAD_SECONDS = 3600
 FINISH_SECONDS = 300
 # A server counts rows a little after it has taken them.
 CONFIRM_SECONDS = 30
+
+# In an artifact's metadata.
+_SOURCE = re.compile(rb'"user_code": ?\{"')
+# A run's file is in blocks, and a record that spans two has a header in between.
+_BLOCK_BYTES, _HEADER_BYTES = 2**15, 7
+
+_TRAINING_CURVES = ("train/reward", "train/response_tokens")
+NO_VERDICT = "The study's report has not finished, so there is no verdict yet."
 
 
 def publish(plan: Plan, tracking: Tracking) -> list[str]:
@@ -141,3 +158,93 @@ class _Sender:
 
 def _digest(each: Finished) -> str:
     return digest(asdict(each.run))
+
+
+def hold_back_source(scratch: Path) -> Path | None:
+    """Move such runs aside and forget that they were sent. Returns the place, if any was moved."""
+    place = scratch / "held-back"
+    files = list(scratch.glob("offline-run-*/run-*.wandb"))
+    runs = {file.stem for file in files if _holds_source(file)}
+    for run in runs:
+        for receipt in scratch.glob(f"sent/*/{run}.json"):
+            receipt.unlink()
+    for file in files:
+        if file.stem in runs:
+            place.mkdir(exist_ok=True)
+            file.parent.rename(place / file.parent.name)
+    return place if runs else None
+
+
+def _holds_source(file: Path) -> bool:
+    data = file.read_bytes()
+    starts = range(0, len(data), _BLOCK_BYTES)
+    joined = b"".join(data[at + _HEADER_BYTES : at + _BLOCK_BYTES] for at in starts)
+    return _SOURCE.search(joined) is not None
+
+
+def save_report(destination: Destination, study: str, charted: Sequence[Finished]) -> str:
+    """Create or update the Report, unless it is current. Return its address."""
+    content = digest([each.run.id for each in charted])
+    receipt = destination.receipts.read("report")
+    entity, project, title = destination.entity, destination.project, f"PAIR study {study}"
+    # Asking the server also finds one that was saved from another machine.
+    saved = destination.api.reports(f"{entity}/{project}")
+    earlier = next((each.id for each in saved if each.display_name == title), "")
+    if earlier and receipt.get("content") == content:
+        return receipt["url"]
+    report = wr.Report(project=project, entity=entity, title=title, blocks=_blocks(charted))
+    report.id = earlier
+    report.save()
+    destination.receipts.write("report", {"content": content, "url": report.url})
+    return report.url
+
+
+def _blocks(charted: Sequence[Finished]) -> list[object]:
+    runs, grades, reports = (
+        [each for each in charted if each.job.kind == kind] for kind in ("train", "grade", "report")
+    )
+    blocks = [wr.H1("Verdict")]
+    if reports:
+        verdict = read_document(reports[0].job.folder / "verdict.json")
+        sentences = [*verdict.get("code_notes", []), *verdict["sentences"]]
+        sentences += verdict["flags"]
+        # A paragraph holds plain text, which a Markdown block would not.
+        blocks += [wr.P(sentence) for sentence in sentences]
+        table = wr.WeavePanelSummaryTable(table_name=SUMMARY, layout=wr.Layout(w=24, h=12))
+        blocks.append(wr.PanelGrid(runsets=[_runset(reports, [])], panels=[table]))
+        if arms := verdict["arms"]:
+            blocks += [wr.H1("Arms"), *(wr.P(f"{name}: {text}") for name, text in arms.items())]
+    else:
+        blocks.append(wr.P(NO_VERDICT))
+    if grades:
+        names = benchmark_folders(grades[0].job.inputs)
+        metrics = [f"accuracy/{name}" for name in ("average", *names)]
+        grading = grades[0].job.settings["grading"]
+        if grading["reward"] or grading.get("rewards"):
+            metrics.append("mean_reward/average")
+        blocks += [wr.H1("Evaluation"), _curves(grades, metrics)]
+    if runs:
+        blocks += [wr.H1("Training"), _curves(runs, _TRAINING_CURVES)]
+    return blocks
+
+
+def _curves(jobs: Sequence[Finished], metrics: Sequence[str]) -> wr.PanelGrid:
+    panels = [
+        wr.LinePlot(
+            title=metric,
+            x=TOKENS,
+            y=[metric],
+            title_x="Generated tokens",
+            groupby_aggfunc="mean",
+            groupby_rangefunc="minmax",
+            max_runs_to_show=len(jobs),
+            layout=wr.Layout(x=12 * (index % 2), y=8 * (index // 2), w=12, h=8),
+        )
+        for index, metric in enumerate(metrics)
+    ]
+    return wr.PanelGrid(runsets=[_runset(jobs, ["config.arm"])], panels=panels)
+
+
+def _runset(jobs: Sequence[Finished], groupby: list[str]) -> wr.Runset:
+    """By id, so that trials and the runs of earlier versions stay out of the curves."""
+    return wr.Runset(filters=f"Metric('ID') in {[each.run.id for each in jobs]}", groupby=groupby)

@@ -5,14 +5,15 @@ A two-digit chain, such as `38,b+47,a*3?`, is modulo 100.
 """
 
 import random
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from string import ascii_lowercase
 from typing import NamedTuple, Self
 
-from pair.core.problems import Problem
+from pair.core.problems import Grade, Problem
 from pair.errors import UserError
 
 TWO_DIGIT = "two_digit/"
@@ -25,6 +26,14 @@ MAX_COUNT = 20_000
 # The factors are coprime to 10, so no later step can erase a slip.
 _OPERANDS = {"+": range(1, 10), "-": range(1, 10), "*": (3, 7, 9)}
 _TWO_DIGIT_OPERANDS = _OPERANDS | {"+": range(10, 100), "-": range(10, 100)}
+
+# Both are keyed by the chain's number of digits.
+_ANSWER = {1: re.compile(r"#([0-9])"), 2: re.compile(r"#([0-9]{2})")}
+# A worked step in any style: its label and the value that it claims.
+_STEP = {
+    1: re.compile(r"([a-z])(?:[:\[][0-9])?[-+*][0-9]=([0-9])"),
+    2: re.compile(r"([a-z])[^a-z>]*>([0-9]{2})"),
+}
 
 
 class _Source(NamedTuple):
@@ -131,3 +140,32 @@ def _distinct(chains: Iterator[Chain]) -> Iterator[Chain]:
         if chain not in seen:
             seen.add(chain)
             yield chain
+
+
+class ChainGrader:
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        return [_grade(*pair) for pair in zip(problems, responses, strict=True)]
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return _ANSWER[len(problem.gold)].search(text) is not None
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+def _grade(problem: Problem, response: str) -> Grade:
+    answer = _ANSWER[len(problem.gold)].search(response)
+    if answer and answer[1] == problem.gold:
+        return Grade(1.0, "correct", 1.0)
+    return Grade(0.0, "wrong" if answer else "no_answer", _credit(problem, response))
+
+
+def _credit(problem: Problem, response: str) -> float:
+    """The share of steps with the true value. The missed answer counts as one more step."""
+    chain = Chain.parse(problem.prompt)
+    claimed = {label: int(value) for label, value in _STEP[chain.digits].findall(response)}
+    right = sum(
+        claimed.get(step.label) == value
+        for step, value in zip(chain.steps, chain.values(), strict=True)
+    )
+    return right / (len(chain.steps) + 1)

@@ -17,10 +17,8 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 from pair.core.storage.models import apply_umask_to_weights
-from pair.tasks.chains import columns
-from pair.tasks.chains.demonstrations import STYLES, demonstrate
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import Chain, warm_start_chains
+from pair.tasks.chains.demonstrations import STYLES, demonstrate, demonstrate_in_columns
+from pair.tasks.chains.problems import Chain, ChainGrader, warm_start_chains
 
 ALPHABETS = {1: "0123456789abcdefghij+-*=,:[]~?#", 2: "0123456789abcde+-*=,:;>~?#"}
 BATCH = 32
@@ -79,7 +77,7 @@ def build_optimizers(model: Qwen3ForCausalLM) -> list[torch.optim.Optimizer]:
 
 def solutions(chains: list[Chain], rng: random.Random) -> list[str]:
     if chains[0].digits == 2:
-        return [columns.demonstrate(chain, rng) for chain in chains]
+        return [demonstrate_in_columns(chain, rng) for chain in chains]
     styles = rng.choices(list(STYLES.values()), k=len(chains))
     return [demonstrate(chain, style, rng) for chain, style in zip(chains, styles, strict=True)]
 

@@ -10,8 +10,6 @@ from functools import partial
 from typing import IO, Any
 
 from pair.core.problems import Status
-from pair.tasks.code.fences import parsed
-from pair.tasks.code.plans import Plan
 from pair.tasks.code.sandbox import (
     PYTEST,
     Ending,
@@ -22,8 +20,9 @@ from pair.tasks.code.sandbox import (
     file_of,
     launched,
 )
-from pair.tasks.code.suite import Suite
+from pair.tasks.code.suite import Plan, Suite
 from pair.tasks.code.watch import SandboxFault, Watch
+from pair.tasks.fences import parsed
 
 SandboxRequest = dict[str, Any]
 Run = Callable[[], list[Status]]

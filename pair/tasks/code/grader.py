@@ -9,13 +9,12 @@ from pair.core.problems import Grade, Problem, Status
 from pair.core.retries import described
 from pair.errors import UserError
 from pair.tasks.code.cases import FaultyTests, Run, prepare, prepare_trial
-from pair.tasks.code.fences import python_blocks
-from pair.tasks.code.plans import Plan, plan_of
 from pair.tasks.code.sandbox import SandboxLimits, require_sandbox
 from pair.tasks.code.solutions import solution
-from pair.tasks.code.suite import Suite
+from pair.tasks.code.suite import Plan, Suite, plan_of
 from pair.tasks.code.watch import SandboxFault
 from pair.tasks.deferred import Deferred, unread_gold
+from pair.tasks.fences import python_blocks
 from pair.tasks.thoughts import after_thought
 from pair.tasks.workers import CallResult, usable_cores
 

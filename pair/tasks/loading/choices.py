@@ -8,9 +8,8 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from pair.core.problems import Problem
-from pair.tasks.loading.cells import unpacked
+from pair.tasks.loading.rows import SourceRow, unpacked
 from pair.tasks.maths.problems import gold_of
-from pair.tasks.rows import SourceRow
 
 CHOICE_COLUMNS = (
     *("choices", "options", "answer_choices", "answer_options", "endings"),

@@ -6,18 +6,18 @@ from typing import Any, Self
 
 from pair.core.problems import Problem
 from pair.core.settings import TEMPLATE_FIELD, ProblemSet
-from pair.tasks.code.golds import refuse_code_as_answer, tests_as_gold
-from pair.tasks.code.problems import code_problem
-from pair.tasks.loading.answers import Answers
-from pair.tasks.loading.cells import unpacked
-from pair.tasks.loading.chats import prefill_of
 from pair.tasks.loading.choices import Choices
-from pair.tasks.loading.doubts import AS_WRITTEN, is_intact
-from pair.tasks.loading.escapes import swallowed_command
-from pair.tasks.loading.golds import is_placeholder, maths_gold
-from pair.tasks.loading.json_files import plain
-from pair.tasks.loading.statements import Statement, from_template, setting_of, statement_of
-from pair.tasks.rows import PROMPT_COLUMNS, SourceRow, column_name
+from pair.tasks.loading.code_rows import code_problem, refuse_code_as_answer, tests_as_gold
+from pair.tasks.loading.doubts import AS_WRITTEN, is_intact, swallowed_command
+from pair.tasks.loading.golds import Answers, is_placeholder, maths_gold
+from pair.tasks.loading.rows import PROMPT_COLUMNS, SourceRow, column_name, plain, unpacked
+from pair.tasks.loading.statements import (
+    Statement,
+    from_template,
+    prefill_of,
+    setting_of,
+    statement_of,
+)
 
 ID_COLUMNS = ("id", "unique_id", "problem_id", "question_id", "task_id")
 INDEX_COLUMNS = ("idx", "extra_info.index", "extra_info.id")

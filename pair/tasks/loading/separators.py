@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from pair.tasks.rows import SourceRow
+from pair.tasks.loading.rows import SourceRow
 
 SPACE = " \xa0\u202f"
 WITH_DECIMAL_COMMA = re.compile(

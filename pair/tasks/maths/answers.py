@@ -8,8 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pair.tasks.maths.notation import tidy
-from pair.tasks.maths.numerals import read_numeral
-from pair.tasks.maths.units import QUALIFIER
+from pair.tasks.maths.numerals import QUALIFIER, read_numeral
 from pair.tasks.thoughts import after_thought
 
 INSTRUCTION = "Reason step by step, and put the final answer in \\boxed{}."

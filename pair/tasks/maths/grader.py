@@ -5,9 +5,9 @@ from traceback import walk_tb
 
 from pair.core.problems import Grade, Problem, Status
 from pair.tasks.maths.answers import final_answer, gold_answer, has_final_answer
-from pair.tasks.maths.asked import asked_prefix
 from pair.tasks.maths.notation import as_brackets, currencies, tidy
 from pair.tasks.maths.numerals import same_numeral
+from pair.tasks.maths.problems import asked_prefix
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
 TIMEOUT_SECONDS = 5.0

@@ -1,9 +1,9 @@
 """The gold of a maths problem, and the instruction that its prompt needs."""
 
 import re
+from functools import lru_cache
 
 from pair.tasks.maths.answers import INSTRUCTION, boxed_gold
-from pair.tasks.maths.asked import asked_prefix
 
 GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 # AIME pads to three digits. In a longer run, such as 0011, the zeros may be the point.
@@ -20,6 +20,13 @@ STATED_ANSWER = re.compile(
     rf"(?im){STATES}\s*+([^\n]{{1,200}}?)\.?(?:\s*</answer>|[ \r]*$|(?={STATES}))"
 )
 TYPOGRAPHIC = str.maketrans("−－．０１２３４５６７８９", "--.0123456789")
+
+ABOUT_ANSWER = re.compile(r"(?i)\b(answer|result|respon[ds]|reply|output|format|solution)")
+# Hashes at the start of a line are a heading, unless a blank for the answer follows them.
+HASHES = re.compile(r"(?m)(?:[\w:,] +|[\"'`“‘(])####(?![#.])|^#### ?(?:[<\[{]|answer\W*$)")
+QUOTED_MARKER = re.compile(
+    r"""\b(?:after|with|form|format|prefix|by):?\s+["'`“]([A-Za-z][A-Za-z_ ]{0,30}:)"""
+)
 
 
 def marked_answers(solution: str) -> list[str]:
@@ -57,3 +64,17 @@ def with_instruction(prompt: str, system: str = "", instruction: str | None = No
     ):
         return prompt
     return f"{prompt.rstrip()}\n\n{instruction or INSTRUCTION}"
+
+
+@lru_cache(maxsize=4096)
+def asked_prefix(system: str, prompt: str) -> str | None:
+    """The answer marker that the problem asks for, or None.
+
+    `Answer:` also gives None, since `grading.answer_prefix` takes its place.
+    """
+    text = f"{system}\n{prompt}"
+    for match in (*HASHES.finditer(text), *QUOTED_MARKER.finditer(text)):
+        if ABOUT_ANSWER.search(text, max(0, match.start() - 120), match.end() + 60):
+            marker = match[1] if match.lastindex else "####"
+            return None if marker.lower().endswith("answer:") else marker
+    return None

@@ -17,8 +17,8 @@ from support import script_environment
 from support.models import BUILTIN, builtin_actor, make_method
 
 from pair.backends.models.weights import whole
+from pair.backends.parallel.collective import Ranks
 from pair.backends.parallel.processes import leave, torchrun_options
-from pair.backends.parallel.ranks import Ranks
 from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
 from pair.core.engine import TokenSequence

@@ -27,8 +27,7 @@ from pair.errors import UserError
 from pair.integrations.trl import PairTrainer
 from pair.methods import Context
 from pair.methods.registry import METHODS, method_class
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 PROBLEMS = generate("train", 8)
 ROWS = [{"prompt": each.prompt, "answer": each.gold} for each in PROBLEMS]

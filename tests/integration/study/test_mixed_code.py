@@ -9,12 +9,12 @@ import pytest
 from support.plans import SOURCE, due, edited, finish, outdated, plan, report_of, run_of
 from support.projects import environment
 
-from pair.core import file_reads
+from pair.core import usercode
 from pair.core.digests import file_digest
 from pair.study.staging import stage
 
 THREE = "arms: {pair: , grpo: , rloo: }"
-TRAINER, GRADER = "backends/training/loss.py", "tasks/chains/grader.py"
+TRAINER, GRADER = "backends/training/loss.py", "tasks/chains/problems.py"
 
 
 @pytest.fixture(autouse=True)
@@ -95,9 +95,9 @@ def test_a_file_that_the_users_code_reads_outdates_its_results():
     grading = planned.jobs[run_of(planned, top="evaluations")]
     stage(planned, [grading])
     call = "from pair.core.usercode import load; load('reward.py:reward')(0, 0); open('other.csv')"
-    variables = environment(Path.cwd()) | {file_reads.VARIABLE: str(grading.reads)}
+    variables = environment(Path.cwd()) | {usercode.READS_VARIABLE: str(grading.reads)}
     subprocess.run([sys.executable, "-c", call], env=variables, check=True)
-    assert file_reads.files_read(grading.reads) == {name: file_digest(Path(name)) for name in read}
+    assert usercode.files_read(grading.reads) == {name: file_digest(Path(name)) for name in read}
 
     for job in planned.jobs.values():
         if job.kind == "grade":

@@ -10,7 +10,7 @@ from pair.core.problems import Problem
 from pair.core.settings import Grading
 from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.suite import Suite
-from pair.tasks.faulty import faulty_problems
+from pair.tasks.grading import faulty_problems
 
 CARD = """
 @functools.total_ordering

@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import LlamaConfig, LlamaForCausalLM
 from unit.backends.test_engine_contract import resumed
 
-from pair.backends.engines.transformers import graphs, linears, slots
+from pair.backends.engines.transformers import fused, slots
 from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.engines.transformers.fused import FusedStep
 from pair.backends.engines.transformers.padded import PaddedDecoder
@@ -94,7 +94,7 @@ def test_a_prompt_is_read_once_for_its_whole_group():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeypatch, seed):
-    monkeypatch.setattr(linears, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(fused, "MIN_WEIGHTS", 1)
     # A low temperature keeps rollouts together for a while before they branch.
     fast = TransformersEngine(tiny_model("qwen2"), [END], 0.4)
     plain = make_engine(tiny_model("qwen2"), True, 0.4)
@@ -192,7 +192,7 @@ def test_a_recorded_step_can_be_replayed_on_other_tokens(monkeypatch):
 
     model, asked = shaken(tiny_model()), requests(20)
     expected = TransformersEngine(model, [END]).extend(asked)
-    monkeypatch.setattr(graphs, "POSITION_BLOCK", 16)
+    monkeypatch.setattr(slots, "POSITION_BLOCK", 16)
     monkeypatch.setattr(slots, "recorder_for", lambda device: record)
     for ours, theirs in zip(TransformersEngine(model, [END]).extend(asked), expected, strict=True):
         assert ours.tokens == theirs.tokens
@@ -204,8 +204,8 @@ def test_a_recorded_step_can_be_replayed_on_other_tokens(monkeypatch):
 def test_a_large_linear_layer_is_right_before_and_after_its_weights_are_laid_out(has_bias):
     torch.manual_seed(0)
     plain = torch.nn.Linear(256, 512, bias=has_bias).requires_grad_(False)
-    fast = linears.linear(plain.weight, plain.bias)
-    for rows in [20, *[1, 3] * linears.CALLS_WORTH_A_LAYOUT, 20]:
+    fast = fused.linear(plain.weight, plain.bias)
+    for rows in [20, *[1, 3] * fused.CALLS_WORTH_A_LAYOUT, 20]:
         input_SI = torch.randn(rows, 256)
         torch.testing.assert_close(fast(input_SI), plain(input_SI))
 

@@ -11,9 +11,9 @@ from support.models import VOCABULARY, RuleGrader, make_method, reference_logpro
 from transformers import AutoModelForCausalLM
 from unit.backends.test_policy import SEQUENCES, assert_matches_reference
 
-from pair.backends.engines.vllm.names import as_in_checkpoint, skeleton
+from pair.backends.engines.vllm.engine import as_in_checkpoint, skeleton
 from pair.backends.models import policy as policy_module
-from pair.backends.models.halves import backbone
+from pair.backends.models.lm_head import backbone
 from pair.backends.models.loading import load_model, load_tokenizer
 from pair.backends.models.policy import Policy
 from pair.backends.training.actor import Actor

@@ -8,8 +8,7 @@ import pytest
 import torch
 from support.models import builtin_actor
 
-from pair.backends.training.method_state import check_state
-from pair.backends.training.milestones import Milestones
+from pair.backends.training.checkpoints import Milestones, check_state
 from pair.backends.training.run import Run
 from pair.core.engine import Ending
 from pair.errors import UserError

@@ -13,7 +13,6 @@ from unit.backends.test_families import prepared
 from pair.backends.engines.factory import make_engine
 from pair.backends.models.configs import require_steady_rope
 from pair.backends.models.loading import load_model
-from pair.backends.models.turns import end_of_turn
 from pair.backends.training.actor import Actor
 from pair.core.engine import Ending, Request
 from pair.core.problems import Problem
@@ -23,6 +22,7 @@ from pair.standalone import Collector
 from pair.study.config.load import check_model, load_study
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
+from pair.tasks.templates import end_of_turn
 
 CPU = Compute(device="cpu")
 

@@ -17,8 +17,7 @@ from pair.backends.models import packing
 from pair.backends.models import policy as policy_module
 from pair.backends.models.memory import add_lora
 from pair.backends.models.policy import Policy
-from pair.backends.models.scoring import PolicyScorer
-from pair.backends.models.sequence_gradients import batch_size
+from pair.backends.models.scoring import PolicyScorer, batch_size
 from pair.core.engine import TokenSequence
 
 # Twins, shared beginnings, a response that begins another, and a prompt that begins another.
@@ -142,7 +141,7 @@ def test_sketches_of_a_batch_are_those_of_each_sequence_alone(architecture, tied
 def test_a_reading_is_of_the_place_that_its_token_was_drawn_at(architecture, monkeypatch):
     monkeypatch.setattr("pair.backends.models.policy.LOGITS_PER_CHUNK", 30)
     model = tiny_model(architecture)
-    readings = PolicyScorer(Policy(model, 0.7, micro_batch_tokens=12)).readings(SEQUENCES)
+    readings = PolicyScorer(Policy(model, 0.7, micro_batch_tokens=12)).token_stats(SEQUENCES)
     twin = untouched_copy(model)
     for reading, (prompt, response) in zip(readings, SEQUENCES, strict=True):
         for length, (token, state_H, chance, took) in enumerate(

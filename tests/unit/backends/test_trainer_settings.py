@@ -8,10 +8,9 @@ import transformers
 from support import ROOT
 from support.models import Toy, flat_gradient, reference_logprobs, tiny_model
 
-from pair.backends.training.learner import FILLER, Learner
+from pair.backends.training.checkpoints import Milestones
+from pair.backends.training.learner import FILLER, Learner, learning_rate
 from pair.backends.training.loop import train
-from pair.backends.training.milestones import Milestones
-from pair.backends.training.schedule import learning_rate
 from pair.core.settings import Training
 from pair.errors import UserError
 from pair.methods.registry import METHODS, method_class

@@ -22,8 +22,7 @@ from pair.backends.models.memory import add_lora, recompute_layers
 from pair.backends.models.policy import Policy
 from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
-from pair.backends.training.loss import policy_loss
-from pair.backends.training.mismatch import rescored
+from pair.backends.training.loss import policy_loss, rescored
 from pair.core.settings import Training
 from pair.errors import UserError
 

@@ -11,10 +11,9 @@ import pytest
 import torch
 from support.models import VOCABULARY, Toy, tiny_model
 
-from pair.backends.training.alarms import Alarms
+from pair.backends.training.health import Alarms
 from pair.backends.training.learner import Learner
-from pair.backends.training.live_files import LiveFiles
-from pair.backends.training.records import step_row
+from pair.backends.training.records import LiveFiles, step_row
 from pair.core.engine import Ending
 from pair.core.problems import Grade, Problem, Prompt
 from pair.core.rollouts import Group, Rollout

@@ -17,8 +17,7 @@ from pair.study.config.load import load_study
 from pair.study.links import update_links
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import generate
+from pair.tasks.chains.problems import ChainGrader, generate
 
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
 

@@ -12,7 +12,7 @@ from support.models import BUILTIN, builtin_actor, make_method, toy_prompts
 
 from pair.backends.models.loading import end_tokens, load_model, load_tokenizer
 from pair.backends.training import checkpoints
-from pair.backends.training.milestones import Milestones
+from pair.backends.training.checkpoints import Milestones
 from pair.backends.training.run import Run
 from pair.core.settings import Compute, Generation
 from pair.core.storage.documents import read_document, write_document

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import pair.core
-from pair.core.syntax import syntax_digest
+from pair.core.python_source import syntax_digest
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from support.models import (
     tiny_model,
 )
 
-from pair.core.engine import Continuation, Ending, Reading
+from pair.core.engine import Continuation, Ending, TokenStats
 from pair.core.problems import Grade
 from pair.core.sections import build_section
 from pair.errors import UserError
@@ -183,7 +183,7 @@ def test_the_enumeration_sees_a_control_variate_whose_mean_is_not_zero(policy, m
 def test_credit_for_a_slip_between_two_greedy_tokens_worked_by_hand(monkeypatch):
     monkeypatch.setattr(credit, "SMALLEST_FORECAST", 0)
     rollout = SimpleNamespace(reward=1.0, logprobs=np.log([0.5, 0.1, 0.6]))
-    reading = Reading(None, np.array([0.5, 0.8, 0.6]), np.array([True, False, True]))
+    reading = TokenStats(None, np.array([0.5, 0.8, 0.6]), np.array([True, False, True]))
     forecasts = np.array([[0.6, 0.8, 0.9], [0.4, 0.2, 0.4], [0.3, 0.3, 0.2]])
     advantage_T, examples = credit.credit(rollout, reading, None, *forecasts)
 
@@ -204,7 +204,7 @@ def learned_noise(draw, steps):
             chance_T, took_T, value = draw(draws)
             logprob_T = np.log(np.where(took_T, chance_T, 1 - chance_T))
             rollouts.append(SimpleNamespace(logprobs=logprob_T, reward=value))
-            readings.append(Reading(draws.normal(size=(len(took_T), 4)), chance_T, took_T))
+            readings.append(TokenStats(draws.normal(size=(len(took_T), 4)), chance_T, took_T))
         advantages = credit.advantages_then_learn(regressions, rollouts, readings, np.zeros(128))
     square_RT = np.expm1([each.logprobs for each in rollouts]) ** 2
     reward_R, square_R = np.array([each.reward for each in rollouts]), square_RT.sum(1)

@@ -141,13 +141,12 @@ EVERYONE = {"untrained seed-0", "pair seed-0", "grpo seed-0"}
         ("backends/training/loss.py", "chain", {"pair seed-0", "grpo seed-0"}),
         ("backends/engines/transformers/engine.py", "chain", EVERYONE),
         ("backends/engines/vllm/engine.py", "chain", set()),
-        ("tasks/chains/grader.py", "chain", EVERYONE),
         ("tasks/chains/problems.py", "chain", EVERYONE),
         ("tasks/code/runner.py", "code", EVERYONE),
         ("tasks/code/judge.py", "code", EVERYONE),
         ("tasks/code/runner.py", "math", set()),
         ("tasks/maths/equivalence.py", "math", EVERYONE),
-        ("tasks/loading/csv_files.py", "chain", set()),
+        ("tasks/loading/files.py", "chain", set()),
         ("methods/registry.py", "chain", set()),
         ("study/planning/plan.py", "chain", set()),
         ("core/settings.py", "chain", EVERYONE),
@@ -165,20 +164,19 @@ def test_an_edit_to_our_code_outdates_what_used_it_and_trains_nothing(file, kind
     assert not cleaning.unused(after)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("own.csv", EVERYONE), ("own.parquet", set())])
-def test_a_loader_outdates_the_results_of_the_files_that_it_read(name, expected):
-    Path(name).touch()
-    text = f"data: {{benchmarks: {{own: {{source: {name}}}}}}}"
+def test_a_loader_outdates_the_results_of_the_files_that_it_read():
+    Path("own.csv").touch()
+    text = "data: {benchmarks: {own: {source: own.csv}}}"
     finish(plan(text))
-    source = edited("tasks/loading/csv_files.py")
-    assert outdated(plan(text, source)) == expected
+    source = edited("tasks/loading/files.py")
+    assert outdated(plan(text, source)) == EVERYONE
 
     finish(plan(text + "\nrerun: outdated", source), only=["data"])
     assert not outdated(plan(text, source))
     assert due(plan(text, source)).keys() <= {"report"}, "the same problems came out"
 
 
-@pytest.mark.parametrize("file", ["tasks/loading/csv_files.py", "backends/training/loss.py"])
+@pytest.mark.parametrize("file", ["tasks/loading/files.py", "backends/training/loss.py"])
 def test_a_comment_in_our_code_changes_nothing(file):
     finish(plan())
     after = plan(source=edited(file, '\n# A remark.\n"""Another."""\n'))

@@ -95,7 +95,7 @@ def test_every_method_takes_a_step_and_the_largest_update_is_made(monkeypatch):
 
     monkeypatch.setattr(Policy, "forward", watched_forward)
     monkeypatch.setattr(Learner, "update", watched_update)
-    monkeypatch.setattr("pair.backends.training.rehearsal.read_tree", watched_read)
+    monkeypatch.setattr("pair.backends.training.preflight.read_tree", watched_read)
     preflight.run(job)
 
     assert passes.count((400, 128, True)) == 2

@@ -13,9 +13,8 @@ from pair.core.problems import Prompt
 from pair.core.settings import Compute, Generation
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.tasks.chains import columns, demonstrations, warm_start
-from pair.tasks.chains.grader import ChainGrader
-from pair.tasks.chains.problems import SPLITS, Chain, generate, warm_start_chains
+from pair.tasks.chains import demonstrations, warm_start
+from pair.tasks.chains.problems import SPLITS, Chain, ChainGrader, generate, warm_start_chains
 
 TWO_DIGIT_MODEL = BUILTIN.with_name("two_digit_model")
 
@@ -74,9 +73,11 @@ def test_two_digit_grades_count_a_steps_last_attempt(response, status, credit):
 
 
 def test_column_arithmetic_without_slips_is_always_right(monkeypatch):
-    monkeypatch.setattr(columns, "slip_chance", lambda *_: 0)
+    monkeypatch.setattr(demonstrations, "slip_chance", lambda *_: 0)
     problems, rng = generate("two_digit/train", 300), random.Random(0)
-    texts = [columns.demonstrate(Chain.parse(each.prompt), rng) for each in problems]
+    texts = [
+        demonstrations.demonstrate_in_columns(Chain.parse(each.prompt), rng) for each in problems
+    ]
     assert all(grade.reward for grade in ChainGrader().grade(problems, texts))
 
 

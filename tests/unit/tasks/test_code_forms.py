@@ -18,8 +18,7 @@ from pair.errors import UserError
 from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.solutions import solution
 from pair.tasks.code.wire import Wire
-from pair.tasks.faulty import faulty_problems
-from pair.tasks.grading import make_grader
+from pair.tasks.grading import faulty_problems, make_grader
 from pair.tasks.sources import load_set, read_problems
 
 FILES = SUPPORT / "problem_files"

@@ -18,8 +18,7 @@ from pair.tasks.code.grader import CodeGrader
 from pair.tasks.code.solutions import solution
 from pair.tasks.code.suite import Suite
 from pair.tasks.code.watch import Watch
-from pair.tasks.faulty import faulty_problems
-from pair.tasks.grading import make_grader
+from pair.tasks.grading import faulty_problems, make_grader
 
 STDIN = Suite("stdin", [["1\n", "2\n"], ["2\n", "4\n"]])
 FUNCTIONAL = Suite("functional", [["1", "2"], ["2", "4"]], "double")

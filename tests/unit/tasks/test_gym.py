@@ -11,12 +11,9 @@ from pair.core.problems import Prompt, Response
 from pair.core.settings import Grading, ProblemSet
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.tasks.faulty import faulty_problems
-from pair.tasks.grading import make_grader
-from pair.tasks.gym import grader as gym_grader
-from pair.tasks.gym import problems as gym
-from pair.tasks.gym.grader import score
-from pair.tasks.gym.tasks import EVALUATES_ANSWERS, REFUSED, make_task
+from pair.tasks import gym
+from pair.tasks.grading import faulty_problems, make_grader
+from pair.tasks.gym import EVALUATES_ANSWERS, REFUSED, make_task, score
 from pair.tasks.sources import read_problems
 from pair.tasks.store import load_prompts, save_prompts
 
@@ -67,11 +64,11 @@ def test_a_stored_problem_is_graded_by_its_own_scorer(tmp_path):
 
 def test_a_scorer_that_raises_blames_the_answer_only_if_its_own_answer_passes(monkeypatch):
     task = SimpleNamespace(score_answer=lambda answer, entry: float(int(answer) == 4))
-    monkeypatch.setattr(gym_grader, "_task", lambda *_: task)
+    monkeypatch.setattr(gym, "_task", lambda *_: task)
     sound, broken = ({"task": "", "settings": {}, "entry": repr({"answer": a})} for a in "4x")
-    assert [gym_grader.checked_score(sound, answer) for answer in ("4", "four")] == [1, 0]
+    assert [gym.checked_score(sound, answer) for answer in ("4", "four")] == [1, 0]
     with pytest.raises(ValueError):
-        gym_grader.checked_score(broken, "four")
+        gym.checked_score(broken, "four")
 
 
 def test_a_problem_whose_scorer_fails_on_its_own_answer_is_found():

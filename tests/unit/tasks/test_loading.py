@@ -16,8 +16,7 @@ from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.errors import UserError
 from pair.tasks.code.suite import Suite
-from pair.tasks.loading import text_files
-from pair.tasks.loading.named import NAMED
+from pair.tasks.loading.locations import NAMED
 from pair.tasks.loading.overlap import find_overlap
 from pair.tasks.sources import load_set, read_problems
 
@@ -86,7 +85,7 @@ def test_broken_files(tmp_path, name, content, cause):
 
 
 def test_a_row_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_files, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr("pair.tasks.loading.files.MAX_ROW_BYTES", 100)
     with pytest.raises(UserError, match="row 2: longer than"):
         read(write(tmp_path / "a.jsonl", [ROWS[0], {"problem": "x" * 100}]))
 

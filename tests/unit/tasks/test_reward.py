@@ -10,12 +10,12 @@ from pair.core.retries import GradingError
 from pair.core.rollouts import Rollout
 from pair.core.settings import Grading, Reward
 from pair.errors import UserError
-from pair.integrations.own_reward import FunctionGrader
+from pair.integrations.rewards import FunctionGrader
 from pair.methods.rap_walk.judges import load_judge
 from pair.study.config.load import benchmark_grading, load_study
 from pair.tasks.grading import make_grader
 from pair.tasks.reward import Term, combine
-from pair.tasks.reward_signatures import signature_of
+from pair.tasks.reward_functions import signature_of
 from pair.tasks.workers import Worker
 
 SOURCE = """

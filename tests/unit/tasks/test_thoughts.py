@@ -17,7 +17,7 @@ from pair.tasks.code.solutions import solution
 from pair.tasks.maths.answers import final_answer
 from pair.tasks.maths.grader import MathGrader
 from pair.tasks.prompts import tokenise
-from pair.tasks.thought_markers import TAG, thought_markers
+from pair.tasks.templates import TAG, thought_markers
 from pair.tasks.thoughts import KNOWN_MARKERS, after_thought
 
 PROBLEM = Problem("1", "What is 3 + 4?", "7")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from pair.backends.training.heap import return_freed_pages
+from pair.backends.models.memory import return_freed_pages
 
 LARGE_BYTES = 2**28
 

@@ -1,18 +1,25 @@
 """vLLM, driven one step at a time. A paused rollout resumes through the prefix cache."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from pair.backends.engines.truncation import WHOLE, Truncation
-from pair.backends.engines.vllm.names import as_in_checkpoint, skeleton
 from pair.backends.engines.vllm.startup import start
-from pair.backends.engines.vllm.states import StateReader
+from pair.backends.models.attention import enable_layouts
+from pair.backends.models.lm_head import backbone
 from pair.backends.models.loading import pick_device, pick_dtype
+from pair.backends.models.packing import Packing, common_length
+from pair.backends.models.policy import computing_in
 from pair.core.engine import Continuation, Ending, Request
 from pair.core.keys import derive_key
 from pair.core.settings import Compute, Generation
@@ -22,6 +29,8 @@ EVALUATION_MEMORY = 0.85
 # vLLM raises a lower temperature to this one, which the trainer would not know.
 LOWEST_TEMPERATURE = 0.01
 PASSES_IN_FLIGHT = 2
+
+Tokens = tuple[int, ...]
 
 
 class VllmEngine:
@@ -204,3 +213,59 @@ class VllmEngine:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA if watched else RequestOutputKind.FINAL_ONLY,
         )
+
+
+class StateReader:
+    def __init__(self, model: Any, dtype: torch.dtype, batch_tokens: int) -> None:
+        self.model = model
+        self.dtype = dtype
+        self.batch_tokens = batch_tokens
+        self.packs = enable_layouts(model)
+        self.tokens_read = 0
+
+    @torch.no_grad()
+    def read(self, sequences: Iterable[Tokens]) -> dict[Tokens, np.ndarray]:
+        """The last layer's hidden state at the last token of each sequence."""
+        states: dict[Tokens, np.ndarray] = {}
+        with computing_in(self.dtype, self.model.device):
+            for batch in self.batches(sequences):
+                state_RH = self.packed(batch) if self.packs else self.alone(*batch)
+                states.update(zip(batch, state_RH.float().cpu().numpy().copy(), strict=True))
+        return states
+
+    def batches(self, sequences: Iterable[Tokens]) -> Iterator[list[Tokens]]:
+        """Batches whose prefix trees fit the token budget; one that is too long goes alone."""
+        batch: list[Tokens] = []
+        size = 0
+        for sequence in sorted(set(sequences)):
+            shared = common_length(np.array(batch[-1]), np.array(sequence)) if batch else 0
+            size += len(sequence) - shared
+            if batch and (size > self.batch_tokens or not self.packs):
+                yield batch
+                batch, size = [], len(sequence)
+            batch.append(sequence)
+        if batch:
+            yield batch
+
+    def packed(self, batch: list[Tokens]) -> Tensor:
+        packing = Packing(batch, self.model.device)
+        self.tokens_read += packing.size
+        return packing.hidden_states(self.model)[[int(nodes[-1]) for nodes in packing.nodes]]
+
+    def alone(self, sequence: Tokens) -> Tensor:
+        self.tokens_read += len(sequence)
+        token_1T = torch.tensor([sequence], device=self.model.device)
+        return backbone(self.model)(input_ids=token_1T, use_cache=False).last_hidden_state[:, -1]
+
+
+def skeleton(folder: Path) -> Any:
+    """The model with no weights."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(config)
+
+
+def as_in_checkpoint(model: Any, weights: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """Convert one layer at a time, since unstacking the experts copies them."""
+    for _, layer in groupby(weights.items(), lambda item: re.findall(r"\.\d+\.", item[0])[:1]):
+        yield from revert_weight_conversion(model, dict(layer)).items()

@@ -19,9 +19,8 @@ from support.wandb_runs import (
 from wandb_workspaces.reports.v2 import interface
 
 from pair.study.config.schema import Tracking
-from pair.study.tracking.held import Held
-from pair.study.tracking.publish import publish
-from pair.study.tracking.report import NO_VERDICT
+from pair.study.tracking.destination import Held
+from pair.study.tracking.publish import NO_VERDICT, publish
 
 
 class FakeRun:

@@ -6,8 +6,8 @@ import pytest
 from support.fake_study import fake_results
 
 from pair.analysis.report.claims import claims_table
-from pair.backends.training import clock
-from pair.core.ledger import Ledger
+from pair.backends.training import records
+from pair.core.metered import Ledger
 
 RUN = {"steps": (3, 6), "step_tokens": 100}
 
@@ -44,10 +44,10 @@ def test_a_runs_own_work_is_not_counted_as_contention(monkeypatch):
         return SimpleNamespace(**dict.fromkeys(kinds, now.seconds / 4))
 
     process = SimpleNamespace(cpu_affinity=lambda: [0, 1, 2, 3], cpu_times=own)
-    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr(records, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
     monkeypatch.setattr(
-        clock, "psutil", SimpleNamespace(Process=lambda: process, cpu_times=processors)
+        records, "psutil", SimpleNamespace(Process=lambda: process, cpu_times=processors)
     )
-    with clock.timed(ledger := Ledger()):
+    with records.timed(ledger := Ledger()):
         now.seconds += 10
     assert (ledger.seconds, ledger.contended_seconds) == (10, 5)

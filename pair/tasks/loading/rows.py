@@ -1,9 +1,14 @@
 """One row of a problem file, whatever the file's format."""
 
+import ast
+import json
 import math
 import re
+import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +20,19 @@ PROMPT_COLUMNS = (
     *("conversations", "conversation"),
 )
 MAX_TEXT_CHARACTERS = 1_000_000
+MAX_NESTING = 64
 Numbered = Iterator[tuple[int, dict[str, Any]]]
 """The rows of a table, each with its number."""
+
+LIST_AS_TEXT = re.compile(r"""\s*(\[\s*+[\[{(]?|\{)\s*['"]""")
+QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+(?:'|\Z)|"(?:[^"\\]|\\.)*+(?:"|\Z)""")
+
+
+class Number(str):
+    """A number as the file spells it, so that no digit is lost."""
+
+
+EXACT = json.JSONDecoder(parse_int=Number, parse_float=Number)
 
 
 @dataclass(frozen=True)
@@ -103,3 +119,55 @@ def make_row(path: Path, number: int, written: Mapping[str, Any]) -> SourceRow:
 
 def row_error(path: Path, number: int, cause: str) -> UserError:
     return UserError(f"{path}, row {number}: {cause}")
+
+
+def unpacked(value: Any, any_list: bool = False) -> Any:
+    """The list or object that a text spells in JSON or Python. Any other value is left as it is.
+
+    Unless `any_list` is set, a list must start with a text, since `[1, 2]` may be an interval.
+    """
+    if not isinstance(value, str) or len(value) > MAX_TEXT_CHARACTERS:
+        return value
+    if not (LIST_AS_TEXT.match(value) or (any_list and value.lstrip().startswith("["))):
+        return value
+    for parse in (EXACT.decode, _from_python):
+        try:
+            parsed = parse(value.strip())
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+        if isinstance(parsed, list | dict) and is_shallow(parsed):
+            return parsed
+    return value
+
+
+def _from_python(text: str) -> Any:
+    if not re.search("[,:]", QUOTED.sub("", text)):
+        # NumPy prints no commas, and Python would join the neighbouring texts into one.
+        text = QUOTED.sub(r"\g<0>,", text)
+    with warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(text.replace("}\n {", "}, {"))
+
+
+def plain(value: Any) -> Any:
+    """A cell as a JSON value, with its numbers as numbers again."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Number | Decimal):
+        # Python refuses to convert an integer of more digits.
+        too_long = len(text := str(value)) > sys.int_info.default_max_str_digits
+        return text if too_long else json.loads(text)
+    if isinstance(value, bytes):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def is_shallow(value: list[Any] | dict[str, Any]) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+        if not level:
+            return True
+    return False

@@ -1,8 +1,10 @@
-"""A sampler for a caller's own rewards, which never guesses which responses are correct."""
+"""Wraps the caller's reward function as a grader that runs in the caller's process."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf, isclose
 from typing import Any, Literal
 
@@ -10,15 +12,64 @@ import numpy as np
 
 from pair.core.metered import MeteredSampler
 from pair.core.problems import Grade, Grader, Problem, Status
+from pair.core.retries import Retries
 from pair.core.rollouts import Group, Rollout
+from pair.core.settings import Grading
 from pair.errors import UserError, require
-from pair.tasks.reward import TOLERANCE
+from pair.tasks.grading import make_grader
+from pair.tasks.reward import TOLERANCE, Progress
+from pair.tasks.reward_functions import call_reward, signature_of_function, trainer_state
 
 log = logging.getLogger(__name__)
 
 Basis = Literal["stated", "pass_or_fail", "unknown"]
 """How correctness is known. `pass_or_fail` lasts while every reward is 1, 0 or −1."""
 UNKNOWN: Status = "unknown"
+
+
+class FunctionGrader:
+    """Retries a call that fails, and then raises. Code in this process can have no time limit."""
+
+    def __init__(self, function: Callable[..., Any], progress: Progress) -> None:
+        self._function = function
+        self._signature = signature_of_function(function, "reward")
+        self._progress = progress
+        self._builtin = make_grader(Grading())
+        self._loop = asyncio.new_event_loop()
+        self._retries = Retries()
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
+        pairs = list(zip(problems, responses, strict=True))
+        if not pairs:
+            return []
+        state = trainer_state(*self._progress())
+        call = partial(
+            call_reward, self._function, self._signature, chat=None, state=state, loop=self._loop
+        )
+        who, batches = "reward", [[pair] for pair in pairs]
+        if self._signature.style == "trl":
+            who, batches = f"reward, given a batch of {len(pairs)},", [pairs]
+        results = self._retries.call(who, [(partial(call, each), *each[0]) for each in batches])
+        verdicts = [verdict for result in results for verdict in result]
+        require(
+            len(verdicts) == len(pairs),
+            f"reward gave {len(verdicts)} values for {len(pairs)} responses",
+        )
+        grades = []
+        for value, correct in verdicts:
+            value = value or 0.0
+            correct = value >= 1 - TOLERANCE if correct is None else correct
+            grades.append(
+                Grade(value, "correct" if correct else "wrong", min(max(value, 0.0), 1.0))
+            )
+        return grades
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return problem.kind != "text" and self._builtin.has_answer(problem, text)
+
+    def close(self) -> None:
+        self._builtin.close()
+        self._loop.close()
 
 
 class RewardSampler(MeteredSampler):

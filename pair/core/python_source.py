@@ -1,20 +1,77 @@
-"""Finds the local modules that a user's file imports, by reading it and never running it."""
+"""Parses and hashes Python source, ignoring comments, docstrings and layout."""
 
 import ast
+import hashlib
+import os
 import sys
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pair.core.search_path import added_folders
-from pair.core.syntax import parse
 from pair.errors import UserError
 
 _NEVER_LOCAL = sys.stdlib_module_names | {"pair", "__main__"}
 
 Read = Callable[[str], str | None]
 """Gives the text at a path, or None if there is no such file."""
+
+# Functions that join path parts, or return the same path in another form.
+_JOINING = {"str", "fspath", "Path", "join", "joinpath", "getcwd", "cwd"}
+
+Names = Mapping[str, Path | None]
+
+
+def parse(text: str | bytes, file: str = "<text>") -> ast.Module:
+    # Python gives any warning again when it runs the code.
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text, file)
+
+
+@lru_cache(maxsize=1024)
+def syntax_digest(text: str | bytes) -> str:
+    """A hash of the syntax tree. Raises `SyntaxError` if the text is not Python."""
+    return hashlib.sha256("\n".join(_describe(parse(text))).encode()).hexdigest()
+
+
+def _describe(tree: ast.AST) -> Iterator[str]:
+    """One line for each node. The output of `ast.dump` varies with the version of Python."""
+    pending: list[object] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Constant):
+            yield f"Constant {node.value!a}"
+        elif isinstance(node, ast.AST):
+            # A field that a later Python adds is empty in code that an earlier one can run.
+            fields = {
+                name: kept
+                for name, value in sorted(ast.iter_fields(node))
+                if (kept := _without_inert(node, value)) not in (None, [])
+            }
+            yield " ".join([type(node).__name__, *fields])
+            pending += fields.values()
+        elif isinstance(node, list):
+            yield f"list {len(node)}"
+            pending += node
+        else:
+            yield ascii(node)
+
+
+def _without_inert(parent: ast.AST, value: object) -> object:
+    if not isinstance(value, list):
+        return value
+    return [child for child in value if not _is_inert(parent, child)]
+
+
+def _is_inert(parent: ast.AST, child: object) -> bool:
+    match child:
+        case ast.Pass() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Constant(value=""):
+            # Some versions of Python pad f-strings with empty parts.
+            return isinstance(parent, ast.JoinedStr)
+    return False
 
 
 @dataclass(frozen=True)
@@ -149,3 +206,53 @@ def _names_in(node: ast.AST, module: LocalModule) -> Iterator[tuple[str, bool]]:
             for item in items:
                 if isinstance(item, ast.Constant) and str(item.value).isidentifier():
                     yield f"{module.name}.{item.value!s}", False
+
+
+_JOINING |= {"abspath", "realpath", "normpath", "resolve", "absolute", "as_posix"}
+
+
+def added_folders(tree: ast.Module, file: str) -> Iterator[tuple[Path, bool]]:
+    """Yield each added folder's path from the working directory, and whether it is prepended.
+
+    Only those that are spelt relative to the file or to the working directory count.
+    """
+    names: dict[str, Path | None] = {"__file__": Path(file)}
+    statements = [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+    for statement in sorted(statements, key=lambda node: node.lineno):
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                names[name] = _place(value, names)
+            case ast.Expr(
+                ast.Call(ast.Attribute(target, "insert" | "append" as method), [*_, argument])
+            ) if ast.unparse(target) == "sys.path":
+                if folder := _place(argument, names):
+                    yield folder, method == "insert"
+
+
+def _place(node: ast.expr | None, names: Names) -> Path | None:
+    match node:
+        case ast.Constant(str(text)) if not text.startswith(("/", "~")):
+            return Path(text)
+        case ast.Name(name):
+            return names.get(name)
+        case ast.BinOp(left, ast.Div(), right):
+            return _joined([left, right], names)
+        case ast.BinOp(left, ast.Add(), ast.Constant(str(text))) if text.startswith("/"):
+            return _joined([left], names, text.lstrip("/"))
+        case ast.Attribute(child, "parent"):
+            return _joined([child], names, "..")
+        case ast.Subscript(ast.Attribute(child, "parents"), ast.Constant(int(index))):
+            return _joined([child], names, *[".."] * (index + 1))
+        case ast.Call(ast.Name("dirname") | ast.Attribute(_, "dirname"), [child]):
+            return _joined([child], names, "..")
+        case ast.Call(ast.Name(function), arguments) if function in _JOINING:
+            return _joined(arguments, names)
+        case ast.Call(ast.Attribute(owner, function), arguments) if function in _JOINING:
+            is_module = ast.unparse(owner) in ("os", "os.path", "pathlib", "pathlib.Path", "Path")
+            return _joined(arguments if is_module else [owner, *arguments], names)
+    return None
+
+
+def _joined(nodes: list[ast.expr], names: Names, *more: str) -> Path | None:
+    parts = [part for node in nodes if (part := _place(node, names))]
+    return Path(os.path.normpath(Path(*parts, *more))) if len(parts) == len(nodes) else None

@@ -11,8 +11,8 @@ import torch
 
 from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
+from pair.backends.training.checkpoints import check_state
 from pair.backends.training.learner import Learner
-from pair.backends.training.method_state import check_state
 from pair.core.engine import Continuation, Ending, Engine, Request, TokenSequence
 from pair.core.problems import Grade, Grader, Problem, Prompt
 from pair.core.settings import Training
@@ -27,7 +27,7 @@ SHORT_TOKENS = 16
 LEARNING_RATE = 1e-7
 
 
-class Rehearsal:
+class Preflight:
     def __init__(
         self, actor: Actor, prompts: Sequence[Prompt], grader: Grader, scratch: Path
     ) -> None:

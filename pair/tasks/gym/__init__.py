@@ -1,1 +1,0 @@
-"""reasoning-gym, an optional source of generated problems with scorers of their own."""
