@@ -18,7 +18,7 @@ from pair.analysis.report.comparisons import pool
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
 from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.tables import Column, Table, TableRow
-from pair.backends.training.alarms import Collapse
+from pair.backends.training.health import Collapse
 from pair.core.rollouts import success_of
 from pair.core.storage.spreadsheets import write_csv
 from pair.methods.pair.settings import ABLATIONS

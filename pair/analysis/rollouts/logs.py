@@ -22,9 +22,9 @@ from pair.analysis.rollouts.figures import Rollouts
 from pair.core.storage.lines import read_lines
 from pair.core.storage.tables import read_table
 from pair.errors import UserError, require
+from pair.tasks.loading.files import CutShort
 from pair.tasks.loading.files import read_table as read_rows
-from pair.tasks.loading.text_files import CutShort
-from pair.tasks.rows import Numbered, column_name
+from pair.tasks.loading.rows import Numbered, column_name
 
 RUN_TABLE, RUN_RESPONSES = "rollouts.parquet", "responses.jsonl"
 

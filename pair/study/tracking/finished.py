@@ -14,9 +14,9 @@ from typing import Any
 import polars as pl
 import wandb
 
-from pair.analysis.evaluation.checkpoints import read_run_record
 from pair.analysis.evaluation.metrics import scores_at
-from pair.analysis.report.provenance import shows_source
+from pair.analysis.evaluation.responses import read_run_record
+from pair.analysis.report.loading import shows_source
 from pair.core.digests import digest
 from pair.core.storage.documents import FORMAT_VERSION, MANIFEST, read_document
 from pair.core.storage.spreadsheets import read_csv

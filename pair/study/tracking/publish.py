@@ -12,7 +12,7 @@ import wandb
 import wandb_workspaces.reports.v2 as wr
 from tqdm import tqdm
 
-from pair.analysis.evaluation.benchmarks import benchmark_folders
+from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.digests import digest
 from pair.core.storage.documents import read_document
 from pair.study.config.schema import Tracking

@@ -8,7 +8,7 @@ import pytest
 from support.models import builtin_actor, make_method
 
 from pair.methods.pair.heads import pretrain_heads
-from pair.tasks.chains.grader import ChainGrader
+from pair.tasks.chains.problems import ChainGrader
 
 
 @pytest.fixture(scope="module")
