@@ -1,45 +1,119 @@
-"""Builds a settings dataclass from plain data. Each error is one line that names the dotted key."""
+"""Settings are dataclasses whose fields carry their bounds, and pydantic checks them.
+
+Each mistake becomes one line that opens with the dotted key.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from enum import EnumMeta
+from functools import cache
+from operator import index
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticCustomError, PydanticKnownError
+from typing_extensions import TypedDict, is_typeddict
 
-from pair.errors import UserError, first_line, require
+from pair.errors import UserError, first_line
+
+Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, Field(ge=0)]
+GroupSize = Annotated[int, Field(ge=2)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[Finite, Field(gt=0)]
+NonNegative = Annotated[Finite, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+# The metadata of a field that the program fills in, and that a user cannot set.
+DERIVED = {"derived": True}
 
 Section = TypeVar("Section")
 
 _EXPONENT_FORM = re.compile(r"[-+]?\d+(\.\d*)?[eE]\+?\d{1,2}")
 
 
+class Checked:
+    """The base of a settings dataclass. Its bounds hold however it is made, even by `replace`.
+
+    A subclass checks how its fields relate in its own `__post_init__`, after calling this one.
+    """
+
+    def __post_init__(self) -> None:
+        bounded = _bounded_fields(self.__class__)
+        given = {name: getattr(self, name) for name in bounded.__annotations__}
+        for name, value in checked(bounded, given, "").items():
+            # A default of 1 must not become 1.0, since results are found by a digest of the JSON.
+            if value != given[name]:
+                setattr(self, name, value)
+
+
 def build_section(schema: type[Section], raw: object, key: str = "") -> Section:
-    return _build(schema, as_mapping(raw, key), key)
+    """Build any dataclass from plain data. `key` says where the data stood, for errors."""
+    return checked(schema, raw, key)
+
+
+def checked(hint: Any, raw: object, key: str) -> Any:
+    """`raw` as a value of the type `hint`, within its bounds."""
+    try:
+        return _adapter(hint).validate_python(raw)
+    except ValidationError as failure:
+        # A mistyped key often explains the other errors.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise UserError(_explain(error, hint, key)) from None
+
+
+def must(wording: str, holds: Callable[[Any], object]) -> AfterValidator:
+    """A bound that `Field` cannot state. Its error reads "KEY must WORDING, not VALUE"."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise PydanticCustomError("must", "{wording}", {"wording": wording})
+        return value
+
+    return AfterValidator(check)
+
+
+@cache
+def field_types(schema: Any) -> dict[str, Any]:
+    """The keys that a user may set, each with its type and bounds."""
+    hints = get_type_hints(schema, include_extras=True)
+    return {each.name: hints[each.name] for each in fields(schema) if each.metadata != DERIVED}
+
+
+def without_none(hint: Any) -> Any:
+    options = [each for each in get_args(hint) if each is not NoneType]
+    return options[0] if _is_union(hint) and len(options) == 1 else hint
 
 
 def as_mapping(raw: object, key: str) -> dict[str, Any]:
-    """A heading with nothing under it is null in YAML, and means the defaults."""
-    if raw is None:
-        return {}
-    if not isinstance(raw, Mapping):
+    mapping = _keys_as_text(raw)
+    if not isinstance(mapping, dict):
         raise UserError(f"{key} must hold keys and values, not {raw!r}")
-    return {str(name): value for name, value in raw.items()}
+    return mapping
 
 
 def check_keys(given: Iterable[str], known: list[str], key: str) -> None:
     for name in given:
         if name not in known:
-            close = get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
-            section, dot, inner = name.partition(".")
-            if dot and section in known:
-                hint = f"nest the keys, as in {section}={{{inner}: VALUE}}"
-            raise UserError(f"{_join(key, name)} is not a setting; {hint}")
+            raise UserError(_unknown_key(name, known, key))
 
 
 @contextmanager
@@ -48,83 +122,221 @@ def located(key: str, names: Iterable[str] = ()) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        separator = "." if str(error).split()[0] in names else ": "
-        raise UserError(f"{key}{separator}{error}" if key else str(error)) from None
+        raise UserError(_prefixed(str(error), key, names)) from None
 
 
-def _build(schema: Any, given: dict[str, Any], key: str) -> Any:
-    hints = get_type_hints(schema)
-    declared = {
-        each.name: each for each in fields(schema) if not each.metadata.get("omegaconf_ignore")
-    }
-    check_keys(given, list(declared), key)
-    try:
-        typed = OmegaConf.structured(schema)
-    except OmegaConfBaseException as error:
-        raise UserError(f"{key}: {schema.__name__}: {first_line(error)}") from None
-    OmegaConf.set_readonly(typed, False)
+# From types to pydantic's validators.
 
-    values: dict[str, Any] = {}
-    for name, field in declared.items():
-        hint, inner = hints[name], _join(key, name)
-        factory = field.default_factory
-        if name not in given:
-            require(field.default is not MISSING or factory is not MISSING, f"{inner} is required")
-        elif is_dataclass(hint):
-            defaults = {} if factory is MISSING else asdict(factory())
-            values[name] = _build(hint, defaults | as_mapping(given[name], inner), inner)
-        elif given[name] is not None and (section := _optional_section(hint)):
-            values[name] = _build(section, as_mapping(given[name], inner), inner)
-        elif get_origin(hint) is dict:
+
+@cache
+def _adapter(hint: Any) -> TypeAdapter:
+    return TypeAdapter(_readable(hint))
+
+
+@cache
+def _bounded_fields(schema: Any) -> Any:
+    """A field that a subclass declares again, for another default, keeps its bounds."""
+    hints = {name: hint for name, hint in field_types(schema).items() if _has(Literal, hint)}
+    for base in filter(is_dataclass, reversed(schema.__mro__)):
+        hints |= {name: hint for name, hint in field_types(base).items() if _has(Annotated, hint)}
+    return _record({name: _readable(hint) for name, hint in hints.items()})
+
+
+def _readable(hint: Any) -> Any:
+    """The same type, made to accept what a study file or the command line gives for it."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        plain, *bounds = parts
+        if plain in _READERS:
+            # Pydantic runs the last of these first, so text is read before its bounds are checked.
+            return Annotated[plain, *bounds, BeforeValidator(_READERS[plain])]
+        return Annotated[_readable(plain), *bounds]
+    if is_dataclass(hint):
+        return _section(hint)
+    if (inner := without_none(hint)) is not hint:
+        return _readable(inner) | None
+    if origin in (list, tuple, dict):
+        return origin[tuple(map(_readable, parts))]
+    if isinstance(hint, EnumMeta):
+        members: Any = hint.__members__
+        return Annotated[hint, BeforeValidator(lambda name: members.get(str(name), name))]
+    return Annotated[hint, BeforeValidator(_READERS[hint])] if hint in _READERS else hint
+
+
+def _section(schema: Any) -> Any:
+    keys, hints = {}, field_types(schema)
+    for field in (each for each in fields(schema) if each.name in hints):
+        hint, factory = hints[field.name], field.default_factory
+        if get_origin(hint) is dict and field.default is not None:
             item = get_args(hint)[1]
-            values[name] = {
-                label: _build(item, as_mapping(raw, f"{inner}.{label}"), f"{inner}.{label}")
-                if is_dataclass(item)
-                else raw
-                for label, raw in as_mapping(given[name], inner).items()
-            }
+            # Plain items stay as they were written, and so does the digest of their JSON.
+            hint = hint if is_dataclass(item) or _has(Annotated, item) else dict[str, Any]
+            readable = Annotated[_readable(hint), BeforeValidator(_keys_as_text)]
+        elif is_dataclass(hint) and factory is not MISSING:
+            readable = Annotated[_readable(hint), _over_defaults(factory)]
         else:
-            try:
-                plain = _escape(_expand_exponents(given[name], hint))
-                OmegaConf.update(typed, name, plain, merge=False)
-                value = typed[name]
-                values[name] = OmegaConf.to_object(value) if OmegaConf.is_config(value) else value
-            except OmegaConfBaseException:
-                raise UserError(f"{inner} must be {_describe(hint)}, not {given[name]!r}") from None
-    with located(key, declared):
-        return schema(**values)
+            readable = _readable(hint)
+        is_required = field.default is MISSING and factory is MISSING
+        keys[field.name] = readable if is_required else NotRequired[readable]
+    construct = AfterValidator(lambda values: schema(**values))
+    return Annotated[_record(keys), BeforeValidator(_keys_as_text), construct]
 
 
-def _optional_section(hint: Any) -> Any:
-    options = get_args(hint) if type(None) in get_args(hint) else ()
-    return next((option for option in options if is_dataclass(option)), None)
+def _record(keys: dict[str, Any]) -> Any:
+    record: Any = TypedDict("record", keys)  # type: ignore[misc]
+    record.__pydantic_config__ = {"extra": "forbid", "arbitrary_types_allowed": True}
+    return record
 
 
-def _expand_exponents(value: Any, hint: Any) -> Any:
-    """Convert text such as `1e6` to an integer, for a setting that takes only integers."""
-    options = set(get_args(hint) or [hint]) - {type(None), ...}
-    if isinstance(value, list) and len(options) == 1:
-        return [_expand_exponents(item, *options) for item in value]
-    if options == {int} and isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
-        number = Decimal(value)
-        return int(number) if number == int(number) else value
-    return value
+def _over_defaults(factory: Callable[[], Any]) -> BeforeValidator:
+    def fill(raw: object) -> object:
+        given = _keys_as_text(raw)
+        return asdict(factory()) | given if isinstance(given, dict) else given
+
+    return BeforeValidator(fill)
 
 
-def _escape(value: Any) -> Any:
-    """Keep `${...}` as text: OmegaConf would evaluate it."""
-    if isinstance(value, list | tuple):
-        return [_escape(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+def _keys_as_text(raw: object) -> object:
+    """A heading with nothing under it is null in YAML, and means the defaults."""
+    if raw is None:
+        return {}
+    return {str(name): value for name, value in raw.items()} if isinstance(raw, Mapping) else raw
+
+
+def _read_whole(raw: Any) -> int:
+    """`1e6` is whole. `100.000` is refused, since it may mean a hundred thousand."""
+    if isinstance(raw, str) and _EXPONENT_FORM.fullmatch(raw):
+        raw = int(number) if (number := Decimal(raw)) == int(number) else raw
+    with suppress(TypeError, ValueError):
+        if not isinstance(raw, bool):
+            return int(raw) if isinstance(raw, str) else index(raw)
+    raise PydanticKnownError("int_type")
+
+
+def _read_number(raw: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(raw, bool):
+            return float(raw)
+    raise PydanticKnownError("float_type")
+
+
+def _read_text(raw: Any) -> Any:
+    return raw if raw is None or isinstance(raw, Mapping | list | tuple) else str(raw)
+
+
+def _read_switch(raw: Any) -> Any:
+    return int(raw) != 0 if str(raw).lstrip("-").isdecimal() else raw
+
+
+_READERS: dict[Any, Callable[[Any], Any]] = {
+    int: _read_whole,
+    float: _read_number,
+    str: _read_text,
+    bool: _read_switch,
+}
+
+
+def _is_union(hint: Any) -> bool:
+    return get_origin(hint) in (Union, UnionType)
+
+
+def _has(origin: object, hint: Any) -> bool:
+    return get_origin(hint) is origin or any(_has(origin, each) for each in get_args(hint))
+
+
+# From pydantic's errors to one line.
+
+
+def _explain(error: Mapping[str, Any], hint: Any, key: str) -> str:
+    # `hint` is the type of the whole setting, and `item` that of the part that failed.
+    item = hint
+    for step in error["loc"]:
+        outer = _bare(item)
+        known = _keys_of(outer)
+        if known is not None and step not in known:
+            return _unknown_key(step, list(known), key)
+        if known or get_origin(outer) is dict:
+            hint = item = known[step] if known else get_args(outer)[1]
+            key = _join(key, step)
+        elif get_origin(outer) in (list, tuple):
+            item = get_args(outer)[0]
+
+    kind, context, value = error["type"], error.get("ctx", {}), error["input"]
+    if "error" in context:
+        return _prefixed(first_line(context["error"]), key, _keys_of(_bare(item)) or ())
+    if kind == "missing" and isinstance(value, dict):
+        return f"{key} is required"
+    if kind == "must":
+        demand = context["wording"]
+    elif kind == "dict_type":
+        demand = "hold keys and values"
+    elif kind.startswith(("greater_than", "less_than", "finite_number")):
+        demand = f"be {_describe_bounds(item)}"
+    elif kind.endswith(("_type", "_parsing", "literal_error")):
+        demand = f"be {_describe(hint)}"
+    else:
+        return f"{key}: {error['msg']}"
+    return f"{key} must {demand}, not {value!r}"
+
+
+def _bare(hint: Any) -> Any:
+    hint = without_none(hint)
+    return _bare(get_args(hint)[0]) if get_origin(hint) is Annotated else hint
+
+
+def _keys_of(hint: Any) -> dict[str, Any] | None:
+    """Each key with its type, if the type names its keys."""
+    if is_dataclass(hint):
+        return field_types(hint)
+    if get_origin(hint) is dict and get_origin(get_args(hint)[0]) is Literal:
+        return dict.fromkeys(get_args(get_args(hint)[0]), get_args(hint)[1])
+    return hint.__annotations__ if is_typeddict(hint) else None
 
 
 def _describe(hint: Any) -> str:
-    if get_origin(hint) is Literal:
-        return "one of " + ", ".join(map(str, get_args(hint)))
-    if get_origin(hint) in (list, tuple):
-        return f"a list, each item {_describe(get_args(hint)[0])}"
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _describe(parts[0])
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, parts))
+    if origin in (list, tuple):
+        return f"a list, each item {_describe(parts[0])}"
+    if _is_union(hint):
+        return " or ".join(map(_describe, parts))
     words = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-    return " or ".join(words.get(option, "null") for option in get_args(hint) or [hint])
+    return (words | {NoneType: "null"}).get(hint, f"a {getattr(hint, '__name__', hint)}")
+
+
+def _describe_bounds(hint: Any) -> str:
+    notes = FieldInfo.from_annotation(without_none(hint)).metadata
+    above, least, below, most = (
+        next((getattr(each, name) for each in notes if hasattr(each, name)), None)
+        for name in ("gt", "ge", "lt", "le")
+    )
+    low = f"({above}" if above is not None else least is not None and f"[{least}"
+    high = f"{below})" if below is not None else most is not None and f"{most}]"
+    if low and high:
+        return f"in {low}, {high}"
+    if low:
+        words = f"at least {least}" if least else "zero or more"
+        return f"above {above or 'zero'}" if least is None else words
+    if high:
+        return f"below {below}" if most is None else f"at most {most}"
+    return "finite"
+
+
+def _unknown_key(name: str, known: list[str], key: str) -> str:
+    close = get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
+    section, dot, inner = name.partition(".")
+    if dot and section in known:
+        hint = f"nest the keys, as in {section}={{{inner}: VALUE}}"
+    return f"{_join(key, name)} is not a setting; {hint}"
+
+
+def _prefixed(message: str, key: str, names: Iterable[str]) -> str:
+    separator = "." if message.partition(" ")[0] in names else ": "
+    return f"{key}{separator}{message}" if key else message
 
 
 def _join(key: str, name: str) -> str:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pair.core.rollouts import Group
+from pair.core.sections import (
+    Share,
+)
 from pair.errors import require
 from pair.methods.losses import GroupSettings
 
@@ -15,13 +18,13 @@ from pair.methods.losses import GroupSettings
 class ShareSettings(GroupSettings):
     """For methods that hand out fewer rollouts than full groups would take."""
 
-    fraction: float = 0.5
+    fraction: Share = 0.5
     """The mean number of rollouts per prompt, as a share of `group_size`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
-            self.fraction <= 1 and self.mean_rollouts >= 2,
+            self.mean_rollouts >= 2,
             f"fraction must be from 2 / group_size to 1, not {self.fraction}",
         )
 

@@ -45,8 +45,13 @@ from scipy.special import expit
 from pair.core.keys import stream
 from pair.core.rollouts import Group
 from pair.core.sampler import Sampler
-from pair.core.settings import Generation, require_positive
-from pair.errors import require
+from pair.core.sections import (
+    Count,
+    NonNegative,
+    Share,
+    Whole,
+)
+from pair.core.settings import Generation
 from pair.methods.base import Context, Method, Minibatch, prefix_length
 from pair.methods.losses import GroupSettings
 
@@ -136,24 +141,16 @@ class QualityHead:
 
 @dataclass
 class ArrolSettings(GroupSettings):
-    prefix_tokens: int | None = None
+    prefix_tokens: Count | None = None
     """The length at which rollouts are pruned. By default a sixteenth of the cap, at most 512."""
-    fraction: float = 0.5
+    fraction: Share = 0.5
     """κ, the expected share of the paused rollouts that survive."""
-    balance_weight: float = 0.5
+    balance_weight: NonNegative = 0.5
     """λ. At 0 the pruning is uniform."""
     steer: Literal["paper", "group"] = "paper"
-    warmup_steps: int = 20
+    warmup_steps: Whole = 20
     """Initial steps in which the head is trained and nothing is pruned."""
-    bins: int = 16
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "prefix_tokens", "bins")
-        require(0 < self.fraction <= 1, f"fraction must be in (0, 1], not {self.fraction}")
-        for key in ("balance_weight", "warmup_steps"):
-            value = getattr(self, key)
-            require(0 <= value < np.inf, f"{key} must be finite and not negative, not {value}")
+    bins: Count = 16
 
     def prefix_length(self, generation: Generation) -> int:
         default = max(1, min(512, generation.max_tokens // 16))

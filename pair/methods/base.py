@@ -11,7 +11,11 @@ from pair.core.engine import TokenSequence
 from pair.core.problems import Prompt
 from pair.core.rollouts import Group
 from pair.core.sampler import Sampler
-from pair.core.settings import Generation, require_positive
+from pair.core.sections import (
+    Checked,
+    Count,
+)
+from pair.core.settings import Generation
 from pair.errors import require
 
 
@@ -41,12 +45,9 @@ class Minibatch:
 
 
 @dataclass
-class MethodSettings:
-    prompts: int = 4
-    group_size: int = 16
-
-    def __post_init__(self) -> None:
-        require_positive(self, "prompts", "group_size")
+class MethodSettings(Checked):
+    prompts: Count = 4
+    group_size: Count = 16
 
 
 @dataclass(frozen=True)

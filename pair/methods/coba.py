@@ -22,13 +22,16 @@ Allocation is uniform in the first epoch, and in a batch of one prompt.
 import math
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
-from pair.errors import require
+from pair.core.sections import (
+    Finite,
+    Positive,
+)
 from pair.methods.allocation import check_bounds, greedy, successes
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Aggregation, GroupSettings
@@ -46,9 +49,9 @@ class CobaSettings(GroupSettings):
     """`official` reserves rollouts for unsolved prompts, which `paper` all but ignores."""
     min_rollouts: int = 2
     max_rollouts: int = 128
-    concentration: float = 11.0
+    concentration: Annotated[Finite, Field(ge=2)] = 11.0
     """κ = α + β. The larger it is, the narrower the favoured band of pass rates."""
-    saturation: float | None = None
+    saturation: Positive | None = None
     """τ: the larger it is, the slower returns diminish.
 
     By default 3 to 12, by the rates' variance.
@@ -57,11 +60,6 @@ class CobaSettings(GroupSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_bounds(self.min_rollouts, self.group_size, self.max_rollouts)
-        require_positive(self, "saturation")
-        require(
-            2 <= self.concentration < math.inf,
-            f"concentration must be at least 2, not {self.concentration}",
-        )
 
 
 def beta_shape(failure_rate: float, concentration: float) -> tuple[float, float]:

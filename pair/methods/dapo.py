@@ -13,7 +13,9 @@ from dataclasses import dataclass
 
 from pair.core.rollouts import Group
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
+from pair.core.sections import (
+    Count,
+)
 from pair.methods.base import Method, Minibatch
 from pair.methods.losses import Aggregation, GroupSettings
 
@@ -22,12 +24,8 @@ from pair.methods.losses import Aggregation, GroupSettings
 class DapoSettings(GroupSettings):
     aggregation: Aggregation = "token_mean"
     clip_high: float | None = 0.28
-    max_rounds: int = 10
+    max_rounds: Count = 10
     """The most batches that one step samples in search of mixed groups."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "max_rounds")
 
 
 def keep_mixed(groups: Sequence[Group], room: int) -> list[Group]:

@@ -28,7 +28,9 @@ from typing import Any
 import numpy as np
 
 from pair.core.sampler import Sampler
-from pair.errors import require
+from pair.core.sections import (
+    BelowOne,
+)
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Credit, GroupSettings
 
@@ -64,15 +66,10 @@ def prune(credit: Credit, weight_R: np.ndarray) -> Credit:
 
 @dataclass
 class DppoSettings(GroupSettings):
-    skip_rate: float = 0.5
+    skip_rate: BelowOne = 0.5
     """The chance that a prompt with a low past signal is not generated."""
-    drop_rate: float = 0.5
+    drop_rate: BelowOne = 0.5
     """The chance that a rollout with a low advantage is not trained on."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for key, rate in ("skip_rate", self.skip_rate), ("drop_rate", self.drop_rate):
-            require(0 <= rate < 1, f"{key} must be in [0, 1), not {rate}")
 
 
 class Dppo(Method):

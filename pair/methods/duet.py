@@ -36,7 +36,9 @@ import numpy as np
 from pair.core.engine import Ending
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Sampler
-from pair.errors import require
+from pair.core.sections import (
+    Share,
+)
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Aggregation, Credit, GroupSettings, Loss
 
@@ -156,15 +158,10 @@ class History:
 @dataclass
 class DuetSettings(GroupSettings):
     aggregation: Aggregation = "token_mean"
-    fraction: float = 0.5
+    fraction: Share = 0.5
     """The token budget, as a share of what full groups are expected to cost."""
-    spare_rate: float = 0.05
+    spare_rate: Share = 0.05
     """ε, the chance that a long rollout with no answer goes on. At 1 nothing is aborted."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for key, share in ("fraction", self.fraction), ("spare_rate", self.spare_rate):
-            require(0 < share <= 1, f"{key} must be in (0, 1], not {share}")
 
 
 class Duet(Method):

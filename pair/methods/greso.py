@@ -26,14 +26,18 @@ groups are discarded, and p stays fixed until prompts come round again. Only the
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, inf
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from pair.core.rollouts import Group
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
-from pair.errors import require
+from pair.core.sections import (
+    Count,
+    Finite,
+    Probability,
+)
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.dapo import keep_mixed
 from pair.methods.losses import Aggregation, GroupSettings
@@ -59,23 +63,15 @@ def groups_to_sample(missing: int, mixed: int, sampled: int) -> float:
 @dataclass
 class GresoSettings(GroupSettings):
     aggregation: Aggregation = "token_mean"
-    oversample: float = 1.5
+    oversample: Annotated[Finite, Field(ge=1)] = 1.5
     """The groups in a full round, as a multiple of `prompts`."""
-    max_rounds: int = 10
-    explore: float = 0.5
+    max_rounds: Count = 10
+    explore: Probability = 0.5
     """The first value of p, the chance of sampling a prompt after one flat group."""
-    explore_step: float = 0.01
+    explore_step: Probability = 0.01
     """How far p moves after a step."""
-    flat_target: float = 0.25
+    flat_target: Probability = 0.25
     """The share of flat groups, among the sampled ones, that p aims for."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "max_rounds", "oversample")
-        require(self.oversample >= 1, f"oversample must be at least 1, not {self.oversample}")
-        for key in ("explore", "explore_step", "flat_target"):
-            share = getattr(self, key)
-            require(0 <= share <= 1, f"{key} must be in [0, 1], not {share}")
 
 
 class Greso(Method):

@@ -27,7 +27,10 @@ import numpy as np
 
 from pair.core.rollouts import Rollout
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
+from pair.core.sections import (
+    Count,
+    Positive,
+)
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Credit, GroupSettings
 
@@ -37,20 +40,16 @@ Logprobs = Sequence[np.ndarray]
 
 @dataclass
 class HeadroomDriftSettings(GroupSettings):
-    replays: int | None = None
+    replays: Count | None = None
     """K, the most groups that a step replays. By default half of `prompts`, and at least one."""
-    capacity: int | None = None
+    capacity: Count | None = None
     """The groups that the buffer holds. By default twice `prompts`."""
-    max_drift: float | None = 1e-3
+    max_drift: Positive | None = 1e-3
     """τ, the largest mean squared log-ratio that is replayed. `null` admits every group."""
     drift_power: Literal[1, 2] = 2
     """1 is the paper's L1 gate, for which it sets τ = 0.005."""
     rank: Literal["headroom", "newest"] = "headroom"
     """The order in which the buffer is scanned."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "replays", "capacity", "max_drift")
 
 
 @dataclass(eq=False)

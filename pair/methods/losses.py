@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from pair.core.rollouts import Group, Rollout
+from pair.core.sections import (
+    Count,
+    GroupSize,
+    Probability,
+)
 from pair.errors import require
 from pair.methods.base import MethodSettings, Minibatch, Sample
 
 AdvantageRule = Literal["standardised", "rloo", "centred"]
+ClipHigh = Annotated[float, Field(ge=0)]
 Aggregation = Literal["rollout_mean", "token_mean", "sequence_sum"]
 
 
@@ -88,21 +95,21 @@ class Loss:
 class GroupSettings(MethodSettings):
     """For methods that train on whole groups. The defaults are GRPO's; subclasses set their own."""
 
+    group_size: GroupSize = MethodSettings.group_size
     loss: Literal["native", "pair"] = "native"
     """`pair` swaps the next four for PAIR's loss: RLOO, summed over tokens, with no clipping."""
     advantage: AdvantageRule = "standardised"
     aggregation: Aggregation = "rollout_mean"
-    clip_low: float | None = 0.2
-    clip_high: float | None = 0.2
-    updates: int = 1
+    clip_low: Probability | None = 0.2
+    clip_high: ClipHigh | None = 0.2
+    updates: Count = 1
     """Optimiser steps per batch. With one, every ratio is 1 and clipping does nothing."""
     # Not a config key. A host trainer, such as TRL's, sets it to its own value.
     std_epsilon = Loss.std_epsilon
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
-        check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)
+        check_updates(self.updates, self.prompts)
         for key in ("advantage", "aggregation", "clip_low", "clip_high"):
             require(
                 self.loss == "native" or getattr(self, key) == getattr(type(self), key),
@@ -116,12 +123,8 @@ class GroupSettings(MethodSettings):
         return Loss(self.advantage, self.aggregation, clip, self.updates, self.std_epsilon)
 
 
-def check_clipping(low: float | None, high: float | None, updates: int, prompts: int) -> None:
-    require(low is None or 0 <= low <= 1, f"clip_low must be in [0, 1], not {low}")
-    require(high is None or high >= 0, f"clip_high must not be negative, not {high}")
-    require(
-        1 <= updates <= prompts, f"updates must be from 1 to prompts ({prompts}), not {updates}"
-    )
+def check_updates(updates: int, prompts: int) -> None:
+    require(updates <= prompts, f"updates must be from 1 to prompts ({prompts}), not {updates}")
 
 
 def ratio_range(low: float | None, high: float | None) -> tuple[float, float] | None:

@@ -32,7 +32,10 @@ import numpy as np
 
 from pair.core.rollouts import Group
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
+from pair.core.sections import (
+    Count,
+    GroupSize,
+)
 from pair.errors import require
 from pair.methods.base import Method, Minibatch
 from pair.methods.losses import AdvantageRule, Aggregation, Credit, GroupSettings, Loss
@@ -60,9 +63,9 @@ class ReinforceAdaSettings(GroupSettings):
     exit_rule: Literal["balanced", "positive"] = "balanced"
     round_size: int | None = None
     """Rollouts for each active prompt in a round. The module's docstring gives the default."""
-    subset_size: int = 4
+    subset_size: GroupSize = 4
     """The most rollouts of a prompt that are trained on."""
-    quota: int | None = None
+    quota: Count | None = None
     """The rollouts of each kind that the exit needs. By default half the subset, or one correct."""
     reweight: bool = False
     """Whether to divide a prompt's advantages by its pool's pass rate."""
@@ -71,8 +74,6 @@ class ReinforceAdaSettings(GroupSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "quota")
-        require(self.subset_size >= 2, f"subset_size must be at least 2, not {self.subset_size}")
         require(
             1 <= self.per_round <= self.group_size,
             f"round_size must be from 1 to group_size ({self.group_size}), not {self.round_size}",

@@ -34,6 +34,9 @@ from scipy.special import expit, logit
 
 from pair.core.keys import stream
 from pair.core.sampler import Sampler
+from pair.core.sections import (
+    Whole,
+)
 from pair.errors import require
 from pair.methods.allocation import ShareSettings, greedy
 from pair.methods.base import Context, Method, Minibatch
@@ -97,7 +100,7 @@ class VipSettings(ShareSettings):
     """By default half the mean, and at least 3 where the mean is above that."""
     max_rollouts: int | None = None
     """By default twice the mean."""
-    warmup_steps: int = 15
+    warmup_steps: Whole = 15
     """Initial steps with equal group sizes, in which the predictor is trained but not used."""
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The sentence model, by hub name or folder, for problems with no features of their own."""
@@ -109,9 +112,6 @@ class VipSettings(ShareSettings):
         named = f"fraction × group_size ({mean:g})"
         require(2 <= least <= mean, f"min_rollouts must be from 2 to {named}, not {least}")
         require(most >= mean, f"max_rollouts must be at least {named}, not {most}")
-        require(
-            self.warmup_steps >= 0, f"warmup_steps must not be negative, not {self.warmup_steps}"
-        )
 
     @property
     def bounds(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import logging
 from ast import literal_eval
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import fields, make_dataclass
+from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache
 from importlib import metadata
@@ -16,7 +16,7 @@ import numpy as np
 from pair.core.keys import derive_key
 from pair.core.problems import Grade, Problem
 from pair.core.retries import described
-from pair.core.sections import build_section, check_keys
+from pair.core.sections import check_keys, checked
 from pair.core.settings import ProblemSet
 from pair.errors import UserError, first_line, require
 from pair.tasks.loading.locations import GYM
@@ -82,8 +82,7 @@ def _installed_tasks() -> dict[str, Any]:
 def _like(default: Any, key: str, value: Any) -> Any:
     """A number on the command line arrives as text, and a tuple in a study as a list."""
     if type(default) in (bool, int, float) and value is not None:
-        schema = make_dataclass("Setting", [(key, type(default))])
-        return getattr(build_section(schema, {key: value}, "settings"), key)
+        return checked(type(default), value, f"settings.{key}")
     return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
 
 

@@ -1,12 +1,22 @@
 """PAIR's settings. Every default is ours: the paper's abstract and summaries give none."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pair.core.settings import require_positive
+from pydantic import Field
+
+from pair.core.sections import (
+    Count,
+    GroupSize,
+    NonNegative,
+    Positive,
+    Probability,
+    Share,
+    Whole,
+)
 from pair.errors import require
 from pair.methods.base import MethodSettings
-from pair.methods.losses import check_clipping
+from pair.methods.losses import ClipHigh, check_updates
 
 # Each is the arm `pair` with one setting changed.
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -21,29 +31,30 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 
 @dataclass
 class PairSettings(MethodSettings):
-    prefix_tokens: int | None = None
+    group_size: GroupSize = MethodSettings.group_size
+    prefix_tokens: Count | None = None
     """τ, the prefix length. By default a sixteenth of the length cap, and at most 256."""
-    fraction: float = 0.5
+    fraction: Share = 0.5
     """κ: the share of the predicted suffix tokens to spend."""
-    token_share: float | None = None
+    token_share: Share | None = None
     """The share of full groups' tokens to spend, prefixes included. It sets κ at each step."""
-    floor: float = 0.1
+    floor: Positive = 0.1
     """π_min, the lowest probability of being finished."""
-    covariance_weight: float = 1.0
+    covariance_weight: NonNegative = 1.0
     """λ, the weight of the covariance term in the design objective."""
-    cost_weight: float = 0.0
+    cost_weight: NonNegative = 0.0
     """η, the price of a suffix token in the design objective."""
     budget: Literal["prompt", "batch"] = "prompt"
     length_aware: bool = False
     solver: Literal["fast", "cvxpy"] = "fast"
 
-    warmup_steps: int = 10
+    warmup_steps: Whole = 10
     """Steps with uniform π, taken only when the heads are not pretrained."""
-    monitor: str = "evidence"
+    monitor: Literal["evidence", "none"] = "evidence"
     """`evidence` recalibrates the heads, and tests whether they harm. `none` does neither."""
     fallback: bool = True
     """Whether a head that is shown to harm is set aside."""
-    monitor_every: int = 10
+    monitor_every: Whole = 10
     """Steps between the monitor's estimates of gradient bias and variance; 0 for never."""
 
     # Ablations that stay unbiased.
@@ -59,41 +70,28 @@ class PairSettings(MethodSettings):
 
     `self_normalised` scales a group's pair weights so that they sum to its number of pairs.
     """
-    clip_low: float | None = None
-    clip_high: float | None = None
-    updates: int = 1
+    clip_low: Probability | None = None
+    clip_high: ClipHigh | None = None
+    updates: Count = 1
     standardise: bool = False
-    max_pair_weight: float | None = None
+    max_pair_weight: Annotated[float, Field(ge=1)] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
-        require_positive(self, "prefix_tokens", "floor")
-        require(
-            self.monitor in ("evidence", "none"),
-            f"monitor must be evidence or none, not {self.monitor!r}; remove the key for evidence",
-        )
         require(
             self.token_share is None or self.fraction == PairSettings.fraction,
             "fraction has no effect beside token_share; leave one of them out",
         )
         key = "fraction" if self.token_share is None else "token_share"
         require(
-            self.floor <= getattr(self, key) <= 1,
+            self.floor <= getattr(self, key),
             f"{key} must be between floor ({self.floor}) and 1, not {getattr(self, key)}",
-        )
-        for key in ("covariance_weight", "cost_weight", "warmup_steps", "monitor_every"):
-            value = getattr(self, key)
-            require(0 <= value < float("inf"), f"{key} must be zero or more, not {value}")
-        require(
-            self.max_pair_weight is None or self.max_pair_weight >= 1,
-            f"max_pair_weight must be at least 1, not {self.max_pair_weight}",
         )
         require(
             self.max_pair_weight is None or self.correction == "pair",
             f"max_pair_weight needs pair weights, and correction is {self.correction}",
         )
-        check_clipping(self.clip_low, self.clip_high, self.updates, self.prompts)
+        check_updates(self.updates, self.prompts)
         require(
             self.updates > 1 or (self.clip_low, self.clip_high) == (None, None),
             "updates must be above 1 for clipping to act, since the first update has ratio 1",

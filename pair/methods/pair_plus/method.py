@@ -15,7 +15,9 @@ import numpy as np
 
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Sampler
-from pair.core.settings import require_positive
+from pair.core.sections import (
+    Count,
+)
 from pair.errors import require
 from pair.methods.base import Context, Method, MethodSettings, Minibatch, Sample
 from pair.methods.pair_plus.credit import REGRESSIONS, advantages_then_learn
@@ -30,7 +32,7 @@ MEASURE_EVERY = 4
 class PairPlusSettings(MethodSettings):
     """A step has `prompts` × `group_size` rollouts, as a step of full groups has."""
 
-    rollouts_per_prompt: int = 1
+    rollouts_per_prompt: Count = 1
     baseline: Literal["token", "constant"] = "token"
     """`constant` is a control with one baseline for all tokens.
 
@@ -38,12 +40,11 @@ class PairPlusSettings(MethodSettings):
     """
     history: bool | None = None
     """Whether each prompt's earlier rewards inform its tokens' baselines. By default they do."""
-    candidates: int | None = None
+    candidates: Count | None = None
     """How many prompts a step considers for each one that it samples. With history, 2."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "rollouts_per_prompt", "candidates")
         if self.history is None:
             self.history = self.baseline == "token"
         if self.candidates is None:

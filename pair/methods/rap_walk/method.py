@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from pair.core.sampler import Sampler
+from pair.core.sections import (
+    Probability,
+)
 from pair.errors import require
 from pair.methods.base import Context, Method, Minibatch
 from pair.methods.losses import Credit, GroupSettings
@@ -16,11 +19,11 @@ class RapWalkSettings(GroupSettings):
     """`rules`, or `file.py:function`: the chance that (problem, first, second) favours `first`."""
     walk: bool = True
     """`false` trains on standardised win rates alone."""
-    min_entropy: float = 0.8
+    min_entropy: Probability = 0.8
     """ξ. The walk's distribution is flattened until it has this share of the largest entropy."""
-    min_trust: float = 0.1
+    min_trust: Probability = 0.1
     """The walk's lowest weight when mixed with the win rates. A clearer judge gets a higher one."""
-    max_trust: float = 0.5
+    max_trust: Probability = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -28,9 +31,6 @@ class RapWalkSettings(GroupSettings):
             self.advantage == "standardised",
             f"advantage must stay standardised, since the judge sets it, not {self.advantage}",
         )
-        for key in ("min_entropy", "min_trust", "max_trust"):
-            share = getattr(self, key)
-            require(0 <= share <= 1, f"{key} must be in [0, 1], not {share}")
         require(
             self.min_trust <= self.max_trust,
             f"min_trust must not exceed max_trust ({self.max_trust}), not {self.min_trust}",

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from inspect import signature
 from itertools import product
 from math import prod
 from typing import Any
 
 from pair.core import usercode
-from pair.core.sections import as_mapping, build_section, check_keys, located
+from pair.core.sections import as_mapping, build_section, check_keys, checked, field_types, located
 from pair.core.settings import Training
 from pair.errors import UserError, require
 from pair.methods.base import MethodSettings
@@ -131,7 +131,7 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     method = str(given.get("method", entry))
     with located(f"{key}.method"):
         method_type = method_class(method)
-    names = [field.name for field in fields(method_type.Settings)]
+    names = list(field_types(method_type.Settings))
     common = ("method", "grid", "learning_rate", "learning_rate_from")
     check_keys(given, [*common, *names, *ARM_TRAINING], key)
 
@@ -144,7 +144,7 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     given = inherited | given
     rate = None if study.search.learning_rates else study.training.learning_rate
     if "learning_rate" in given:
-        rate = build_section(Training, {"learning_rate": given["learning_rate"]}, key).learning_rate
+        rate = _training_value("learning_rate", given, key)
     parent = given.get("learning_rate_from")
     require(
         parent is None or isinstance(parent, str),
@@ -156,31 +156,40 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     )
     own = {setting: given[setting] for setting in names if setting in given}
     settings = build_section(method_type.Settings, own, key)
-    try:
-        json.dumps(asdict(settings))
-    except TypeError as error:
-        raise UserError(f"{key}: settings must be numbers, text, lists or dicts: {error}") from None
+    if usercode.is_reference(method):
+        _check_storable(settings, key)
     with located(key, names):
         head_prefix = method_type.head_prefix(settings, study.generation)
     # If the method has a setting of the same name, the value goes to it and not to the trainer.
-    changes = {each: given[each] for each in ARM_TRAINING if each in given and each not in names}
-    training = _checked_training(changes, study, key)
+    training = {
+        each: _training_value(each, given, key)
+        for each in ARM_TRAINING
+        if each in given and each not in names
+    }
+    if loss := training.get("loss_function", study.training.loss_function):
+        with located(f"{key if 'loss_function' in training else 'training'}.loss_function"):
+            _check_loss(loss)
     embedder = method_type.embedder(settings)
-    chosen = frozenset({*given, *changes, *(["learning_rate"] if rate is None else [])})
+    chosen = frozenset({*given, *(["learning_rate"] if rate is None else [])})
     return Arm(name, entry, method, settings, rate, head_prefix, embedder, training, parent, chosen)
 
 
-def _checked_training(changes: dict[str, Any], study: Study, key: str) -> dict[str, Any]:
-    training = study.training
-    if changes:
-        training = build_section(Training, asdict(training) | changes, key)
-    if training.loss_function:
-        with located(f"{key if 'loss_function' in changes else 'training'}.loss_function"):
-            function = usercode.load(training.loss_function)
-            try:
-                signature(function).bind("logprob_T", "samples", "minibatch")
-            except (TypeError, ValueError):
-                raise UserError(
-                    f"{training.loss_function} must take (logprob_T, samples, minibatch)"
-                ) from None
-    return {setting: getattr(training, setting) for setting in changes}
+def _training_value(setting: str, given: dict[str, Any], key: str) -> Any:
+    return checked(field_types(Training)[setting], given[setting], f"{key}.{setting}")
+
+
+def _check_storable(settings: Any, key: str) -> None:
+    """A job builds the settings again from JSON, defaults included."""
+    try:
+        stored = json.dumps(asdict(settings))
+    except TypeError as error:
+        raise UserError(f"{key}: settings must be numbers, text, lists or dicts: {error}") from None
+    build_section(type(settings), json.loads(stored), key)
+
+
+def _check_loss(reference: str) -> None:
+    function = usercode.load(reference)
+    try:
+        signature(function).bind("logprob_T", "samples", "minibatch")
+    except (TypeError, ValueError):
+        raise UserError(f"{reference} must take (logprob_T, samples, minibatch)") from None

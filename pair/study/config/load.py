@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pair.backends.models.configs import trainable_config
-from pair.core.sections import build_section, located
+from pair.core.sections import build_section, checked, located
 from pair.core.settings import BUILTIN_MODELS, UNTRAINED, Grading, Model, ProblemSet, Training
 from pair.errors import require
 from pair.methods.base import prefix_length
@@ -15,7 +15,7 @@ from pair.study.config.arms import pick_arms, resolve_arms
 from pair.study.config.audited import audited_arms
 from pair.study.config.defaults import apply_defaults, is_two_digit
 from pair.study.config.rewards import check_range, check_signatures
-from pair.study.config.schema import Data, Study
+from pair.study.config.schema import Data, Seeds, Study
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
 from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
 from pair.tasks.loading.locations import (
@@ -63,10 +63,7 @@ def load_for_evaluation(raw: Mapping[str, Any]) -> Study:
 
 def load_without_training(raw: Mapping[str, Any]) -> Study:
     """All that an audit needs: there may be no arms and no benchmarks."""
-    # On the command line, `only=grpo,pair` arrives as text.
-    keys = ("contrast", "only", "rerun", "reuse")
-    lists = {key: raw[key].split(",") for key in keys if isinstance(raw.get(key), str)}
-    study = build_section(Study, {**raw, **lists})
+    study = build_section(Study, raw)
     check_model(study.model)
     apply_defaults(study, raw)
     if study.training.budget_steps:
@@ -74,7 +71,6 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
         study.training.budget_tokens = Training.budget_tokens
         study.evaluation.matched_steps = study.training.budget_steps
     _check_names("study", [study.study])
-    _check_seeds("seeds", study.seeds)
 
     _check_names("arms", study.arms, reserved=(UNTRAINED,))
     _check_names("arms", [arm.name for arm in resolve_arms(study)])
@@ -153,12 +149,6 @@ def _check_contrasts(study: Study, arms: list[str]) -> None:
         require(name in arms, f"{key}: there is no arm {name!r}; the arms are {', '.join(arms)}")
 
 
-def _check_seeds(key: str, seeds: list[int]) -> None:
-    require(bool(seeds), f"{key} is empty; give at least one")
-    require(min(seeds) >= 0, f"{key} must not be negative: {seeds}")
-    require(len(set(seeds)) == len(seeds), f"{key} must all differ: {seeds}")
-
-
 def _check_audit(study: Study) -> None:
     audit = study.audit
     with located("audit", ["prefix_tokens"]):
@@ -180,7 +170,7 @@ def _check_audit(study: Study) -> None:
 def _check_search(study: Study, own_reward: bool) -> None:
     """A rate chosen on the reported seeds or problems would inflate its own result."""
     search, data = study.search, study.data
-    _check_seeds("search.seeds", search.seeds)
+    checked(Seeds, search.seeds, "search.seeds")
     require(
         not set(search.seeds) & set(study.seeds), "search.seeds must differ from the study's seeds"
     )

@@ -6,8 +6,22 @@ sections that lower layers read are in `pair.core.settings`.
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pair.core.sections import (
+    DERIVED,
+    BelowOne,
+    Checked,
+    Count,
+    GroupSize,
+    NonNegative,
+    Positive,
+    Share,
+    Whole,
+    must,
+)
 from pair.core.settings import (
     Compute,
     Generation,
@@ -15,87 +29,90 @@ from pair.core.settings import (
     Model,
     ProblemSet,
     Training,
-    require_positive,
 )
 from pair.errors import require
 
-CLUSTER_RULES = (
-    *("preflight", "probe", "heads", "train", "generate", "grade"),
-    *("freeze", "replay", "audit", "report"),
-)
+ClusterRule = Literal[
+    "preflight",
+    "probe",
+    "heads",
+    "train",
+    "generate",
+    "grade",
+    "freeze",
+    "replay",
+    "audit",
+    "report",
+]
 # The audit compares every pair of prompts.
 MAX_AUDITED_PROMPTS = 2048
 # Beyond this, the choice of problems decides a score's error, and more samples add little.
 MOST_SAMPLES = 16
-# Marks a field that the loader fills in, and that is no key of a study.
-DERIVED = {"omegaconf_ignore": True}
+
+Seeds = Annotated[
+    list[Whole],
+    must("list at least one", bool),
+    must("all differ", lambda seeds: len(set(seeds)) == len(seeds)),
+]
+Rates = Annotated[
+    list[Positive],
+    must("hold two or more different rates", lambda rates: len(set(rates)) != 1),
+    AfterValidator(lambda rates: sorted(set(rates))),
+]
+# On the command line, `only=grpo,pair` arrives as text.
+Names = Annotated[
+    list[str], BeforeValidator(lambda raw: raw.split(",") if isinstance(raw, str) else raw)
+]
+GpuName = Annotated[str, must("be one name, such as h100", re.compile(r"[A-Za-z0-9_.]+").fullmatch)]
 
 
 @dataclass
-class Data:
+class Data(Checked):
     train: ProblemSet = field(default_factory=lambda: ProblemSet("chains/train"))
     benchmarks: dict[str, ProblemSet] = field(default_factory=dict)
-    max_prompt_tokens: int | None = None
+    max_prompt_tokens: Count | None = None
     drop_overlap: bool = True
     chat_template: bool = True
     thinking: bool | None = None
     instruction: str | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "max_prompt_tokens")
+        super().__post_init__()
         require(self.chat_template or self.thinking is None, "thinking needs the chat template")
 
 
 @dataclass
-class HeadPretraining:
-    budget_share: float = 0.05
-
-    def __post_init__(self) -> None:
-        require(
-            0 <= self.budget_share < 1, f"budget_share must be in [0, 1), not {self.budget_share}"
-        )
+class HeadPretraining(Checked):
+    budget_share: BelowOne = 0.05
 
 
 @dataclass
-class Search:
+class Search(Checked):
     """The same trials for every arm that sets no learning rate of its own."""
 
-    learning_rates: list[float] = field(default_factory=list)
+    learning_rates: Rates = field(default_factory=list)
     seeds: list[int] = field(default_factory=lambda: [1000, 1001])
     problems: ProblemSet = field(default_factory=lambda: ProblemSet("chains/validation"))
     rule: Literal["best", "stable"] = "stable"
-    budget_share: float = 1.0
+    budget_share: Share = 1.0
     """A trial's budget, as a share of a run's."""
     ablations_inherit: bool = True
     """Whether the arms that `ablations` adds take the rate of the arm `pair`."""
 
-    def __post_init__(self) -> None:
-        require(
-            0 < self.budget_share <= 1, f"budget_share must be in (0, 1], not {self.budget_share}"
-        )
-        rates = self.learning_rates = sorted(set(self.learning_rates))
-        require(
-            len(rates) != 1 and all(0 < rate < float("inf") for rate in rates),
-            f"learning_rates must hold two or more different rates above zero, not {rates}",
-        )
-
 
 @dataclass
-class Contrast:
+class Contrast(Checked):
     """A claim, declared in advance, about the final accuracy of `arm` less that of `against`."""
 
     arm: str
     against: str
     test: Literal["superiority", "non_inferiority"] = "superiority"
-    margin_points: float = 0.0
+    margin_points: Annotated[float, Field(ge=0, lt=100)] = 0.0
     """The lead that superiority must exceed, or the loss that non-inferiority must stay within."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.against != self.arm, f"against must name another arm than {self.arm}")
-        require(
-            0 <= self.margin_points < 100,
-            f"margin_points must be in [0, 100), not {self.margin_points}",
-        )
         require(
             self.margin_points > 0 or self.test == "superiority",
             "margin_points must be above zero for a test of non-inferiority",
@@ -103,36 +120,18 @@ class Contrast:
 
 
 @dataclass
-class Evaluation:
-    fractions: list[float] = field(default_factory=lambda: [0.25, 0.5, 0.75, 1.0])
-    matched_steps: int | None = None
-    samples: int | None = None
-    responses: int | None = None
+class Evaluation(Checked):
+    fractions: list[Share] = field(default_factory=lambda: [0.25, 0.5, 0.75, 1.0])
+    matched_steps: Count | None = None
+    samples: Count | None = None
+    responses: Count | None = None
     """In place of `samples`: about how many responses each benchmark gets at a checkpoint."""
-    samples_by_benchmark: dict[str, int] = field(default_factory=dict)
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int | None = None
-    max_tokens: int | None = None
+    samples_by_benchmark: dict[str, Count] = field(default_factory=dict)
+    temperature: NonNegative = 1.0
+    top_p: Share = 1.0
+    top_k: Count | None = None
+    max_tokens: Count | None = None
     grading: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        require_positive(self, "matched_steps", "samples", "responses", "top_k", "max_tokens")
-        require(
-            0 <= self.temperature < float("inf"),
-            f"temperature must be zero or more, not {self.temperature}",
-        )
-        require(0 < self.top_p <= 1, f"top_p must be in (0, 1], not {self.top_p}")
-        for name, count in self.samples_by_benchmark.items():
-            require(
-                str(count).isdecimal() and int(count) > 0,
-                f"samples_by_benchmark of {name} must be a whole number above zero, not {count!r}",
-            )
-            self.samples_by_benchmark[name] = int(count)
-        require(
-            all(0 < fraction <= 1 for fraction in self.fractions),
-            f"fractions must be in (0, 1], not {self.fractions}",
-        )
 
     def samples_of(self, benchmark: str, problems: int) -> int:
         if self.temperature == 0 or self.top_k == 1:
@@ -143,69 +142,42 @@ class Evaluation:
 
 
 @dataclass
-class Audit:
+class Audit(Checked):
     enabled: bool = True
     problems: ProblemSet | None = None
-    prompts: int = 128
-    head_tokens: int = 50_000
+    prompts: Annotated[int, Field(ge=1, le=MAX_AUDITED_PROMPTS)] = 128
+    head_tokens: Count = 50_000
     arms: dict[str, Any] = field(default_factory=dict)
     sweep: bool = True
     extended: bool = False
     run: str | None = None
     checkpoints: list[float] = field(default_factory=list)
-    group_size: int = 16
-    prefix_tokens: int | None = None
-    fraction: float = 0.5
-    floor: float = 0.1
-    draws: int = 50_000
+    group_size: GroupSize = 16
+    prefix_tokens: Count | None = None
+    fraction: Share = 0.5
+    floor: Positive = 0.1
+    draws: Count = 50_000
 
     def __post_init__(self) -> None:
-        require_positive(self, "prompts", "head_tokens", "prefix_tokens", "floor", "draws")
-        require(
-            self.prompts <= MAX_AUDITED_PROMPTS,
-            f"prompts must be at most {MAX_AUDITED_PROMPTS}, not {self.prompts}",
-        )
+        super().__post_init__()
         require(bool(self.run) == bool(self.checkpoints), "run and checkpoints need each other")
-        require(self.group_size >= 2, f"group_size must be at least 2, not {self.group_size}")
         require(
-            self.floor <= self.fraction <= 1,
+            self.floor <= self.fraction,
             f"fraction must be between floor ({self.floor}) and 1, not {self.fraction}",
         )
 
 
 @dataclass
-class Cluster:
+class Cluster(Checked):
     """What a job asks of the scheduler, by rule. Changing it invalidates no result."""
 
-    memory_gb: dict[str, float] = field(default_factory=dict)
-    hours: dict[str, float] = field(default_factory=dict)
-    gpu_model: str | None = None
-
-    def __post_init__(self) -> None:
-        for key in ("memory_gb", "hours"):
-            amounts = getattr(self, key)
-            for rule, value in amounts.items():
-                require(
-                    rule in CLUSTER_RULES,
-                    f"{key} has no rule {rule!r}; the rules are {', '.join(CLUSTER_RULES)}",
-                )
-                try:
-                    # On the command line, a number arrives as text.
-                    amounts[rule] = float(str(value))
-                except ValueError:
-                    amounts[rule] = 0
-                require(
-                    0 < amounts[rule] < float("inf"),
-                    f"{key} of {rule} must be a number above zero, not {value!r}",
-                )
-        require(
-            self.gpu_model is None or re.fullmatch(r"[A-Za-z0-9_.]+", self.gpu_model) is not None,
-            f"gpu_model must be one name, such as h100, not {self.gpu_model!r}",
-        )
+    memory_gb: dict[ClusterRule, Positive] = field(default_factory=dict)
+    hours: dict[ClusterRule, Positive] = field(default_factory=dict)
+    gpu_model: GpuName | None = None
 
 
 @dataclass
-class Tracking:
+class Tracking(Checked):
     """Weights & Biases. Local files remain the record, and changing this invalidates no result."""
 
     live: bool = False
@@ -215,22 +187,22 @@ class Tracking:
 
 
 @dataclass
-class Study:
+class Study(Checked):
     study: str = "quickstart"
-    seeds: list[int] = field(default_factory=lambda: [0])
+    seeds: Seeds = field(default_factory=lambda: [0])
     arms: dict[str, Any] = field(default_factory=dict)
     ablations: bool = False
-    contrast: list[str] = field(default_factory=list)
+    contrast: Names = field(default_factory=list)
     contrasts: dict[str, Contrast] = field(default_factory=dict)
-    effect_points: float = 1.2
+    effect_points: Annotated[float, Field(gt=0, le=100)] = 1.2
     """The accuracy difference, in points, that the contrast should detect.
 
     The default is PAIR's lead in its paper.
     """
-    max_disk_gb: float | None = None
-    only: list[str] = field(default_factory=list)
-    rerun: list[str] = field(default_factory=list)
-    reuse: list[str] = field(default_factory=list)
+    max_disk_gb: Positive | None = None
+    only: Names = field(default_factory=list)
+    rerun: Names = field(default_factory=list)
+    reuse: Names = field(default_factory=list)
     probe: bool = True
     """Whether to check, before any training, that the starting model can learn."""
     allow_mixed_code: bool = False
@@ -250,10 +222,3 @@ class Study:
     """The dotted keys that the user left to their defaults."""
     file_stem: str | None = field(default=None, metadata=DERIVED)
     """Of the study's file, if the user gave the study no name."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "max_disk_gb")
-        require(
-            0 < self.effect_points <= 100,
-            f"effect_points must be above 0 and at most 100, not {self.effect_points}",
-        )

@@ -6,11 +6,11 @@ YAML alone would read the name `2025.10` as a number, and the name `off` as fals
 import json
 import re
 from dataclasses import dataclass, is_dataclass
-from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import yaml
 
+from pair.core.sections import without_none
 from pair.core.settings import Grading
 from pair.study.config.documents import Document, LineError, syntax_error
 from pair.study.config.schema import Audit, Evaluation, Study
@@ -63,7 +63,7 @@ class Values:
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node, kind, hint)
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, _without_none(hint), key)
+            return self._mapping(node, without_none(hint), key)
         item = get_args(hint)[0] if get_origin(hint) is list else Any
         return [self._read(child, item, key) for child in node.value]
 
@@ -78,7 +78,7 @@ class Values:
         return mapping
 
     def _scalar(self, node: yaml.ScalarNode, kind: str, hint: Any) -> Any:
-        text, wanted = self._text(node), _without_none(hint)
+        text, wanted = self._text(node), without_none(hint)
         if kind == "null":
             # For a key that cannot be null, read a word such as `null` as text.
             is_name = hint is str and text.isalpha() and self._syntax != "json"
@@ -111,8 +111,3 @@ def _type_under(hint: Any, name: str) -> Any:
     if is_dataclass(hint):
         return (get_type_hints(hint) | _KNOWN_TYPES.get(hint, {})).get(name, Any)
     return get_args(hint)[1] if get_origin(hint) is dict else Any
-
-
-def _without_none(hint: Any) -> Any:
-    options = get_args(hint) if isinstance(hint, UnionType) else [hint]
-    return next(option for option in options if option is not NoneType)

@@ -65,7 +65,7 @@ def test_it_audits_a_users_method_on_a_users_problems(tmp_path, monkeypatch):
         ("--model builtin --problems absent.csv", "no file 'absent.csv'"),
         ("--model builtin --model ./absent --problems chains/train", "no folder './absent'"),
         ("--model builtin --problems chains/train --method grop", "unknown method 'grop'"),
-        ("--model builtin --problems chains/train --prompts 0", "prompts must be above zero"),
+        ("--model builtin --problems chains/train --prompts 0", "prompts must be in"),
     ],
 )
 def test_a_mistake_stops_it_before_any_job(tmp_path, monkeypatch, arguments, message):

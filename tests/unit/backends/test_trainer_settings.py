@@ -184,8 +184,8 @@ def test_a_methods_own_setting_keeps_its_name(tmp_path):
     [
         ({"kl_weight": -1}, "kl_weight must be zero or more"),
         ({"weight_decay": float("nan")}, "weight_decay must be zero or more"),
-        ({"lr_warmup_ratio": 10}, "lr_warmup_ratio must be a share"),
-        ({"lr_min_ratio": -0.1}, "lr_min_ratio must be a share"),
+        ({"lr_warmup_ratio": 10}, "lr_warmup_ratio must be in"),
+        ({"lr_min_ratio": -0.1}, "lr_min_ratio must be in"),
         ({"lr_decay": "step"}, "lr_decay must be one of none, linear, cosine"),
         ({"importance_ratio": "gspo"}, "importance_ratio must be one of token, sequence"),
         ({"loss_function": "cispo"}, "loss_function must be named as file.py:function"),

@@ -277,7 +277,7 @@ def test_a_share_that_the_prefixes_use_up_gives_the_floor_and_a_warning():
     [
         *(({"token_share": each}, "^token_share must") for each in (0, 0.05, 1.5, np.nan)),
         ({"token_share": 0.49, "fraction": 0.4}, "^fraction has no effect"),
-        ({"monitor": "thresholds"}, "^monitor must be .* remove the key"),
+        ({"monitor": "thresholds"}, "^monitor must be one of evidence, none"),
     ],
 )
 def test_a_bad_setting_is_refused(settings, message):
