@@ -1,4 +1,4 @@
-"""The figures of a set of rollouts. docs/rollouts.md defines each."""
+"""The figures of a set of rollouts. docs/audit.md defines each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
