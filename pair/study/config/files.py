@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+import yaml
+
+from pair.core.sections import without_none
+from pair.core.settings import Grading
 from pair.errors import UserError, require
-from pair.study.config.documents import MAX_CHARACTERS, LineError
 from pair.study.config.load import load_study
-from pair.study.config.schema import Study
-from pair.study.config.values import Values
+from pair.study.config.schema import Audit, Evaluation, Study
 
 
 @dataclass(frozen=True)
@@ -112,3 +114,215 @@ def _read_override(word: str) -> _Settings:
     except LineError as error:
         raise UserError(f"--config {key}: {error}") from None
     return _Settings({key: values.data}, dict.fromkeys([key, *values.lines], "--config"))
+
+
+Syntax = Literal["yaml", "json", "override"]
+
+_TAG = "tag:yaml.org,2002:"
+_TEXT = {"str", "timestamp", "value", "merge", "python/str"}
+_KINDS = {
+    yaml.ScalarNode: {"null", "bool", "int", "float", *_TEXT},
+    yaml.SequenceNode: {"seq", "python/list", "python/tuple"},
+    yaml.MappingNode: {"map"},
+}
+
+
+@dataclass
+class _ArmEntry:
+    """What every arm may hold. Its other keys belong to its method."""
+
+    method: str
+    prompts: int
+    group_size: int
+    learning_rate_from: str | None
+
+
+# Where the schema says `Any`, and yet the type is known.
+_KNOWN_TYPES: dict[Any, dict[str, Any]] = {
+    Study: {"arms": dict[str, _ArmEntry]},
+    Audit: {"arms": dict[str, _ArmEntry]},
+    Evaluation: {"grading": Grading},
+}
+
+
+class Values:
+    def __init__(self, text: str, syntax: Syntax, key: str = "") -> None:
+        """The text is a whole study, or the value of one top-level `key`."""
+        self._document, self._syntax = Document(text), syntax
+        self.lines: dict[str, int] = {}
+        root, hint = self._document.root, _type_under(Study, key) if key else Study
+        try:
+            self.data: Any = None if root is None else self._read(root, hint, key)
+        except yaml.MarkedYAMLError as error:
+            raise syntax_error(error) from None
+
+    def _read(self, node: yaml.Node, hint: Any, key: str) -> Any:
+        kind = node.tag.removeprefix(_TAG)
+        if kind not in _KINDS[type(node)]:
+            tag = node.tag.replace(_TAG, "!!")
+            raise LineError(node.start_mark.line, f"the tag {tag} has no meaning in a study")
+        if isinstance(node, yaml.ScalarNode):
+            return self._scalar(node, kind, hint)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, without_none(hint), key)
+        item = get_args(hint)[0] if get_origin(hint) is list else Any
+        return [self._read(child, item, key) for child in node.value]
+
+    def _mapping(self, node: yaml.MappingNode, hint: Any, key: str) -> dict[Any, Any]:
+        self._document.flatten_mapping(node)
+        mapping = {}
+        for name_node, value in node.value:
+            name = self._read(name_node, Any, key) if hint is Any else self._text(name_node)
+            inner = f"{key}.{name}" if key else str(name)
+            self.lines[inner] = name_node.start_mark.line + 1
+            mapping[name] = self._read(value, _type_under(hint, name), inner)
+        return mapping
+
+    def _scalar(self, node: yaml.ScalarNode, kind: str, hint: Any) -> Any:
+        text, wanted = self._text(node), without_none(hint)
+        if kind == "null":
+            # For a key that cannot be null, read a word such as `null` as text.
+            is_name = hint is str and text.isalpha() and self._syntax != "json"
+            return text if is_name else None
+        # `only: grpo,pair` stands for a list. Snakemake leaves the values of `--config` as text.
+        if wanted in (str, list[str]) or (wanted is Any and self._syntax == "override"):
+            return text
+        if wanted in (int, float) and kind in ("int", "float"):
+            if ":" in text:
+                raise LineError(node.start_mark.line, f"write {text} as one number, with no colon")
+            # YAML would read 010 as eight. Only its spelling tells 1.0e+3, which is whole, from
+            # 1.000, which may mean a thousand.
+            if re.fullmatch(r"[-+]?0[\d_]+|.*\d[eE][-+]\d+", text):
+                return text
+        if self._syntax == "json" and wanted is not int:
+            return json.loads(self._document.spelling(node))
+        if kind in _TEXT:
+            return text
+        try:
+            return self._document.construct_object(node)
+        except (ValueError, LookupError):
+            raise LineError(node.start_mark.line, f"{text[:40]!r} is no valid {kind}") from None
+
+    def _text(self, node: yaml.ScalarNode) -> str:
+        is_json_string = self._syntax == "json" and node.style
+        return json.loads(self._document.spelling(node)) if is_json_string else node.value
+
+
+def _type_under(hint: Any, name: str) -> Any:
+    if is_dataclass(hint):
+        return (get_type_hints(hint) | _KNOWN_TYPES.get(hint, {})).get(name, Any)
+    return get_args(hint)[1] if get_origin(hint) is dict else Any
+
+
+MAX_DEPTH = 50
+MAX_CHARACTERS = 1_000_000
+
+_BACKSLASH_ADVICE = "put the text in single quotes, or double the backslash"
+# The first group matches an escape that starts a word, as LaTeX commands do. A deliberate \n is
+# often followed by a word, so after \n only known command names match.
+_ESCAPE = re.compile(
+    r"""\\(?:(
+        [abefvLNP_][A-Za-z]+ | [rt][a-z]+
+        | n(?:abla|e(?![.)])|eg|eq|ewcommand|ewline|[gl]eq|mid|oindent|onumber|ot|otin|u)(?![a-z])
+    )|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class LineError(UserError):
+    def __init__(self, line_index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line_index + 1
+
+
+class Document(yaml.SafeLoader):
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._depth = 0
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}
+        try:
+            super().__init__(text)
+            self.root = self.get_single_node()
+        except yaml.reader.ReaderError as error:
+            problem = f"the character U+{error.character:04X} is not allowed; save it as UTF-8"
+            raise LineError(text.count("\n", 0, error.position), problem) from None
+        except yaml.MarkedYAMLError as error:
+            raise syntax_error(error) from None
+        except LineError:
+            raise
+        except (ValueError, OverflowError) as error:
+            # PyYAML lets these through for an escape beyond the end of Unicode.
+            raise LineError(self.line, str(error)) from None
+
+    def spelling(self, node: yaml.Node) -> str:
+        return self._text[node.start_mark.index : node.end_mark.index]
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        line, is_alias = self.peek_event().start_mark.line, self.check_event(yaml.AliasEvent)
+        too_deep = LineError(line, f"settings may be nested at most {MAX_DEPTH} levels deep")
+        if self._depth >= MAX_DEPTH:
+            raise too_deep
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+
+        if not is_alias:
+            self._check_escapes(node)
+            _check_keys(node)
+            self._extents[node] = self._extent(node)
+        elif node not in self._extents:
+            raise LineError(line, "an alias may not refer to the block that holds it")
+        size, depth = self._extents[node]
+        if self._depth + depth > MAX_DEPTH:
+            raise too_deep
+        if size > MAX_CHARACTERS:
+            raise LineError(line, f"its aliases expand to over {MAX_CHARACTERS:,} characters")
+        return node
+
+    def _extent(self, node: yaml.Node) -> tuple[int, int]:
+        """The node's size and depth, once its aliases are written out."""
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value), 1
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = [each for pair in node.value for each in pair] if is_mapping else node.value
+        extents = [self._extents[child] for child in children]
+        deepest = max((depth for _, depth in extents), default=0)
+        return 1 + sum(size for size, _ in extents), 1 + deepest
+
+    def _check_escapes(self, node: yaml.Node) -> None:
+        if isinstance(node, yaml.ScalarNode) and node.style == '"':
+            for escape in _ESCAPE.finditer(spelling := self.spelling(node)):
+                if word := escape[1]:
+                    raise LineError(
+                        node.start_mark.line + spelling.count("\n", 0, escape.start()),
+                        f"in double quotes, the \\{word[0]} of \\{word} is an invisible "
+                        f"character; {_BACKSLASH_ADVICE}",
+                    )
+
+
+def syntax_error(error: yaml.MarkedYAMLError) -> LineError:
+    mark, start = error.problem_mark, error.context_mark
+    line = mark.line if mark else 0
+    problem = str(error.problem)
+    if error.context:
+        elsewhere = f" on line {start.line + 1}" if start and start.line != line else ""
+        problem = f"{error.context}{elsewhere}, {problem}"
+    if "escape" in problem:
+        problem += f"; {_BACKSLASH_ADVICE}"
+    elif "'\\t'" in problem:
+        problem += "; use spaces, not tabs"
+    elif "mapping values" in problem:
+        problem += "; check the indentation, and put text that holds a colon in single quotes"
+    return LineError(line, problem)
+
+
+def _check_keys(node: yaml.Node) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        line = key.start_mark.line
+        if not isinstance(key, yaml.ScalarNode):
+            raise LineError(line, "a key must be a name; put text with brackets in single quotes")
+        if key.value in lines and key.value != "<<":
+            first = lines[key.value] + 1
+            raise LineError(line, f"{key.value!r} is given twice; the first is on line {first}")
+        lines[key.value] = line

@@ -8,13 +8,20 @@ from typing import Any
 
 from pair.backends.models.configs import trainable_config
 from pair.core.sections import build_section, checked, located
-from pair.core.settings import BUILTIN_MODELS, UNTRAINED, Grading, Model, ProblemSet, Training
+from pair.core.settings import (
+    BUILTIN_MODELS,
+    BUILTIN_REWARD,
+    UNTRAINED,
+    Grading,
+    Model,
+    ProblemSet,
+    Training,
+)
 from pair.errors import require
 from pair.methods.base import prefix_length
-from pair.study.config.arms import pick_arms, resolve_arms
-from pair.study.config.audited import audited_arms
+from pair.methods.registry import method_class
+from pair.study.config.arms import Arm, audited_arms, pick_arms, resolve_arms
 from pair.study.config.defaults import apply_defaults, is_two_digit
-from pair.study.config.rewards import check_range, check_signatures
 from pair.study.config.schema import Data, Seeds, Study
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
 from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
@@ -28,6 +35,7 @@ from pair.tasks.loading.locations import (
     is_gym,
     local_path,
 )
+from pair.tasks.reward_functions import signature_of
 
 FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -289,3 +297,31 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
     if is_two_digit(data.train):
         return {"test": ProblemSet(f"chains/{TWO_DIGIT}test")}
     return {split: ProblemSet(f"chains/{split}") for split in ("test", "test_long")}
+
+
+def check_signatures(grading: Grading, key: str) -> None:
+    named = [(f"rewards.{name}", each.function) for name, each in grading.rewards.items()]
+    for place, function in [("reward", grading.reward), *named]:
+        if function and function != BUILTIN_REWARD:
+            with located(f"{key}.{place}"):
+                signature_of(function)
+
+
+def required_columns(grading: Grading) -> list[str] | None:
+    """None unless a reward is given columns as arguments."""
+    signatures = list(map(signature_of, grading.own_rewards()))
+    if all(each.style == "pair" for each in signatures):
+        return None
+    return sorted({name for each in signatures for name in each.columns})
+
+
+def check_range(arm: Arm, grading: Grading) -> None:
+    """Of all rewards, only the built-in grader has a range that is known before it is called."""
+    rewards = [each for each in grading.all_rewards() if each.weight]
+    builtin = sum(each.weight for each in rewards if each.function == BUILTIN_REWARD)
+    fits = 0 <= builtin < 1 or (builtin == 1 and len(rewards) == 1)
+    require(
+        fits or not method_class(arm.method).needs_unit_rewards(arm.settings),
+        f"arms.{arm.entry}: {arm.method} needs rewards in [0, 1], which the weights under "
+        "grading.rewards do not keep; make them add up to 1",
+    )

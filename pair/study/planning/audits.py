@@ -8,8 +8,7 @@ from typing import Any
 
 from pair.core.digests import digest
 from pair.core.settings import UNTRAINED
-from pair.study.config.arms import Arm, pick_arms, resolve_arms
-from pair.study.config.audited import audited_arms
+from pair.study.config.arms import Arm, audited_arms, pick_arms, resolve_arms
 from pair.study.planning.earlier_defaults import Defaults
 from pair.study.planning.graph import JobGraph, method_keys
 from pair.tasks.loading.locations import is_chains

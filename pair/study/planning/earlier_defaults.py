@@ -17,8 +17,7 @@ from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.migrations.jobs import released_defaults
 from pair.errors import DamagedFile
 from pair.methods.registry import METHODS, method_class
-from pair.study.config.arms import Arm, resolve_arms
-from pair.study.config.audited import audited_arms
+from pair.study.config.arms import Arm, audited_arms, resolve_arms
 from pair.study.config.defaults import default_values, value_of
 from pair.study.config.schema import Study
 

@@ -11,9 +11,8 @@ from pair.core import usercode
 from pair.core.digests import text_digests
 from pair.core.settings import UNTRAINED, Grading, Model, ProblemSet, Training
 from pair.study.config.arms import Arm, resolve_arms
-from pair.study.config.load import benchmark_grading
+from pair.study.config.load import benchmark_grading, required_columns
 from pair.study.config.model_config import model_config
-from pair.study.config.rewards import required_columns
 from pair.study.config.schema import Evaluation, Study
 from pair.study.jobs.input_files import local_folder, model_files, problem_files
 from pair.study.jobs.job import Job

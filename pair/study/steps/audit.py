@@ -12,7 +12,7 @@ from pair.analysis.audit.selection import Population, audit_selection, calibrati
 from pair.analysis.audit.store import read_audit, write_audit
 from pair.core.storage.trees import read_tree
 from pair.errors import require
-from pair.study.config.audited import REFERENCE
+from pair.study.config.arms import REFERENCE
 from pair.study.config.schema import Audit
 from pair.study.jobs.job import Job
 

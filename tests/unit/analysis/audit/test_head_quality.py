@@ -10,7 +10,7 @@ from pair.analysis.audit.efficiency import Measure, Tally
 from pair.analysis.audit.head_quality import head_quality_rows, posterior_mean
 from pair.analysis.audit.selection import Population
 from pair.estimator import continuation_probabilities, pair_advantages
-from pair.study.config.audited import audited_arms
+from pair.study.config.arms import audited_arms
 from pair.study.config.load import load_study
 
 
