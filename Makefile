@@ -18,7 +18,7 @@ endif
 .DEFAULT_GOAL := run
 # Python compiles the modules that it imports, which is quicker than having pip compile them all.
 unexport PYTHONDONTWRITEBYTECODE
-.PHONY: install run test lint record
+.PHONY: install run test lint samples record
 
 install: $(INSTALLED)
 
@@ -37,6 +37,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile workflow
+
+# Stores a tiny study in the present format, which every later release must open.
+samples: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python tests/formats/write_samples.py
 
 # make record STUDY=reference copies a finished study's report and audit tables to where git keeps
 # them.

@@ -95,7 +95,8 @@ def main() -> None:
     sharded = "LOCAL_RANK" in os.environ
     torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     print(torch.cuda.get_device_name(), flush=True)
-    tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", Path(__file__).parents[1] / "tests"]
+    gpu_tests = Path(__file__).parents[1] / "tests/integration/backends/test_gpu.py"
+    tests = [sys.executable, "-m", "pytest", "-q", gpu_tests]
     failed = not sharded and subprocess.run(tests).returncode
     with TemporaryDirectory() as folder:
         save_random_qwen3(options.size, Path(folder))

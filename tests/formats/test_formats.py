@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import tempfile
 from contextlib import chdir
@@ -18,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from support.samples import samples, unpack
 from write_samples import SKETCH_WIDTH, interrupt, run_step
 
 from pair.analysis.audit.store import describe, read_audit
@@ -47,7 +47,6 @@ from pair.study.planning.plan import plan_study
 from pair.study.tracking.destination import Receipts
 from pair.tasks.store import load_prompts
 
-HERE = Path(__file__).resolve().parent
 VERSIONS = range(1, FORMAT_VERSION + 1)
 STUDY = Path("results/sample")
 # Words may change.
@@ -312,7 +311,7 @@ def opened_by(check, version):
         original(found, path)
 
     with tempfile.TemporaryDirectory() as copy, chdir(copy), pytest.MonkeyPatch.context() as change:
-        shutil.copytree(HERE / f"version-{version}", copy, dirs_exist_ok=True)
+        unpack(version, copy)
         for name, module in list(sys.modules.items()):
             if name.startswith("pair.") and vars(module).get("check_version") is original:
                 change.setattr(module, "check_version", noting)
@@ -321,7 +320,7 @@ def opened_by(check, version):
 
 
 def files_of(version):
-    root = HERE / f"version-{version}"
+    root = samples(version)
     return {path.relative_to(root) for path in root.rglob("*") if path.is_file()}
 
 
@@ -339,13 +338,13 @@ def test_every_sample_is_opened_by_a_check(version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_no_sample_names_a_machines_folder(version):
     for name in files_of(version):
-        content = (HERE / f"version-{version}" / name).read_bytes()
+        content = (samples(version) / name).read_bytes()
         assert not re.search(rb'"/\w+/', content), name
 
 
 @pytest.fixture
 def newest(tmp_path, monkeypatch):
-    shutil.copytree(HERE / f"version-{FORMAT_VERSION}", tmp_path, dirs_exist_ok=True)
+    unpack(FORMAT_VERSION, tmp_path)
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""Writes the samples of the present format version: `python tests/formats/write_samples.py`.
+"""Writes the samples of the present format version: `make samples`.
 
 They are a tiny study, run by the real steps. It refuses to touch a version that has its samples.
 """
@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from support.samples import archive_of, pack
 
 from pair.cli.settings import merged_settings
 from pair.core import usercode
@@ -149,9 +150,9 @@ def finish(jobs):
 
 
 def main():
-    samples = Path(__file__).resolve().with_name(f"version-{FORMAT_VERSION}")
-    if samples.exists():
-        sys.exit(f"{samples} exists, and samples are never rewritten")
+    archive = archive_of(FORMAT_VERSION)
+    if archive.exists():
+        sys.exit(f"{archive} exists, and samples are never rewritten")
     with (
         tempfile.TemporaryDirectory() as draft,
         chdir(draft),
@@ -161,7 +162,7 @@ def main():
     ):
         write_inputs()
         write_results()
-        shutil.copytree(draft, samples)
+        pack(draft, FORMAT_VERSION)
 
 
 if __name__ == "__main__":

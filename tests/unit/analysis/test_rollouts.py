@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from integration.test_imports import run_without
-from support import ROOT
+from support.samples import samples
 from typer.testing import CliRunner
 
 from pair.analysis.audit.selection import Population
@@ -117,7 +117,7 @@ def test_a_run_that_favours_right_rollouts_is_weighted_back(tmp_path):
 
 
 def test_it_reads_the_released_runs():
-    paths = list((ROOT / "tests/formats/version-1").rglob("rollouts.parquet"))
+    paths = list(samples(1).rglob("rollouts.parquet"))
     assert paths
     for path in paths:
         assert figures(path.parent)["total_length"] == pl.read_parquet(path)["tokens"].sum()

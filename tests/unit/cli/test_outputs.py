@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.samples import samples
 from typer.testing import CliRunner
 
 from pair.cli import app
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.study.jobs.source import PACKAGE
 from pair.study.links import link, links_on_disk, update_links
 from pair.study.planning.plan import plan_study
 from pair.study.recording import record
@@ -19,7 +19,6 @@ from pair.study.staging import stage
 EVAL = "eval builtin --benchmark chains/test --limit 2 --max-tokens 4 --out out"
 AUDIT = "audit --model builtin --problems chains/train --out out"
 STUDY = {"study": "s", "seeds": [0], "arms": {"grpo": {}}, "audit": {"enabled": False}}
-SAMPLES = [PACKAGE.parent / f"tests/formats/version-{n}/results/sample" for n in (1, 2)]
 
 
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
@@ -110,7 +109,7 @@ def test_an_export_replaces_itself_until_the_user_edits_it():
 
 
 def test_a_comparison_replaces_only_a_comparison():
-    reports = [next(each.glob("versions/report/*")) for each in SAMPLES]
+    reports = [next(samples(n).glob("results/sample/versions/report/*")) for n in (1, 2)]
     write("mine.html", "<title>Mine</title>")
     assert_refused("did not write it", "report --out mine.html", *reports)
     for _ in range(2):

@@ -1,8 +1,8 @@
 """FLOPs follow what a method asks for. `test_sharding.py` compares them across ranks."""
 
 import pytest
-from support import ROOT
 from support.models import Toy, builtin_actor, make_method, tiny_model
+from support.samples import samples
 
 from pair.core.storage.trees import read_tree
 
@@ -46,8 +46,8 @@ def test_a_prompt_is_read_once_in_a_step_and_a_pause_is_free(architecture):
 
 
 def test_a_ledger_that_the_first_release_began_stays_marked():
-    sampler, samples = Toy().sampler, ROOT / "tests/formats"
+    sampler = Toy().sampler
     for version, expected in ((2, "requests"), (1, "both")):
-        stored = next(samples.glob(f"version-{version}/**/state.safetensors"))
+        stored = next(samples(version).rglob("state.safetensors"))
         sampler.load_state_dict(read_tree(stored)["sampler"])
         assert sampler.state_dict()["flops_from"] == expected

@@ -3,19 +3,18 @@
 import copy
 import hashlib
 import json
-import shutil
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import wandb
+from support.samples import unpack
 from support.wandb_runs import finish, make_plan, no_account, of_kind, offline_runs  # noqa: F401
 
 from pair.cli.settings import chosen_study
 from pair.errors import UserError
 from pair.study.config.schema import Tracking
 from pair.study.jobs.manifest import write_manifest
-from pair.study.jobs.source import PACKAGE
 from pair.study.links import update_links
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
@@ -41,7 +40,7 @@ def test_a_stored_study_is_reported_recorded_and_published_without_it(
         import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
         write_manifest(job, "test", 0)
 
-    shutil.copytree(PACKAGE.parent / f"tests/formats/version-{version}", tmp_path / "study")
+    unpack(version, tmp_path / "study")
     monkeypatch.chdir(tmp_path / "study")
     monkeypatch.setattr("pair.study.local.run_job", run_job)
     study = chosen_study([Path("study.yaml")], None, None)

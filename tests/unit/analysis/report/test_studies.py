@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 from support.fake_study import fake_results
+from support.samples import samples
 
 from pair.analysis.report.arms import describe
 from pair.analysis.report.setting import settings_line
@@ -118,8 +119,7 @@ def test_what_cannot_be_compared_is_refused(tmp_path, monkeypatch, names, cause)
 
 
 def test_a_study_of_the_first_release_compares_by_what_it_meant(tmp_path):
-    samples = [ROOT / f"tests/formats/version-{n}/results/sample/versions" for n in (1, 2)]
-    reports = [str(next(each.glob("report/*"))) for each in samples]
+    reports = [str(next(samples(n).glob("results/sample/versions/report/*"))) for n in (1, 2)]
     text = " ".join(compare_studies(reports, tmp_path / "both.html"))
     assert "The problems, or their prompts, differ" not in text
     assert text.startswith("The settings are the same")

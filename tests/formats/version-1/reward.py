@@ -1,2 +1,0 @@
-def reward(problem, response):
-    return float("0" in response)
