@@ -6,6 +6,7 @@ Axes: S seeds, P problems.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isclose, sqrt
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -21,6 +22,13 @@ class Estimate:
     mean: float
     low: float | None = None
     high: float | None = None
+
+    @classmethod
+    def in_row(cls, row: Mapping[str, Any], name: str) -> "Estimate":
+        return cls(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+    def as_row(self, name: str) -> dict[str, float | None]:
+        return {name: self.mean, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
 def estimate_accuracy(benchmarks: Sequence[np.ndarray]) -> Estimate:

@@ -12,6 +12,7 @@ import polars as pl
 
 from pair.analysis.statistics import Estimate
 from pair.core.storage.documents import FORMAT_VERSION
+from pair.methods.registry import METHODS, method_class
 
 Cell = str | float | Estimate | None
 
@@ -34,22 +35,13 @@ ESCAPES = str.maketrans(
     | {"λ": r"$\lambda$"}
 )
 
-ACRONYMS = "PAIR GRPO RLOO DAPO DPPO VIP HORA VIGOR DUET GRESO HT GSM8K AIME24 AIME25 AMC23 MBPP"
-DISPLAY_NAMES = {
-    "pair_plus": "PAIR+",
-    "dr_grpo": "Dr. GRPO",
-    "rap_walk": "RAP-Walk",
-    "arrol": "ARRoL",
-    "reinforce_ada": "Reinforce-Ada",
-    "coba": "CoBA-RL",
-    "headroom_drift": "Headroom-Drift",
-    "knapsack": "Knapsack-RL",
+# Methods have titles of their own.
+TITLES = {
     "math500": "MATH-500",
     "olympiadbench": "OlympiadBench",
     "livecodebench": "LiveCodeBench",
     "humaneval": "HumanEval",
-} | {name.lower(): name for name in ACRONYMS.split()}
-_KNOWN_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(DISPLAY_NAMES)})(?![a-z0-9])")
+} | {name.lower(): name for name in ("HT", "GSM8K", "AIME24", "AIME25", "AMC23", "MBPP")}
 
 
 @dataclass(frozen=True)
@@ -125,11 +117,11 @@ class Table:
             for column, cell in zip(
                 self.columns, row.cells or [None] * len(self.columns), strict=True
             ):
-                record[column.key] = cell.mean if isinstance(cell, Estimate) else cell
                 if isinstance(cell, Estimate):
-                    record |= {f"{column.key}_low": cell.low, f"{column.key}_high": cell.high}
-                elif column.has_interval:
-                    record |= dict.fromkeys((f"{column.key}_low", f"{column.key}_high"))
+                    record |= cell.as_row(column.key)
+                else:
+                    ends = ("_low", "_high") if column.has_interval else ()
+                    record |= {column.key: cell} | {column.key + end: None for end in ends}
             records.append(
                 record | {"note": "; ".join(filter(None, [*row.tags, row.note])) or None}
             )
@@ -239,6 +231,8 @@ def _escaped(text: str) -> str:
 
 
 def display_name(name: str) -> str:
-    """As a paper would print it: `pair_no_correction` becomes "PAIR no correction"."""
-    text = _KNOWN_NAME.sub(lambda found: DISPLAY_NAMES[found[1]], name.replace("+", ", "))
+    """As a paper would print it: `aime24_hard` becomes "AIME24 hard"."""
+    titles = TITLES | {method: method_class(method).title for method in METHODS}
+    known = rf"(?<![a-z0-9])({'|'.join(sorted(titles, key=len, reverse=True))})(?![a-z0-9])"
+    text = re.sub(known, lambda found: titles[found[1]], name.replace("+", ", "))
     return text[:1].upper() + text[1:].replace("_", " ")

@@ -158,6 +158,7 @@ class ArrolSettings(GroupSettings):
 
 
 class Arrol(Method):
+    title = "ARRoL"
     Settings = ArrolSettings
     settings: ArrolSettings
 

@@ -63,6 +63,10 @@ class Context:
 
 class Method(ABC):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
+    title: ClassVar[str] = ""
+    """A built-in method's name as a paper prints it."""
+    monitors_heads: ClassVar[bool] = False
+    """Whether it logs `fallback` on steps that set its heads aside. The report flags many such."""
     remembers_prompts: bool = False
     """Whether it keeps a history for each prompt. An audit then warms it up on its own prompts."""
 
@@ -109,6 +113,21 @@ class Method(ABC):
     def is_approximate(cls, settings: Any) -> bool:
         """Whether these settings give up a guarantee that the method otherwise has."""
         return False
+
+    @classmethod
+    def is_control(cls, settings: Any) -> bool:
+        """Whether it decides nothing from predictions or outcomes, and is no published baseline."""
+        return False
+
+    @classmethod
+    def has_fixed_groups(cls) -> bool:
+        """Whether it only samples full groups. In a batch of another shape it is then a control."""
+        return False
+
+    @classmethod
+    def describe_arm(cls, settings: Any, summary: str) -> str:
+        """What it does with these settings. `summary` is the first paragraph of its docstring."""
+        return summary
 
 
 def check_rewards(method: Method, groups: Sequence[Group]) -> None:

@@ -137,6 +137,7 @@ def allocate(rate_P: np.ndarray, failure_rate: float, settings: CobaSettings) ->
 
 
 class Coba(Method):
+    title = "CoBA-RL"
     Settings = CobaSettings
     remembers_prompts = True
     settings: CobaSettings

@@ -33,6 +33,7 @@ def keep_mixed(groups: Sequence[Group], room: int) -> list[Group]:
 
 
 class Dapo(Method):
+    title = "DAPO"
     Settings = DapoSettings
     settings: DapoSettings
 

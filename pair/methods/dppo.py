@@ -73,6 +73,7 @@ class DppoSettings(GroupSettings):
 
 
 class Dppo(Method):
+    title = "DPPO"
     Settings = DppoSettings
     remembers_prompts = True
     settings: DppoSettings

@@ -20,4 +20,5 @@ class DrGrpoSettings(GroupSettings):
 
 
 class DrGrpo(Grpo):
+    title = "Dr. GRPO"
     Settings = DrGrpoSettings

@@ -165,6 +165,7 @@ class DuetSettings(GroupSettings):
 
 
 class Duet(Method):
+    title = "DUET"
     Settings = DuetSettings
     remembers_prompts = True
     settings: DuetSettings

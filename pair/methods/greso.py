@@ -75,6 +75,7 @@ class GresoSettings(GroupSettings):
 
 
 class Greso(Method):
+    title = "GRESO"
     Settings = GresoSettings
     remembers_prompts = True
     settings: GresoSettings

@@ -12,6 +12,7 @@ from pair.methods.losses import GroupSettings
 
 
 class Grpo(Method):
+    title = "GRPO"
     Settings = GroupSettings
     settings: GroupSettings
 
@@ -19,3 +20,7 @@ class Grpo(Method):
         groups = sampler.take(self.settings.prompts)
         sampler.sample(groups, self.settings.group_size)
         return self.settings.make_loss().of_groups(groups, sampler.max_tokens)
+
+    @classmethod
+    def has_fixed_groups(cls) -> bool:
+        return cls.step is Grpo.step

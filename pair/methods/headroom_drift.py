@@ -114,12 +114,21 @@ def freeze(credit: Credit, logprobs: Logprobs) -> Stored:
 
 
 class HeadroomDrift(Method):
+    title = "Headroom-Drift"
     Settings = HeadroomDriftSettings
     settings: HeadroomDriftSettings
 
     def __init__(self, settings: HeadroomDriftSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.buffer: list[Stored] = []
+
+    @classmethod
+    def describe_arm(cls, settings: HeadroomDriftSettings, summary: str) -> str:
+        if settings.rank == "newest":
+            summary += " Here it replays the newest groups instead."
+        if settings.max_drift is None:
+            summary += " Here a group is replayed however far the policy has moved."
+        return summary
 
     def step(self, sampler: Sampler) -> list[Minibatch]:
         def score(credit: Credit) -> Logprobs:

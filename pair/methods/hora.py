@@ -65,6 +65,7 @@ class HoraSettings(ShareSettings):
 
 
 class Hora(Method):
+    title = "HORA"
     Settings = HoraSettings
     settings: HoraSettings
 

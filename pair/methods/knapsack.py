@@ -105,6 +105,7 @@ def remember(history: list[bool], visit: list[bool]) -> list[bool]:
 
 
 class Knapsack(Method):
+    title = "Knapsack-RL"
     Settings = KnapsackSettings
     remembers_prompts = True
     settings: KnapsackSettings

@@ -99,6 +99,7 @@ class ReinforceAdaSettings(GroupSettings):
 
 
 class ReinforceAda(Method):
+    title = "Reinforce-Ada"
     Settings = ReinforceAdaSettings
     settings: ReinforceAdaSettings
 

@@ -22,4 +22,9 @@ class RlooSettings(GroupSettings):
 
 
 class Rloo(Grpo):
+    title = "RLOO"
     Settings = RlooSettings
+
+    @classmethod
+    def is_control(cls, settings: RlooSettings) -> bool:
+        return cls.has_fixed_groups()

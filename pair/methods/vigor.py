@@ -69,6 +69,7 @@ class VigorSettings(ShareSettings):
 
 
 class Vigor(Method):
+    title = "VIGOR"
     Settings = VigorSettings
     settings: VigorSettings
 

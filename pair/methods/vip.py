@@ -124,6 +124,7 @@ class VipSettings(ShareSettings):
 
 
 class Vip(Method):
+    title = "VIP"
     Settings = VipSettings
     remembers_prompts = True
     settings: VipSettings

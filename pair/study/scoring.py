@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from pair.analysis.evaluation.metrics import score_table
+from pair.analysis.evaluation.metrics import metrics_table
 from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.sections import as_mapping
 from pair.core.settings import BUILTIN_MODEL
@@ -82,7 +82,7 @@ def score_model(
     grades = plan.jobs[plan.links[out / "grades"]]
     protocol = {key: getattr(study.evaluation, key) for key in ("temperature", "top_p", "top_k")}
     protocol["max_tokens"] = study.evaluation.max_tokens or study.generation.max_tokens
-    table = score_table(grades.folder, benchmark_folders(grades.inputs), protocol)
+    table = metrics_table(grades.folder, benchmark_folders(grades.inputs), protocol)
     write_csv(out / "summary.csv", table)
     return table
 

@@ -169,6 +169,7 @@ def fake_results(
     untrained=True,
     code_notes=(),
     mixed_code=(),
+    own_arms=None,
     **study,
 ):
     """`runs` is by arm and seed. `audit` says whether there is one, and whether it concludes."""
@@ -196,6 +197,7 @@ def fake_results(
     arms = {
         arm: {"method": method, "settings": asdict(method_class(method).Settings())}
         | {"approximate": arm == ODD_NAME, "learning_rate": 1e-4}
+        | (own_arms or {}).get(arm, {})
         for arm, method in methods.items()
     }
     described = Study(

@@ -23,9 +23,9 @@ from pair.analysis.drawing import (
     styled,
 )
 from pair.analysis.pages import file_name, render
-from pair.analysis.report.arms import describe
 from pair.analysis.statistics import Estimate
 from pair.analysis.tables import Column, Table, TableRow
+from pair.methods.descriptions import describe_arm
 
 INTERVALS = [
     Column("efficiency", "Efficiency per token", ".2f"),
@@ -104,7 +104,11 @@ def _head_quality_table(curve: pl.DataFrame) -> Table:
     rows = [
         TableRow(
             _knowledge(own["heads"], own["reliability"]),
-            [own["skill"], _estimate(own, "efficiency"), _estimate(shared, "efficiency")],
+            [
+                own["skill"],
+                Estimate.in_row(own, "efficiency"),
+                Estimate.in_row(shared, "efficiency"),
+            ],
         )
         for own, shared in zip(*by_budget, strict=True)
     ]
@@ -118,15 +122,11 @@ def _knowledge(heads: str, reliability: float | None) -> str:
     return {0.0: "Nothing", 1.0: known}.get(reliability, f"{known}, {reliability:.0%} reliable")
 
 
-def _estimate(found: dict[str, Any], column: str) -> Estimate:
-    return Estimate(*(found[column + end] for end in ("", "_low", "_high")))
-
-
 def audited_arms(result: AuditResult) -> dict[str, str]:
     """What each arm does, without the points of sweeps. Some are in no study."""
     names = result.audit.filter(pl.col("sweep").is_null())["estimator"]
     return {
-        name: f"{describe({'method': arm['method'], 'settings': arm, 'summary': ''})} Its settings "
+        name: f"{describe_arm({'method': arm['method'], 'settings': arm}).summary} Its settings "
         f"include prompts: {arm['prompts']} and group_size: {arm['group_size']}."
         for name, arm in result.record["arms"].items()
         if name in names
@@ -136,7 +136,7 @@ def audited_arms(result: AuditResult) -> dict[str, str]:
 def _audited_row(found: dict[str, Any]) -> TableRow:
     if found["efficiency"] is None:
         return TableRow(found["estimator"], note=found["note"])
-    intervals = [_estimate(found, column.key) for column in INTERVALS]
+    intervals = [Estimate.in_row(found, column.key) for column in INTERVALS]
     cells = [*intervals, *(found[column.key] for column in PLAIN)]
     return TableRow(found["estimator"], cells, ["aims elsewhere"] * found["biased"], found["note"])
 

@@ -15,7 +15,7 @@ from pair.core.storage.tables import read_table
 
 
 @dataclass(frozen=True)
-class Scores:
+class BenchmarkMetrics:
     """One benchmark, with its problems in order of id."""
 
     kind: str
@@ -44,7 +44,7 @@ class Scores:
         return 0.0 - np.expm1(log_miss_P - (gammaln(n + 1) - gammaln(n - k + 1)))
 
 
-def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
+def metrics_at(grades: pl.DataFrame, step: int) -> dict[str, BenchmarkMetrics]:
     problems = (
         grades.filter(step=step)
         .group_by("benchmark", "id")
@@ -59,7 +59,7 @@ def scores_at(grades: pl.DataFrame, step: int) -> dict[str, Scores]:
         .sort("id")
     )
     return {
-        str(name): Scores(
+        str(name): BenchmarkMetrics(
             kind=rows["kind"][0],
             samples=rows["samples"][0],
             reward_P=rows["reward"].to_numpy(),
@@ -77,7 +77,7 @@ def sample_counts(samples: int) -> list[int]:
     return sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
 
-def score_table(
+def metrics_table(
     graded: Path, benchmarks: Mapping[str, Path], protocol: Mapping[str, Any]
 ) -> pl.DataFrame:
     """One model's row for each benchmark, as `pair eval` writes it.
@@ -85,24 +85,22 @@ def score_table(
     `protocol` has the settings by which it was sampled.
     """
     grades = read_table(graded / "grades.parquet")
-    by_benchmark, rows = scores_at(grades, 0), []
+    by_benchmark, rows = metrics_at(grades, 0), []
     for name, folder in benchmarks.items():
-        scores = by_benchmark[name]
-        accuracy = estimate_accuracy([scores.correct_P[None] / scores.samples])
+        metrics = by_benchmark[name]
+        accuracy = estimate_accuracy([metrics.correct_P[None] / metrics.samples])
         row = {
             "benchmark": name,
-            "accuracy": accuracy.mean,
-            "accuracy_low": accuracy.low,
-            "accuracy_high": accuracy.high,
-            "mean_reward": scores.reward_P.mean(),
-            "pass_at_samples": scores.pass_at(scores.samples).mean(),
-            "problems": len(scores.correct_P),
+            **accuracy.as_row("accuracy"),
+            "mean_reward": metrics.reward_P.mean(),
+            "pass_at_samples": metrics.pass_at(metrics.samples).mean(),
+            "problems": len(metrics.correct_P),
             "too_long": count_too_long(folder),
-            "samples": scores.samples,
+            "samples": metrics.samples,
             "response_tokens": grades.filter(benchmark=name)["tokens"].mean(),
-            "truncated": scores.truncated,
-            "no_answer": scores.no_answer,
-            "grader_failures": scores.ungraded,
+            "truncated": metrics.truncated,
+            "no_answer": metrics.no_answer,
+            "grader_failures": metrics.ungraded,
         }
         rows.append(row | dict(protocol))
     return pl.DataFrame(rows)

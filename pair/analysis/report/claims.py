@@ -15,7 +15,7 @@ import polars as pl
 from scipy.special import stdtrit
 
 from pair.analysis.pages import gap
-from pair.analysis.report.arms import FIXED_GROUPS
+from pair.analysis.report.caveats import timing_obstacle
 from pair.analysis.report.comparisons import (
     INCONCLUSIVE,
     NOT_RUN,
@@ -24,6 +24,7 @@ from pair.analysis.report.comparisons import (
     WITHHELD,
     Families,
     MatchedOn,
+    against,
     difference,
     paired,
     pool,
@@ -31,9 +32,11 @@ from pair.analysis.report.comparisons import (
 from pair.analysis.report.results import AVERAGE, ArmResults, Results, RunResults
 from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.report.targets import reach, shared_seeds
-from pair.analysis.statistics import MIN_SEEDS, TAIL, Estimate, corrected, paired_test
+from pair.analysis.statistics import MIN_SEEDS, TAIL, Difference, Estimate, corrected, paired_test
 from pair.analysis.tables import Cell, Column, Table, TableRow
+from pair.methods.pair.settings import ABLATIONS
 
+PAIR = "pair"
 # A measured bias is taken for none up to this many noise floors.
 FLOORS = 2
 # A ratio meets a claimed one if it is at most this much higher.
@@ -62,6 +65,17 @@ PASSES, FAILS = "passes", "fails"
 GATE_TOLERANCE = 0.05
 
 
+def ablations(results: Results) -> dict[str, Difference]:
+    """The differences of PAIR's variants from the arm of that name."""
+    return against(
+        results, PAIR, [name for name, arm in results.arms.items() if arm.method == PAIR]
+    )
+
+
+def is_ablation(name: str) -> bool:
+    return name in ABLATIONS
+
+
 def claims_table(results: Results, families: Families) -> Table:
     """Each claim, as the paper's abstract and two summaries give it, if the study trained PAIR.
 
@@ -70,7 +84,7 @@ def claims_table(results: Results, families: Families) -> Table:
     """
     columns = [Column("paper", "The paper"), Column("ours", "This study"), Column("mark", "Result")]
     rows = []
-    if pair := _arm(results, "pair"):
+    if pair := _arm(results, PAIR):
         rows = [
             *_accuracy(results, pair, families),
             *_costs(results, pair),
@@ -156,7 +170,7 @@ def _costs(results: Results, pair: ArmResults) -> Iterator[TableRow]:
             yield _claim(claim, f"{paper}×")
         elif pair.is_mixed_with(grpo):
             yield _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)
-        elif cost == "seconds" and results.timing_obstacle(pair, grpo):
+        elif cost == "seconds" and timing_obstacle([pair, grpo]):
             yield _claim(claim, f"{paper}×", "the runs were not timed alike", INCONCLUSIVE)
         else:
             total_S, heads_S, full_S = np.transpose(
@@ -274,22 +288,14 @@ def gates_table(results: Results) -> Table:
         Column("verified_gate", "Gate 3: verified tokens"),
         Column("verified_ratio", f"Verified tokens, × {results.reference}", ".2f"),
     ]
-    cells = {
-        name: [
-            *_error_gate(audited.get(name, {})),
-            *_budget_gate(results, arm, audited.get(name, {})),
-            *_verified_gate(results, arm),
-        ]
-        for name, arm in results.arms.items()
-        if arm.method not in FIXED_GROUPS
-    }
     note = f"the comparison with {results.reference} is {WITHHELD}"
-    rows = [
-        arm_row(arm, cells[name], note if _is_mixed(results, arm) else None)
-        for name, arm in results.arms.items()
-        if name in cells
-    ]
-    return Table(ARM, columns, rows)
+
+    def row(arm: ArmResults) -> TableRow:
+        own = audited.get(arm.name, {})
+        cells = [*_error_gate(own), *_budget_gate(results, arm, own), *_verified_gate(results, arm)]
+        return arm_row(arm, cells, note if _is_mixed(results, arm) else None)
+
+    return Table(ARM, columns, [row(arm) for arm in results.arms.values() if arm.allocates])
 
 
 def _is_mixed(results: Results, arm: ArmResults) -> bool:
@@ -300,12 +306,13 @@ def _is_mixed(results: Results, arm: ArmResults) -> bool:
 def _error_gate(audited: Mapping[str, Any]) -> list[Cell]:
     if audited.get("efficiency") is None:
         return [NOT_RUN, None]
-    mean, low, high = (audited[f"efficiency{end}"] for end in ("", "_low", "_high"))
-    mark = INCONCLUSIVE
-    if low is not None and high is not None:
-        # Efficiency counts noise alone, so it cannot clear an arm whose gradient is biased.
-        mark = FAILS if high < 1 else PASSES if low >= 1 and not audited["biased"] else mark
-    return [mark, Estimate(mean, low, high)]
+    found, mark = Estimate.in_row(audited, "efficiency"), INCONCLUSIVE
+    if found.high is not None and found.high < 1:
+        mark = FAILS
+    # Efficiency counts noise alone, so it cannot clear an arm whose gradient is biased.
+    elif found.low is not None and found.low >= 1 and not audited["biased"]:
+        mark = PASSES
+    return [mark, found]
 
 
 def _budget_gate(results: Results, arm: ArmResults, audited: Mapping[str, Any]) -> list[Cell]:
@@ -371,5 +378,5 @@ def _accuracy_at(results: Results, run: RunResults, verified: int, benchmark: st
     """By problem, on a straight line between the checkpoints."""
     verified_C = _verified_C(results, run)
     weight_C = [np.interp(verified, verified_C, row) for row in np.eye(len(verified_C))]
-    accuracy_CP = [each.scores[benchmark].accuracy_P for each in results.curve_of(run)]
+    accuracy_CP = [each.metrics[benchmark].accuracy_P for each in results.curve_of(run)]
     return np.array(weight_C) @ np.array(accuracy_CP)

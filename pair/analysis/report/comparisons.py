@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from pair.analysis.evaluation.metrics import Scores, sample_counts
+from pair.analysis.evaluation.metrics import BenchmarkMetrics, sample_counts
 from pair.analysis.report.results import ArmResults, Measurement, Results
 from pair.analysis.statistics import (
     Difference,
@@ -58,19 +58,19 @@ class Entry:
 
 
 def pool(runs: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> Point:
-    def estimate(column: str, value: Callable[[Scores], np.ndarray]) -> Estimate:
+    def estimate(column: str, value: Callable[[BenchmarkMetrics], np.ndarray]) -> Estimate:
         return estimate_accuracy(
-            [np.stack([value(each.scores[name]) for each in runs]) for name in columns[column]]
+            [np.stack([value(each.metrics[name]) for each in runs]) for name in columns[column]]
         )
 
     def rates(field: str) -> dict[str, float]:
         return {
-            column: fmean(getattr(each.scores[name], field) for each in runs for name in names)
+            column: fmean(getattr(each.metrics[name], field) for each in runs for name in names)
             for column, names in columns.items()
         }
 
     def counts(column: str) -> list[int]:
-        return sample_counts(min(runs[0].scores[name].samples for name in columns[column]))
+        return sample_counts(min(runs[0].metrics[name].samples for name in columns[column]))
 
     tokens = fmean(each.generated_tokens for each in runs)
     pretraining = fmean(each.pretraining_tokens for each in runs)
@@ -82,7 +82,7 @@ def pool(runs: Sequence[Measurement], columns: Mapping[str, Sequence[str]]) -> P
         seconds=fmean(each.seconds for each in runs),
         accuracy={column: estimate(column, attrgetter("accuracy_P")) for column in columns},
         mean_reward={
-            column: fmean(each.scores[name].reward_P.mean() for each in runs for name in names)
+            column: fmean(each.metrics[name].reward_P.mean() for each in runs for name in names)
             for column, names in columns.items()
         },
         pass_at={
@@ -165,7 +165,7 @@ def difference(
         [
             np.stack(
                 [
-                    own.scores[name].accuracy_P - other.scores[name].accuracy_P
+                    own.metrics[name].accuracy_P - other.metrics[name].accuracy_P
                     for own, other in pairs
                 ]
             )

@@ -3,7 +3,7 @@
 Axes: P problems.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from pathlib import Path
@@ -21,7 +21,6 @@ from pair.analysis.tables import Column, Table, TableRow
 from pair.backends.training.health import Collapse
 from pair.core.rollouts import success_of
 from pair.core.storage.spreadsheets import write_csv
-from pair.methods.pair.settings import ABLATIONS
 
 # A fall counts if it takes this share of the accuracy, and this many standard errors.
 LOST_SHARE, STANDARD_ERRORS = 0.2, 3.5
@@ -66,7 +65,7 @@ def find_flags(results: Results) -> Flags:
     return {
         (arm.name, run.seed): [
             *_training_flags(results, arm, run),
-            *(_fell_back(run) if arm.method == "pair" else ()),
+            *(_fell_back(run) if arm.monitors_heads else ()),
         ]
         for arm in results.arms.values()
         for run in arm.runs
@@ -129,7 +128,7 @@ def _is_ruined(end: Measurement, start: Measurement, benchmarks: Sequence[str]) 
     """By the Cochran-Mantel-Haenszel variance, which counts every response to a few problems."""
     variance = 0.0
     for name in benchmarks:
-        own, other = end.scores[name], start.scores[name]
+        own, other = end.metrics[name], start.metrics[name]
         samples = own.samples + other.samples
         rate_P = (own.correct_P + other.correct_P) / samples
         spread = np.mean(rate_P * (1 - rate_P)) * samples / (samples - 1)
@@ -139,7 +138,7 @@ def _is_ruined(end: Measurement, start: Measurement, benchmarks: Sequence[str]) 
 
 
 def _is_far_below(low: Measurement, high: Measurement, benchmarks: Sequence[str]) -> bool:
-    changes = [high.scores[name].accuracy_P - low.scores[name].accuracy_P for name in benchmarks]
+    changes = [high.metrics[name].accuracy_P - low.metrics[name].accuracy_P for name in benchmarks]
     fall = fmean(change_P.mean() for change_P in changes)
     # The mean square bounds the variance, and keeps one changed problem from looking certain.
     error = sqrt(sum((change_P**2).mean() / len(change_P) for change_P in changes)) / len(changes)
@@ -173,7 +172,7 @@ def _failed_in_training(results: Results, run: RunResults) -> float:
     assert run.rollouts is not None
     failed = float(_logged(run, "grader_errors").sum())
     # A program that runs out of time is wrong, and no fault of its grader.
-    if all(scores.kind != "code" for scores in run.final.scores.values()):
+    if all(metrics.kind != "code" for metrics in run.final.metrics.values()):
         failed += float(_logged(run, "grader_timeouts").sum())
     return failed / max(1, run.rollouts["reward"].count())
 
@@ -245,7 +244,7 @@ def _fell_back(run: RunResults) -> Iterator[Flag]:
 
 
 def _truncated_share(results: Results, measurement: Measurement) -> float:
-    return fmean(measurement.scores[name].truncated for name in results.benchmarks)
+    return fmean(measurement.metrics[name].truncated for name in results.benchmarks)
 
 
 def _logged(run: RunResults, column: str) -> pl.Series:
@@ -326,11 +325,11 @@ def token_shares(run: RunResults) -> list[float]:
     return [tokens / total for tokens in (trained, finished - trained, unfinished, pretraining)]
 
 
-def head_calibration(results: Results) -> dict[str, dict[str, pl.DataFrame]]:
+def head_calibration(arms: Iterable[ArmResults]) -> dict[str, dict[str, pl.DataFrame]]:
     """By head and arm. A finished rollout stands for 1/π, since the others have no outcome."""
     heads: dict[str, dict[str, pl.DataFrame]] = {}
-    arms = [(name, seen) for name, arm in results.arms.items() if (seen := _predicted(arm)).height]
-    for name, seen in [each for each in arms if each[0] not in ABLATIONS][:MOST_CALIBRATED_ARMS]:
+    predicting = [(arm.name, seen) for arm in arms if (seen := _predicted(arm)).height]
+    for name, seen in predicting[:MOST_CALIBRATED_ARMS]:
         correct = seen["status"] == "correct"
         success = pl.Series(success_of(seen["reward"].to_numpy(), correct.to_numpy()))
         outcomes = {"correct": success, "cost": seen["tokens"] - seen["prefix_tokens"]}
@@ -361,7 +360,7 @@ def health_table(results: Results) -> Table:
         + pl.sum("grader_errors"),
         Column("logprob_gap", "Largest sampler gap", ".1e"): pl.max("logprob_gap"),
     }
-    # Only PAIR logs a fallback.
+    # Few methods log a fallback.
     nothing = pl.DataFrame(schema={"fallback": pl.Float64})
     rows = []
     for arm in results.arms.values():

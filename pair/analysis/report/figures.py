@@ -1,6 +1,6 @@
 """The report's figures: accuracy against cost, and charts with a row for each arm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from pair.analysis.drawing import (
     shortened,
     styled,
 )
+from pair.analysis.pages import file_name
+from pair.analysis.report.caveats import charted_costs
+from pair.analysis.report.claims import PAIR
 from pair.analysis.report.comparisons import Curves, Point
 from pair.analysis.report.diagnostics import (
     Flags,
@@ -36,56 +39,75 @@ MOST_IN_COLOUR = 6
 def highlights(results: Results, curves: Curves) -> dict[str, str]:
     """The colour of the reference, the declared candidate, and the arms that end highest."""
     ranked = sorted(curves, key=lambda name: -curves[name][-1].accuracy[AVERAGE].mean)
-    names = dict.fromkeys([results.reference, results.candidate or "pair", *ranked])
+    names = dict.fromkeys([results.reference, results.candidate or PAIR, *ranked])
     shown = [name for name in names if name in curves][:MOST_IN_COLOUR]
     return dict(zip(shown, (INK, *COLOURS), strict=False))
 
 
+def curve_figures(
+    results: Results, curves: Curves, colours: Mapping[str, str]
+) -> dict[str, Figure]:
+    """An overview has a few arms, so each arm may also have a figure of its own."""
+    costs = charted_costs(results)
+    figures = {
+        f"accuracy-{cost}": _overview_figure(curves, colours, cost, AVERAGE) for cost in costs
+    }
+    if results.reward_differs:
+        figures["mean-reward"] = _reward_figure(curves, colours)
+    for name in results.benchmarks if len(results.benchmarks) > 1 else ():
+        figures[f"benchmark-{name}"] = _overview_figure(curves, colours, "generated_tokens", name)
+    for name in curves if len(curves) > len(colours) else ():
+        figures[f"curve-{file_name(name)}"] = _arm_figure(curves, name, results.reference, costs)
+    return figures
+
+
 @styled
-def overview_figure(curves: Curves, colours: Mapping[str, str], cost: str, column: str) -> Figure:
+def _overview_figure(curves: Curves, colours: Mapping[str, str], cost: str, column: str) -> Figure:
     figure, axes = new_figure(height=3.7)
     for name, colour in colours.items():
-        draw_curve(axes, curves[name], cost, column, colour, band=0.08, label=shortened(name))
-    axes.set(xlabel=COSTS[cost], ylabel="Accuracy")
-    mark_axes(axes, cost, ticks=5)
-    figure.legend(loc="outside upper center", ncols=3 if max(map(len, colours)) < 16 else 2)
+        _draw_curve(axes, curves[name], cost, column, colour, band=0.08, label=shortened(name))
+    _label_overview(axes, cost, "Accuracy", colours)
     return figure
 
 
 @styled
-def reward_figure(curves: Curves, colours: Mapping[str, str]) -> Figure:
+def _reward_figure(curves: Curves, colours: Mapping[str, str]) -> Figure:
     figure, axes = new_figure(height=3.7)
     for name, colour in colours.items():
         tokens = [point.generated_tokens for point in curves[name]]
         rewards = [point.mean_reward[AVERAGE] for point in curves[name]]
         axes.plot(tokens, rewards, color=colour, linewidth=1.6, label=shortened(name))
-    axes.set(xlabel=COSTS["generated_tokens"], ylabel="Mean reward")
-    mark_axes(axes, "generated_tokens", ticks=5)
+    _label_overview(axes, "generated_tokens", "Mean reward", colours)
     axes.yaxis.set_major_formatter("{x:.4g}")
-    figure.legend(loc="outside upper center", ncols=3 if max(map(len, colours)) < 16 else 2)
     return figure
 
 
 @styled
-def arm_figure(curves: Curves, name: str, reference: str, costs: Sequence[str]) -> Figure:
+def _arm_figure(curves: Curves, name: str, reference: str, costs: Sequence[str]) -> Figure:
     """Every arm has the same scales."""
     figure = Figure(figsize=(WIDTH_INCHES, 1.75), layout="constrained")
     everyone = [point for points in curves.values() for point in points]
     accuracies = [point.accuracy[AVERAGE].mean for point in everyone]
     for axes, cost in zip(figure.subplots(1, len(costs), sharey=True), costs, strict=True):
         if reference in curves and reference != name:
-            draw_curve(axes, curves[reference], cost, AVERAGE, INK, 0.08, shortened(reference))
-        draw_curve(axes, curves[name], cost, AVERAGE, BLUE, 0.2, shortened(name))
+            _draw_curve(axes, curves[reference], cost, AVERAGE, INK, 0.08, shortened(reference))
+        _draw_curve(axes, curves[name], cost, AVERAGE, BLUE, 0.2, shortened(name))
         axes.set_xlim(0, 1.03 * max(getattr(point, cost) for point in everyone))
         axes.set_ylim(max(0, min(accuracies) - 0.05), min(1, max(accuracies) + 0.1))
         axes.set_xlabel(COSTS[cost], fontsize=9)
         axes.tick_params(labelsize=9)
-        mark_axes(axes, cost, ticks=3)
+        _mark_axes(axes, cost, ticks=3)
     figure.legend(handles=figure.axes[0].lines, loc="outside upper center", ncols=2)
     return figure
 
 
-def draw_curve(
+def _label_overview(axes: Axes, cost: str, measure: str, names: Iterable[str]) -> None:
+    axes.set(xlabel=COSTS[cost], ylabel=measure)
+    _mark_axes(axes, cost, ticks=5)
+    axes.figure.legend(loc="outside upper center", ncols=3 if max(map(len, names)) < 16 else 2)
+
+
+def _draw_curve(
     axes: Axes,
     points: Sequence[Point],
     cost: str,
@@ -102,7 +124,7 @@ def draw_curve(
     axes.plot(costs, means, color=colour, linewidth=1.6, label=label)
 
 
-def mark_axes(axes: Axes, cost: str, ticks: int) -> None:
+def _mark_axes(axes: Axes, cost: str, ticks: int) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,.9g}" if cost == "seconds" else EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(ticks + 1, steps=[1, 2, 5, 10]))

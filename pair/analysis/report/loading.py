@@ -10,17 +10,15 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 
 from pair.analysis.audit.store import read_audit
-from pair.analysis.evaluation.metrics import scores_at
+from pair.analysis.evaluation.metrics import metrics_at
 from pair.analysis.evaluation.responses import (
     RunRecord,
     benchmark_folders,
     count_too_long,
     read_run_record,
 )
-from pair.analysis.report.arms import BATCH_SHAPE, changes, describe, is_control
 from pair.analysis.report.results import (
     ArmResults,
-    Conditions,
     Measurement,
     Provenance,
     Results,
@@ -29,6 +27,7 @@ from pair.analysis.report.results import (
 from pair.core.settings import UNTRAINED
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.tables import read_table
+from pair.methods.descriptions import BATCH_SHAPE, changed_settings, describe_arm
 from pair.tasks.store import load_texts
 
 PROBLEMS_PER_BENCHMARK = 2
@@ -47,30 +46,37 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         pairs = settings["mixed_code"]
         return frozenset(b if a == arm else a for a, b in pairs if arm in (a, b))
 
-    def load_arm(name: str, described: Mapping[str, Any]) -> ArmResults:
+    def load_arm(name: str, stored: Mapping[str, Any]) -> ArmResults:
         runs = [
-            load_run(seed, inputs[f"train:{name}:{seed}"], grades)
+            _load_run(seed, inputs[f"train:{name}:{seed}"], grades)
             for seed, grades in graded(name).items()
         ]
         tuned = inputs.get(f"tune:{name}")
         search = read_document(tuned / "search.json") if tuned else None
+        told = describe_arm(stored)
+        shape = {key: stored["settings"][key] for key in BATCH_SHAPE}
+        is_reshaped = any(shape[key] != settings["study"]["training"][key] for key in shape)
         return ArmResults(
             name,
             runs,
-            described["method"],
-            described["approximate"],
-            is_control(described, settings["study"]["training"]),
-            search,
-            changes(described) | described.get("training", {}),
-            any(each["failed"] for each in settings["missing"] if each["name"] == name),
-            describe(described),
-            {key: described["settings"][key] for key in BATCH_SHAPE},
-            search["learning_rate"] if search else described["learning_rate"],
-            described.get("learning_rate_from"),
-            mixed_with(name),
+            method=stored["method"],
+            approximate=stored["approximate"],
+            is_control=told.is_control or (told.has_fixed_groups and is_reshaped),
+            allocates=not told.has_fixed_groups,
+            monitors_heads=told.monitors_heads,
+            search=search,
+            changes=changed_settings(stored) | stored.get("training", {}),
+            has_failures=any(
+                each["failed"] for each in settings["missing"] if each["name"] == name
+            ),
+            description=told.summary,
+            batch_shape=shape,
+            learning_rate=search["learning_rate"] if search else stored["learning_rate"],
+            learning_rate_from=stored.get("learning_rate_from"),
+            mixed_with=mixed_with(name),
         )
 
-    untrained = [load_untrained(seed, grades) for seed, grades in graded(UNTRAINED).items()]
+    untrained = [_load_untrained(seed, grades) for seed, grades in graded(UNTRAINED).items()]
     start = ArmResults(UNTRAINED, untrained, mixed_with=mixed_with(UNTRAINED))
     return Results(
         study=settings["study"],
@@ -78,15 +84,15 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         arms={name: load_arm(name, arm) for name, arm in settings["arms"].items() if graded(name)},
         missing=settings["missing"],
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
-        samples=load_samples([UNTRAINED, *settings["arms"]], settings["study"]["seeds"], inputs),
+        samples=_load_samples([UNTRAINED, *settings["arms"]], settings["study"]["seeds"], inputs),
         code_notes=settings["code_notes"],
         too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
-        provenance=load_provenance(inputs),
+        provenance=_load_provenance(inputs),
         settings=settings,
     )
 
 
-def load_run(seed: int, train: Path, grade: Path) -> RunResults:
+def _load_run(seed: int, train: Path, grade: Path) -> RunResults:
     record, manifest = read_run_record(train), read_document(train / MANIFEST)
     grades = read_table(grade / "grades.parquet")
     at_fraction: dict[float, Measurement] = {}
@@ -98,7 +104,7 @@ def load_run(seed: int, train: Path, grade: Path) -> RunResults:
             record.pretraining_tokens,
             checkpoint.flops,
             checkpoint.seconds,
-            scores_at(grades, checkpoint.step),
+            metrics_at(grades, checkpoint.step),
             record.pretraining_seconds,
         )
         at_fraction |= dict.fromkeys(checkpoint.fractions, measurement)
@@ -108,15 +114,16 @@ def load_run(seed: int, train: Path, grade: Path) -> RunResults:
         seed,
         at_fraction,
         at_matched_steps,
-        record.warnings + grading_warnings(grades),
+        record.warnings + _grading_warnings(grades),
         read_table(train / "steps.parquet"),
         read_table(train / "rollouts.parquet"),
-        flop_basis(record, manifest),
-        Conditions(machine(manifest), record.other_load),
+        _flop_basis(record, manifest),
+        _machine(manifest),
+        record.other_load,
     )
 
 
-def flop_basis(record: RunRecord, manifest: Mapping[str, Any]) -> str:
+def _flop_basis(record: RunRecord, manifest: Mapping[str, Any]) -> str:
     if record.flops_from == "requests":
         return "from what the method asked for"
     compute = manifest["settings"]["compute"]
@@ -126,19 +133,19 @@ def flop_basis(record: RunRecord, manifest: Mapping[str, Any]) -> str:
     )
 
 
-def load_untrained(seed: int, grade: Path) -> RunResults:
+def _load_untrained(seed: int, grade: Path) -> RunResults:
     grades = read_table(grade / "grades.parquet")
-    start = Measurement(0, 0, 0, 0, 0, scores_at(grades, 0))
-    return RunResults(seed, {1.0: start}, start, grading_warnings(grades))
+    start = Measurement(0, 0, 0, 0, 0, metrics_at(grades, 0))
+    return RunResults(seed, {1.0: start}, start, _grading_warnings(grades))
 
 
-def grading_warnings(grades: pl.DataFrame) -> list[str]:
+def _grading_warnings(grades: pl.DataFrame) -> list[str]:
     if count := grades.filter(status="error").height:
         return [f"the grader failed on {count:,} of {grades.height:,} benchmark responses."]
     return []
 
 
-def load_samples(
+def _load_samples(
     arms: Sequence[str], seeds: Sequence[int], inputs: Mapping[str, Path]
 ) -> pl.DataFrame:
     """A few responses of each arm's final model: those to the first problems, not a selection."""
@@ -170,7 +177,7 @@ def clipped(text: str) -> str:
     )
 
 
-def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
+def _load_provenance(inputs: Mapping[str, Path]) -> Provenance:
     def manifests(kind: str) -> dict[Path, dict[str, Any]]:
         folders = [folder for name, folder in inputs.items() if name.startswith(f"{kind}:")]
         return {folder: read_document(folder / MANIFEST) for folder in folders}
@@ -194,7 +201,7 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
     }
     return Provenance(
         sorted({each["code_version"] for each in runs.values()}),
-        sorted(set(map(machine, runs.values()))),
+        sorted(set(map(_machine, runs.values()))),
         sorted(set(map(_libraries, runs.values()))),
         _count_parameters(model / "model"),
         code,
@@ -204,7 +211,7 @@ def load_provenance(inputs: Mapping[str, Path]) -> Provenance:
     )
 
 
-def machine(manifest: Mapping[str, Any]) -> str:
+def _machine(manifest: Mapping[str, Any]) -> str:
     hardware, compute = manifest["hardware"], manifest["settings"]["compute"]
     gpus = "".join(f", {name} GPU" for name in sorted(set(hardware["gpus"])))
     return (

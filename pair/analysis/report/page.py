@@ -7,23 +7,19 @@ from matplotlib.figure import Figure
 
 from pair.analysis.audit.page import audit_figures, audit_tables, audited_arms
 from pair.analysis.drawing import calibration_figure, save
-from pair.analysis.pages import file_name, render
-from pair.analysis.report import diagnostics, setting
-from pair.analysis.report.claims import claims_table, gates_table
-from pair.analysis.report.comparisons import Curves, against, learning_curve, summarise
+from pair.analysis.pages import render
+from pair.analysis.report import caveats, claims, diagnostics, setting
+from pair.analysis.report.comparisons import against, learning_curve, summarise
 from pair.analysis.report.contrasts import answer_contrasts, contrasts_table, plain_tests
-from pair.analysis.report.diagnostics import find_flags, flag_summaries
 from pair.analysis.report.figures import (
-    arm_figure,
+    curve_figures,
     difference_figure,
     explorer_data,
     highlights,
-    overview_figure,
-    reward_figure,
     seeds_figure,
     spending_figure,
 )
-from pair.analysis.report.results import AVERAGE, Results
+from pair.analysis.report.results import Results
 from pair.analysis.report.tables import (
     accuracy_table,
     difference_table,
@@ -41,17 +37,16 @@ from pair.core.storage.spreadsheets import write_csv
 
 
 def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
-    """`study_file` is the YAML that makes the study again. Returns what is said of flagged runs."""
+    """`study_file` is the YAML that makes the study again. Returns the page's warnings."""
     entries = summarise(results)
     if results.budget_unit == "steps":
         del entries["tokens"]
     curves = {name: learning_curve(results, arm) for name, arm in results.arms.items()}
     differences = against(results, results.reference, list(results.arms))
-    variants = [name for name, arm in results.arms.items() if arm.method == "pair"]
-    ablations = against(results, "pair", variants)
-    findings, flags = verdict(results, differences), find_flags(results)
+    ablations = claims.ablations(results)
+    findings, flags = verdict(results, differences), diagnostics.find_flags(results)
     answers = answer_contrasts(results)
-    families = [(results.reference, differences), ("pair", ablations), *plain_tests(answers)]
+    families = [(results.reference, differences), (claims.PAIR, ablations), *plain_tests(answers)]
 
     tables = {f"equal-{on}": accuracy_table(results, each) for on, each in entries.items()}
     tables |= {
@@ -62,8 +57,8 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         "flags": diagnostics.flags_table(flags),
         "targets": target_table(results),
         "ablations": difference_table(results, ablations),
-        "gates": gates_table(results),
-        "claims": claims_table(results, families),
+        "gates": claims.gates_table(results),
+        "claims": claims.claims_table(results, families),
         "responses": response_table(entries[results.budget_unit]),
         "search": search_table(results),
         "spending": diagnostics.spending_table(results),
@@ -72,15 +67,16 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     tables = {name: table for name, table in tables.items() if table.rows}
 
     colours = highlights(results, curves)
-    figures = _curve_figures(results, curves, colours)
+    figures = curve_figures(results, curves, colours)
     figures["spending"] = spending_figure(tables["spending"])
     ranking = [row.name for row in tables["seeds"].shown_rows]
     figures["accuracy-by-seed"] = seeds_figure(results, flags, ranking)
     if differences:
         figures["differences"] = difference_figure(differences, results.reference)
     if ablations:
-        figures["ablations"] = difference_figure(ablations, "pair")
-    for head, lines in diagnostics.head_calibration(results).items():
+        figures["ablations"] = difference_figure(ablations, claims.PAIR)
+    main_arms = [arm for name, arm in results.arms.items() if not claims.is_ablation(name)]
+    for head, lines in diagnostics.head_calibration(main_arms).items():
         figures[f"calibration-{head}"] = calibration_figure(lines, head)
     if results.audit:
         tables |= audit_tables(results.audit)
@@ -92,7 +88,9 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     diagnostics.write_seeds(folder / "seeds.csv", results, flags)
     write_csv(folder / "samples.csv", results.samples)
     (folder / "study.yaml").write_text(study_file, encoding="utf-8")
-    flagged = flag_summaries(flags)
+    flagged, costs = diagnostics.flag_summaries(flags), caveats.charted_costs(results)
+    warnings = [*caveats.comparison_warnings(results), *flagged]
+    run_warnings = caveats.run_warnings(results)
     arms = {
         name: f"{arm.description} Its settings are {setting.settings_line(arm)}."
         for name, arm in results.arms.items()
@@ -112,33 +110,20 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         audited_arms=results.audit and audited_arms(results.audit),
         verdict=findings,
         flagged=flagged,
+        warnings=warnings,
+        run_warnings=run_warnings,
+        missing=caveats.missing_by_cause(results),
+        flop_warning=caveats.flop_warning(results),
+        timing_obstacle=caveats.timing_obstacle(results.arms.values()),
         facts=setting.facts(results),
         limits=setting.limits(results),
-        explorer=explorer_data(curves, list(colours), results.costs, list(results.columns)),
+        explorer=explorer_data(curves, list(colours), costs, list(results.columns)),
         tables=tables,
         figures=figures,
         has_files=True,
     )
     (folder / "index.html").write_text(page, encoding="utf-8")
-    return flagged
-
-
-def _curve_figures(
-    results: Results, curves: Curves, colours: Mapping[str, str]
-) -> dict[str, Figure]:
-    figures = {
-        f"accuracy-{cost}": overview_figure(curves, colours, cost, AVERAGE)
-        for cost in results.costs
-    }
-    if results.reward_differs:
-        figures["mean-reward"] = reward_figure(curves, colours)
-    for name in results.benchmarks if len(results.benchmarks) > 1 else ():
-        figures[f"benchmark-{name}"] = overview_figure(curves, colours, "generated_tokens", name)
-    for name in curves if len(curves) > len(colours) else ():
-        figures[f"curve-{file_name(name)}"] = arm_figure(
-            curves, name, results.reference, results.costs
-        )
-    return figures
+    return [*results.code_notes, *warnings, *run_warnings]
 
 
 def _write_parts(folder: Path, tables: Mapping[str, Table], figures: Mapping[str, Figure]) -> None:

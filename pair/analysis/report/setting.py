@@ -49,7 +49,7 @@ def facts(results: Results) -> dict[str, str]:
         "Runs": f"Each arm was trained with {counted(len(study['seeds']), 'seed')}. A seed fixes "
         "the order of the prompts and the random draws.",
         "Accuracy": "The share of correct responses, averaged over the benchmarks. Responses per "
-        f"problem: {results.samples_per_problem}, at temperature {evaluation['temperature']:g}. "
+        f"problem: {_samples_per_problem(results)}, at temperature {evaluation['temperature']:g}. "
         "A point is one percentage point of accuracy.",
     }
 
@@ -78,11 +78,18 @@ def _reward_line(grading: Mapping[str, Any]) -> str:
     return "The built-in grader's score, which is 1 for a correct response."
 
 
+def _samples_per_problem(results: Results) -> str:
+    counts = {name: results.any_metrics[name].samples for name in results.benchmarks}
+    if len(set(counts.values())) == 1:
+        return str(counts[results.benchmarks[0]])
+    return ", ".join(f"{count} on {name}" for name, count in counts.items())
+
+
 def _benchmark(results: Results, name: str) -> str:
     source = results.study["data"]["benchmarks"][name]["source"]
-    scores = results.everyone[0].runs[0].final.scores[name]
-    about = SOURCES.get(source) or f"{KINDS.get(scores.kind, 'problems')}, from {source}"
-    return f"{name} has {len(scores.correct_P):,} {about}"
+    metrics = results.any_metrics[name]
+    about = SOURCES.get(source) or f"{KINDS.get(metrics.kind, 'problems')}, from {source}"
+    return f"{name} has {len(metrics.correct_P):,} {about}"
 
 
 def arms_table(results: Results) -> Table:
@@ -153,7 +160,7 @@ def _identical_arms(results: Results) -> list[list[str]]:
     by_outcome: dict[object, list[str]] = {}
     for name, arm in results.arms.items():
         outcome = tuple(
-            (run.final.generated_tokens, run.final.scores[benchmark].correct_P.tobytes())
+            (run.final.generated_tokens, run.final.metrics[benchmark].correct_P.tobytes())
             for run in arm.runs
             for benchmark in results.benchmarks
         )

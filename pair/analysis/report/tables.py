@@ -156,7 +156,7 @@ def write_summary(
     path: Path, tables: Mapping[MatchedOn, Sequence[Entry]], results: Results
 ) -> None:
     rows = [
-        summary_row(entry, matched_on, benchmark) | {"too_long": results.too_long_in(benchmark)}
+        _summary_row(entry, matched_on, benchmark) | {"too_long": results.too_long_in(benchmark)}
         for matched_on, entries in tables.items()
         for entry in entries
         for benchmark in results.columns
@@ -182,7 +182,7 @@ def write_curves(path: Path, curves: Mapping[str, Sequence[Point]]) -> None:
     rows = [
         {"arm": arm, "benchmark": benchmark}
         | {cost: getattr(point, cost) for cost in costs}
-        | {"accuracy": estimate.mean, "accuracy_low": estimate.low, "accuracy_high": estimate.high}
+        | estimate.as_row("accuracy")
         | {"mean_reward": point.mean_reward[benchmark]}
         for arm, points in curves.items()
         for point in points
@@ -191,8 +191,8 @@ def write_curves(path: Path, curves: Mapping[str, Sequence[Point]]) -> None:
     write_csv(path, pl.DataFrame(rows))
 
 
-def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str, Any]:
-    row = {
+def _summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str, Any]:
+    row: dict[str, Any] = {
         "arm": entry.arm.name,
         "matched_on": matched_on,
         "benchmark": benchmark,
@@ -201,11 +201,8 @@ def summary_row(entry: Entry, matched_on: MatchedOn, benchmark: str) -> dict[str
     }
     if entry.point is None:
         return row
-    accuracy = entry.point.accuracy[benchmark]
+    row |= entry.point.accuracy[benchmark].as_row("accuracy")
     return row | {
-        "accuracy": accuracy.mean,
-        "accuracy_low": accuracy.low,
-        "accuracy_high": accuracy.high,
         "generated_tokens": entry.point.generated_tokens,
         "tokens_without_pretraining": entry.point.tokens_without_pretraining,
         "token_ratio": entry.token_ratio,

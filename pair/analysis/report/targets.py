@@ -11,6 +11,7 @@ from statistics import fmean
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from pair.analysis.report.caveats import timing_obstacle
 from pair.analysis.report.comparisons import WITHHELD
 from pair.analysis.report.results import COSTS, ArmResults, Measurement, Results
 from pair.analysis.report.tables import ARM, arm_row
@@ -67,7 +68,7 @@ def reach(results: Results, arm: ArmResults, reference: ArmResults) -> Reach | N
         for each in curve
     )
     has_interval = len(seeds) >= MIN_SEEDS and arm is not reference and is_whole
-    is_timed_alike = not results.timing_obstacle(arm, reference)
+    is_timed_alike = not timing_obstacle([arm, reference])
     is_counted_alike = len({run.flop_basis for run in (*arm.runs, *reference.runs)}) == 1
     compares = {"generated_tokens": True, "flops": is_counted_alike, "seconds": is_timed_alike}
     costs = [cost for cost in COSTS if compares[cost]]
@@ -87,7 +88,9 @@ def _accuracy(curves: SeedCurves, weight_BS: np.ndarray, benchmarks: list[str]) 
     """The mean curve of each sample. All arms share a sample's seeds and problems."""
     by_benchmark = []
     for stream, name in enumerate(benchmarks, start=1):
-        score_SCP = np.array([[each.scores[name].accuracy_P for each in curve] for curve in curves])
+        score_SCP = np.array(
+            [[each.metrics[name].accuracy_P for each in curve] for curve in curves]
+        )
         score_SCB = score_SCP @ _resampled(score_SCP.shape[-1], stream).T
         by_benchmark.append(np.einsum("bs,scb->bc", weight_BS, score_SCB))
     return np.mean(by_benchmark, axis=0)

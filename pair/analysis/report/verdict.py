@@ -1,11 +1,11 @@
 """The report's opening, in words: who won, by how much, and how sure that is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pair.analysis.pages import counted, gap, interval, listed, points
 from pair.analysis.report.comparisons import difference
-from pair.analysis.report.contrasts import answer_contrasts, in_words, tally
+from pair.analysis.report.contrasts import Answer, answer_contrasts, in_words, tally
 from pair.analysis.report.results import Results
 from pair.analysis.statistics import MIN_SEEDS, Difference
 from pair.core.settings import UNTRAINED
@@ -33,15 +33,12 @@ class Verdict:
 
 
 def verdict(results: Results, differences: Differences) -> Verdict:
-    found = _findings(results, differences)
-    if results.contrasts:
-        found = _led_by_contrasts(results, found)
+    found, answers = _findings(results, differences), answer_contrasts(results)
+    if answers:
+        found = _led_by_contrasts(results, answers, found)
     if any(arm.mixed_with for arm in results.everyone) and REMEDY not in found.main:
         others = "Some verdicts are withheld, because different code trained or sampled the runs."
-        is_declared = any(
-            each.found and each.found.is_withheld for each in answer_contrasts(results)
-        )
-        if is_declared:
+        if any(each.found and each.found.is_withheld for each in answers):
             found.main.insert(1, f"{others} {REMEDY}")
         elif REMEDY not in found.further:
             found.further.append(f"{others} {REMEDY}")
@@ -58,8 +55,8 @@ def verdict(results: Results, differences: Differences) -> Verdict:
     return found
 
 
-def _led_by_contrasts(results: Results, exploratory: Verdict) -> Verdict:
-    answers, unit = answer_contrasts(results), results.budget_unit
+def _led_by_contrasts(results: Results, answers: Sequence[Answer], exploratory: Verdict) -> Verdict:
+    unit = results.budget_unit
     main = [tally(answers, unit), *(in_words(each, unit) for each in answers)]
     if seeds := [each.found.seeds for each in answers if each.found and each.found.p is not None]:
         main.append(
@@ -211,8 +208,8 @@ def _certainty(results: Results, tested: Differences) -> str:
 
 
 def _evidence(results: Results, seeds: int) -> str:
-    scores = results.everyone[0].runs[0].final.scores
-    problems = sum(len(scores[name].correct_P) for name in results.benchmarks)
+    metrics = results.any_metrics
+    problems = sum(len(metrics[name].correct_P) for name in results.benchmarks)
     return f"This rests on {seeds} seeds and {problems:,} test problems."
 
 

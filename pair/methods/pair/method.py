@@ -49,9 +49,22 @@ CORRECTIONS = {
     "marginal": advantages.marginal_advantages,
     "self_normalised": advantages.self_normalised_advantages,
 }
+VARIANTS = {
+    ("correction", "none"): "Here nothing is reweighted, so the gradient is biased.",
+    ("correction", "marginal"): "Here single rollouts are reweighted, instead of pairs.",
+    ("correction", "self_normalised"): "Here a group's pair weights are divided by their sum.",
+    ("budget", "batch"): "Here all the prompts of a step share one token budget.",
+    ("design", "uniform"): "Here every rollout has the same chance of being finished.",
+    ("design", "pointwise"): "Here each rollout's chance is set without regard to its group.",
+    ("cost_head", False): "Here the length of a rollout is not predicted.",
+    ("shuffle", True): "Here its predictions are shuffled, so they carry no information.",
+    ("standardise", True): "Here its advantages are standardised, so the gradient is biased.",
+}
 
 
 class Pair(Method):
+    title = "PAIR"
+    monitors_heads = True
     Settings = PairSettings
     settings: PairSettings
 
@@ -216,6 +229,15 @@ class Pair(Method):
     def is_approximate(cls, settings: PairSettings) -> bool:
         reweighted = settings.correction != "pair" or settings.max_pair_weight is not None
         return reweighted or settings.standardise or settings.updates > 1
+
+    @classmethod
+    def is_control(cls, settings: PairSettings) -> bool:
+        return settings.shuffle or settings.design == "uniform"
+
+    @classmethod
+    def describe_arm(cls, settings: PairSettings, summary: str) -> str:
+        found = [text for (key, value), text in VARIANTS.items() if getattr(settings, key) == value]
+        return " ".join([summary, *found])
 
 
 def restore_heads(state: dict[str, Any] | None) -> "Heads | None":

@@ -65,6 +65,7 @@ class PairPlusSettings(MethodSettings):
 
 
 class PairPlus(Method):
+    title = "PAIR+"
     Settings = PairPlusSettings
     settings: PairPlusSettings
 
@@ -144,6 +145,23 @@ class PairPlus(Method):
     def needs_unit_rewards(cls, settings: PairPlusSettings) -> bool:
         """The token baseline clips its predictions of the reward to [0, 1]."""
         return settings.baseline == "token"
+
+    @classmethod
+    def is_control(cls, settings: PairPlusSettings) -> bool:
+        return settings.baseline == "constant"
+
+    @classmethod
+    def describe_arm(cls, settings: PairPlusSettings, summary: str) -> str:
+        if cls.is_control(settings):
+            summary = "This is PAIR+ with one constant baseline in place of its predictions."
+        size, candidates = settings.rollouts_per_prompt, settings.candidates or 1
+        count = settings.prompts * settings.group_size // size
+        summary += f" Here a step has {count} prompts × {size:,} rollout{'s' * (size > 1)}."
+        if settings.history:
+            summary += " Its baselines use each prompt's earlier rewards."
+        if candidates > 1:
+            summary += f" It draws its prompts from {candidates * count}, favouring uncertain ones."
+        return summary
 
     def state_dict(self) -> dict[str, Any]:
         state = {name: asdict(each) for name, each in self.regressions.items()}

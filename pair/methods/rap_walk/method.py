@@ -39,6 +39,7 @@ class RapWalkSettings(GroupSettings):
 
 
 class RapWalk(Method):
+    title = "RAP-Walk"
     Settings = RapWalkSettings
     settings: RapWalkSettings
 
@@ -54,6 +55,10 @@ class RapWalk(Method):
     @classmethod
     def needs_correctness(cls, settings: RapWalkSettings) -> bool:
         return settings.judge == "rules"
+
+    @classmethod
+    def describe_arm(cls, settings: RapWalkSettings, summary: str) -> str:
+        return summary + " Here it uses plain win rates, and ignores cycles." * (not settings.walk)
 
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings

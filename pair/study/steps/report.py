@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 
 def run(job: Job) -> None:
     results = load_results(job.settings, job.inputs)
-    flagged = write_report(job.folder, results, study_file(results.settings))
-    for warning in (*results.study_warnings, *flagged, *results.run_warnings):
+    for warning in write_report(job.folder, results, study_file(results.settings)):
         log.warning("%s", warning)
     write_document(job.folder / "rollouts.json", starting_figures(job.inputs))

@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 import wandb
 
-from pair.analysis.evaluation.metrics import scores_at
+from pair.analysis.evaluation.metrics import metrics_at
 from pair.analysis.evaluation.responses import read_run_record
 from pair.analysis.report.loading import shows_source
 from pair.core.digests import digest
@@ -157,7 +157,7 @@ def _accuracies(each: Finished) -> list[dict[str, Any]]:
         tokens = {point.step: point.generated_tokens for point in checkpoints}
     grades, rows = read_table(each.job.folder / "grades.parquet"), []
     for step in grades["step"].unique().sort():
-        scores = scores_at(grades, step)
+        scores = metrics_at(grades, step)
         row: dict[str, Any] = {TOKENS: tokens[step]}
         for section, field in (("accuracy", "accuracy_P"), ("mean_reward", "reward_P")):
             means = {name: float(getattr(scores[name], field).mean()) for name in scores}

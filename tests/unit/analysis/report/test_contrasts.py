@@ -10,7 +10,7 @@ import yaml
 from scipy import stats
 from support.fake_study import make_report
 
-from pair.analysis.evaluation.metrics import Scores
+from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.report.contrasts import answer_contrasts, in_words
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
 from pair.core.settings import Training
@@ -32,8 +32,8 @@ def results_of(accuracy, contrasts):
     """`accuracy` has each arm's scores, by seed and problem."""
 
     def run(seed, score_P):
-        scores = {"test": Scores("math", 1, score_P, score_P, 0, 0)}
-        return RunResults(seed, {1.0: Measurement(1, 1, 0, 1, 1, scores)}, None, [])
+        metrics = {"test": BenchmarkMetrics("math", 1, score_P, score_P, 0, 0)}
+        return RunResults(seed, {1.0: Measurement(1, 1, 0, 1, 1, metrics)}, None, [])
 
     arms = {
         name: ArmResults(name, [run(*each) for each in enumerate(score_SP)], name)

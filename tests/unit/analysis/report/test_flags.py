@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 from support.fake_study import fake_results
 
-from pair.analysis.evaluation.metrics import Scores
+from pair.analysis.evaluation.metrics import BenchmarkMetrics
+from pair.analysis.report.caveats import comparison_warnings
 from pair.analysis.report.claims import gates_table
 from pair.analysis.report.diagnostics import find_flags
 from pair.core.settings import Training
@@ -67,18 +68,18 @@ def test_a_fall_far_below_the_untrained_model_shows_on_few_problems(tmp_path, co
     """Of 96 responses to 24 problems, 19 were right. In the end most run into the cap."""
 
     def scored(measurement, correct_P, truncated):
-        scores = Scores("math", 4, correct_P / 4, correct_P, truncated, 0)
-        return {1.0: replace(measurement, scores=dict.fromkeys(measurement.scores, scores))}
+        metrics = BenchmarkMetrics("math", 4, correct_P / 4, correct_P, truncated, 0)
+        return {1.0: replace(measurement, metrics=dict.fromkeys(measurement.metrics, metrics))}
 
     results = fake_results(tmp_path, {("grpo", 0): SOUND})
     del results.study["data"]["benchmarks"]["hard"]
     before_P = np.array([4, 4, 3, 2, 2, 1, 1, 1, 1] + [0] * 15)
     after_P = np.diff(np.minimum(before_P.cumsum(), correct), prepend=0)
-    for arm, scores in (
+    for arm, outcome in (
         (results.untrained, (before_P, 0.1)),
         (results.arms["grpo"], (after_P, 0.9)),
     ):
-        arm.runs[0] = replace(arm.runs[0], at_fraction=scored(arm.runs[0].final, *scores))
+        arm.runs[0] = replace(arm.runs[0], at_fraction=scored(arm.runs[0].final, *outcome))
     (flag,) = find_flags(results)["grpo", 0]
     assert flag.kind == ("collapsed" if is_ruined else "truncated")
     if is_ruined:
@@ -141,5 +142,5 @@ def test_an_unusual_learning_rate_is_named_before_its_symptoms(tmp_path):
         in find_flags(results)["pair", 0][0].cause
     )
     assert (
-        "pair has 0.003, where the other fixed rates are 0.0001" in results.comparison_warnings[0]
+        "pair has 0.003, where the other fixed rates are 0.0001" in comparison_warnings(results)[0]
     )

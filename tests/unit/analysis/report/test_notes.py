@@ -5,6 +5,7 @@ import html
 import pytest
 from support.fake_study import ODD_TEXT, fake_results
 
+from pair.analysis.report.caveats import comparison_warnings
 from pair.analysis.report.page import write_report
 from pair.analysis.report.targets import reach
 from pair.core.storage.documents import read_document
@@ -47,7 +48,7 @@ def test_code_notes_reach_the_page_the_verdict_and_the_terminal(tmp_path, monkey
 )
 def test_flops_that_were_counted_differently_get_a_warning(tmp_path, grpo, pair, compare):
     results = two_arms(tmp_path, grpo, pair)
-    warnings = results.study_warnings
+    warnings = comparison_warnings(results)
     assert ("flops" in reach(results, *results.arms.values()).ratios) == compare
     assert [each.startswith("FLOPs") for each in warnings] == ([] if compare else [True])
 

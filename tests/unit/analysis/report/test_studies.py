@@ -8,11 +8,9 @@ from support import ROOT
 from support.fake_study import fake_results
 from support.samples import samples
 
-from pair.analysis.report.arms import describe
 from pair.analysis.report.setting import settings_line
 from pair.analysis.report.studies import differences_in_words, settings_table
 from pair.core.settings import Training
-from pair.core.usercode import summary
 from pair.errors import UserError
 from pair.study.comparing import compare_studies
 from pair.study.config.arms import resolve_arms
@@ -57,23 +55,6 @@ def test_the_reports_study_file_gives_the_same_study(tmp_path, monkeypatch, name
         return arms, asdict(study) | unread | {"unset": 0, "file_stem": 0}
 
     assert meaning(again) == meaning(study)
-
-
-def test_a_users_method_is_described_by_its_docstring():
-    code = {"my.py": 'class Mine:\n    """Retries hard\n    prompts.\n\n    More."""\n'}
-    text = describe(
-        {"method": "my.py:Mine", "settings": {}, "summary": summary("my.py:Mine", code)}
-    )
-    assert text == "Retries hard prompts. It is the study's own method, my.py:Mine."
-
-
-def test_arms_that_differ_in_kind_are_described_differently(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    arms = resolve_arms(read_study([Path("config/reference.yaml")], []))
-    texts = {arm.name: describe(asdict(arm)) for arm in arms}
-    assert "newest" in texts["naive_replay"] and "however far" in texts["naive_replay"]
-    assert "win rates" in texts["win_rates"]
-    assert not any("Here" in texts[name] for name in ("headroom_drift", "rap_walk", "pair"))
 
 
 def test_a_setting_that_was_switched_off_is_listed(tmp_path):

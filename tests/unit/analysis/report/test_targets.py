@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from pair.analysis.evaluation.metrics import Scores
+from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.report.claims import judge_ratio
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
 from pair.analysis.report.targets import first_crossing, reach
@@ -15,8 +15,8 @@ FRACTIONS = np.array([0, 0.25, 0.5, 0.75, 1.0])
 
 
 def checkpoint(fraction, accuracy_P):
-    scores = {"test": Scores("math", 1, accuracy_P, accuracy_P, 0, 0)}
-    return Measurement(1, 100 * fraction, 0, fraction, fraction, scores)
+    metrics = {"test": BenchmarkMetrics("math", 1, accuracy_P, accuracy_P, 0, 0)}
+    return Measurement(1, 100 * fraction, 0, fraction, fraction, metrics)
 
 
 def token_ratio(start, own, usual):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from support.fake_study import fake_results
 
+from pair.analysis.report.caveats import charted_costs, timing_obstacle
 from pair.analysis.report.claims import claims_table
 from pair.backends.training import records
 from pair.core.metered import Ledger
@@ -27,8 +28,8 @@ RUN = {"steps": (3, 6), "step_tokens": 100}
 def test_unequal_conditions_take_seconds_out_of_every_comparison(tmp_path, change, cause):
     results = fake_results(tmp_path, {("grpo", 0): RUN, ("pair", 0): RUN | change})
     (claim,) = [row for row in claims_table(results, []).rows if "Less time" in row.name]
-    assert ("seconds" in results.costs) == ("1.00×" in str(claim)) == (cause is None)
-    assert cause is None or cause in results.timing_obstacle()
+    assert ("seconds" in charted_costs(results)) == ("1.00×" in str(claim)) == (cause is None)
+    assert cause is None or cause in timing_obstacle(results.arms.values())
 
 
 def test_a_runs_own_work_is_not_counted_as_contention(monkeypatch):

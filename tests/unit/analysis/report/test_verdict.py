@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from pair.analysis.evaluation.metrics import Scores
+from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.pages import gap
 from pair.analysis.report.comparisons import against
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
@@ -32,10 +32,11 @@ def simulate(draws, lifts, seeds, spread=0.15, taste=0.4, collapse=0.0, contrast
                 - 2 * (draws.random() < collapse)
             )
             solved = {n: draws.binomial(2, expit(shift + difficulty[n] + suited[n])) for n in SIZES}
-            scores = {
-                name: Scores("math", 2, each / 2, each, 0, 0) for name, each in solved.items()
+            metrics = {
+                name: BenchmarkMetrics("math", 2, each / 2, each, 0, 0)
+                for name, each in solved.items()
             }
-            runs.append(RunResults(seed, {1.0: Measurement(1, 1, 0, 1, 1, scores)}, None, []))
+            runs.append(RunResults(seed, {1.0: Measurement(1, 1, 0, 1, 1, metrics)}, None, []))
         arms[arm] = ArmResults(arm, runs, arm, is_control=arm == "rloo")
     study = {"arms": lifts, "contrast": list(contrast), "data": {"benchmarks": SIZES}}
     return Results(
