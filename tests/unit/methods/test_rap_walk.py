@@ -7,10 +7,8 @@ from support.models import Toy, builtin_actor, make_method, toy_prompts
 from pair.core.problems import Grade
 from pair.core.rollouts import Rollout
 from pair.errors import UserError
-from pair.methods.rap_walk import walk
-from pair.methods.rap_walk.judges import rules
-from pair.methods.rap_walk.method import RapWalkSettings
-from pair.methods.rap_walk.walk import audit, has_cycle
+from pair.methods import rap_walk
+from pair.methods.rap_walk import RapWalkSettings, audit, has_cycle, rules
 
 TRUST = (0.1, 0.5)
 
@@ -19,7 +17,7 @@ def table(size, upper):
     verdicts = np.zeros((size, size))
     for (i, j), chance in zip(combinations(range(size), 2), upper, strict=True):
         verdicts[i, j], verdicts[j, i] = chance, 1 - chance
-    return walk.preferences(verdicts)
+    return rap_walk.preferences(verdicts)
 
 
 def near(expected):
@@ -35,14 +33,14 @@ WINS = table(4, [0.8, 0.3, 0.9, 0.7, 0.6, 0.85])
 
 
 def test_every_stage_of_the_walk():
-    visits = walk.stationary(walk.transitions(WINS))
-    assert walk.anchor(WINS) == near([0.9556, 0, 0.6689, -1.6246])
-    assert walk.inconsistency(WINS) == near([1.5988, 1.8876, 2.1891, 1.2973])
+    visits = rap_walk.stationary(rap_walk.transitions(WINS))
+    assert rap_walk.anchor(WINS) == near([0.9556, 0, 0.6689, -1.6246])
+    assert rap_walk.inconsistency(WINS) == near([1.5988, 1.8876, 2.1891, 1.2973])
     assert visits == near([0.4400, 0.1841, 0.2670, 0.1089])
-    assert walk.proposal(WINS, 0.8) == near([0.7601, -0.2636, 0.0680, -0.5645])
-    assert [walk.tempering_power(visits, floor) for floor in (0.8, 0.95)] == near([1, 0.7479])
-    assert walk.walk_advantages(WINS, 0.8, TRUST) == near([1.0543, -0.0748, 0.6064, -1.5859])
-    assert walk.walk_advantages(WINS, 0.95, TRUST) == near([1.0263, -0.0543, 0.6256, -1.5976])
+    assert rap_walk.proposal(WINS, 0.8) == near([0.7601, -0.2636, 0.0680, -0.5645])
+    assert [rap_walk.tempering_power(visits, floor) for floor in (0.8, 0.95)] == near([1, 0.7479])
+    assert rap_walk.walk_advantages(WINS, 0.8, TRUST) == near([1.0543, -0.0748, 0.6064, -1.5859])
+    assert rap_walk.walk_advantages(WINS, 0.95, TRUST) == near([1.0263, -0.0543, 0.6256, -1.5976])
 
 
 def test_audit():
@@ -62,10 +60,10 @@ def test_cycles_of_any_length_match_enumeration():
 
 
 def test_degenerate_groups():
-    assert walk.walk_advantages(table(3, [0.8, 0.2, 0.8]), 0.8, TRUST).tolist() == [0, 0, 0]
-    assert walk.walk_advantages(table(4, [0.5] * 6), 0.8, TRUST).tolist() == [0] * 4
-    assert walk.walk_advantages(table(1, []), 0.8, TRUST).tolist() == [0]
-    assert walk.walk_advantages(table(2, [0.7]), 0.8, TRUST) == near([1, -1])
+    assert rap_walk.walk_advantages(table(3, [0.8, 0.2, 0.8]), 0.8, TRUST).tolist() == [0, 0, 0]
+    assert rap_walk.walk_advantages(table(4, [0.5] * 6), 0.8, TRUST).tolist() == [0] * 4
+    assert rap_walk.walk_advantages(table(1, []), 0.8, TRUST).tolist() == [0]
+    assert rap_walk.walk_advantages(table(2, [0.7]), 0.8, TRUST) == near([1, -1])
 
 
 @pytest.mark.parametrize("size", [3, 4, 5, 8, 12, 16])
@@ -73,25 +71,27 @@ def test_degenerate_groups():
 def test_binary_rewards_give_grpo(size, margin):
     for right in range(1, size):
         rewards = (np.arange(size) < right).astype(float)
-        wins = walk.preferences(0.5 + margin * (rewards[:, None] - rewards))
+        wins = rap_walk.preferences(0.5 + margin * (rewards[:, None] - rewards))
         expected = (rewards - rewards.mean()) / rewards.std()
-        assert walk.walk_advantages(wins, 0.8, TRUST) == pytest.approx(expected, abs=1e-6)
+        assert rap_walk.walk_advantages(wins, 0.8, TRUST) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_judge_with_one_scale_is_consistent():
     skill = np.random.default_rng(0).normal(size=6)
-    wins = walk.preferences(1 / (1 + np.exp(skill - skill[:, None])))
-    assert walk.inconsistency(wins).max() < 1e-12
+    wins = rap_walk.preferences(1 / (1 + np.exp(skill - skill[:, None])))
+    assert rap_walk.inconsistency(wins).max() < 1e-12
     assert "inconsistency_peak" not in audit([wins])
 
 
 def test_advantages_are_standardised_and_ignore_the_order_of_rollouts():
     draws = np.random.default_rng(1)
     for size in draws.integers(3, 13, 40):
-        wins, order = walk.preferences(draws.random((size, size))), draws.permutation(size)
-        result = walk.walk_advantages(wins, 0.8, TRUST)
+        wins, order = rap_walk.preferences(draws.random((size, size))), draws.permutation(size)
+        result = rap_walk.walk_advantages(wins, 0.8, TRUST)
         assert [result.mean(), result.std()] == near([0, 1])
-        assert walk.walk_advantages(wins[np.ix_(order, order)], 0.8, TRUST) == near(result[order])
+        assert rap_walk.walk_advantages(wins[np.ix_(order, order)], 0.8, TRUST) == near(
+            result[order]
+        )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pair.core.rollouts import Rollout
 from pair.core.settings import Grading, Reward
 from pair.errors import UserError
 from pair.integrations.rewards import FunctionGrader
-from pair.methods.rap_walk.judges import load_judge
+from pair.methods.rap_walk import load_judge
 from pair.study.config.load import benchmark_grading, load_study
 from pair.tasks.grading import make_grader
 from pair.tasks.reward import Term, combine
