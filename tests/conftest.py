@@ -4,7 +4,6 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from support import missing
 
 os.environ.update(
     DO_NOT_TRACK="1",
@@ -16,6 +15,8 @@ os.environ.update(
     WANDB_MODE="offline",
 )
 
+pytest.register_assert_rewrite("support")
+
 # These need vLLM's own environment, where test_vllm.py runs them.
 collect_ignore = ["real_vllm"]
 
@@ -23,6 +24,8 @@ collect_ignore = ["real_vllm"]
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of published problem files, which are not ours to ship."""
+    from support import missing
+
     folder = os.environ.get("PAIR_TEST_DATA")
     if not folder:
         missing("PAIR_TEST_DATA")

@@ -1,7 +1,6 @@
 """Imports point one way. Each case runs in a fresh interpreter."""
 
-import subprocess
-import sys
+from support import run_without
 
 from pair.study.jobs.source import PACKAGE
 
@@ -18,13 +17,6 @@ def imports_of(*folders):
     assert all((PACKAGE / folder).is_dir() for folder in folders)
     names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in paths]
     return "".join(f"import {name.removesuffix('.__init__')}\n" for name in names)
-
-
-def run_without(libraries, script):
-    # A None in sys.modules makes a library look uninstalled.
-    hide = f"import sys\nsys.modules.update(dict.fromkeys({libraries.split()}))\n"
-    result = subprocess.run([sys.executable, "-c", hide + script], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
 
 
 def test_planning_needs_no_torch():

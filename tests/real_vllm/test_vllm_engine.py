@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.models import BUILTIN, reference_logprobs
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from unit.backends.test_engine_contract import (
+from support.engine_contract import (
     ENDS,
     PROMPTS,
     TEMPERATURE,
@@ -17,6 +15,8 @@ from unit.backends.test_engine_contract import (
     contract_model,
     requests,
 )
+from support.models import BUILTIN, reference_logprobs
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pair.backends.engines.truncation import Truncation
 from pair.backends.engines.vllm.engine import VllmEngine

@@ -1,6 +1,8 @@
 """What several test files share. This module imports nothing heavy."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,3 +19,10 @@ def missing(component):
 def script_environment():
     """For a test file that is run as a script, and imports these helpers."""
     return os.environ | {"PYTHONPATH": f"{ROOT / 'tests'}{os.pathsep}{ROOT}"}
+
+
+def run_without(libraries, script):
+    # A None in sys.modules makes a library look uninstalled.
+    hide = f"import sys\nsys.modules.update(dict.fromkeys({libraries.split()}))\n"
+    result = subprocess.run([sys.executable, "-c", hide + script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -4,6 +4,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from pair.study.jobs.job import Job
+from pair.study.steps import model as model_step
 from support.models import ATTENTION, END, SHAPE, VOCABULARY
 
 DENSE = SHAPE | ATTENTION | {"head_dim": 8}
@@ -88,3 +90,9 @@ def save_checkpoint(family, folder, **changes):
     model.save_pretrained(folder)
     letter_tokenizer().save_pretrained(folder)
     return model
+
+
+def prepared(origin, folder):
+    folder.mkdir()
+    model_step.run(Job("model", folder, {"model": {"name": str(origin)}}, {}))
+    return folder / "model"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support.engine_contract import resumed
 from support.models import (
     END,
     builtin_actor,
@@ -11,8 +12,7 @@ from support.models import (
     reference_logprobs,
     tiny_model,
 )
-from unit.backends.test_engine import largest_gap, requests, resumed, shaken
-from unit.backends.test_policy import SEQUENCES, assert_matches_reference
+from support.references import SEQUENCES, assert_matches_reference, largest_gap, requests, shaken
 
 from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.models.memory import recompute_layers, shard

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 from support import ROOT, missing
+from support.engine_contract import PROMPTS
 from support.models import BUILTIN, tiny_model
-from unit.backends.test_engine_contract import PROMPTS
 
 from pair.backends.engines.factory import make_engine
 from pair.backends.engines.vllm.engine import StateReader

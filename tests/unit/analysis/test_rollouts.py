@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 import pytest
-from integration.test_imports import run_without
+from support import run_without
 from support.samples import samples
 from typer.testing import CliRunner
 

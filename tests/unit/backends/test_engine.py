@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 import torch
+from support.engine_contract import resumed
 from support.models import (
     ARCHITECTURES,
     END,
     reference_logprobs,
     tiny_model,
-    toy_prompts,
     untouched_copy,
 )
+from support.references import PROMPTS, largest_gap, requests, shaken
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import LlamaConfig, LlamaForCausalLM
-from unit.backends.test_engine_contract import resumed
 
 from pair.backends.engines.transformers import fused, slots
 from pair.backends.engines.transformers.engine import TransformersEngine
@@ -22,18 +22,12 @@ from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.models.memory import add_lora
 from pair.core.engine import Request
 
-PROMPTS = [prompt.tokens for prompt in toy_prompts(5)]
-
 
 def make_engine(model, plain, temperature=1.0, cache_tokens=65_536):
     engine = TransformersEngine(model, [END], temperature, cache_tokens=cache_tokens)
     if plain:
         engine.decoder = PaddedDecoder(model, cache_tokens)
     return engine
-
-
-def requests(new_tokens=14, **options):
-    return [Request(key, PROMPTS[key % 5], new_tokens, **options) for key in range(15)]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -124,29 +118,6 @@ def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeyp
 
     fast.model(torch.tensor([PROMPTS[0]])).logits.sum().backward()
     assert all(weight.grad is not None for weight in fast.model.parameters())
-
-
-def shaken(model):
-    """A new model's norms are all ones and its biases zeros, which would hide a misplaced one."""
-    for weight in model.parameters():
-        if weight.ndim == 1:
-            weight.data += 0.3 * torch.randn_like(weight)
-    return model
-
-
-def largest_gap(engine, model):
-    first = requests(3, pause=True)
-    second = resumed(first, engine.extend(first), 12)
-    with torch.no_grad():
-        return max(
-            (
-                reference_logprobs(model, each.sequence, made.tokens).cpu()
-                - torch.tensor(made.logprobs)
-            )
-            .abs()
-            .max()
-            for each, made in zip(second, engine.extend(second), strict=True)
-        )
 
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 100.0}

@@ -6,10 +6,10 @@ from itertools import islice
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.families import PLAIN, WRAPPED, save_checkpoint
+from support.families import PLAIN, WRAPPED, prepared, save_checkpoint
 from support.models import VOCABULARY, RuleGrader, make_method, reference_logprobs, toy_prompts
+from support.references import SEQUENCES, assert_matches_reference
 from transformers import AutoModelForCausalLM
-from unit.backends.test_policy import SEQUENCES, assert_matches_reference
 
 from pair.backends.engines.vllm.engine import as_in_checkpoint, skeleton
 from pair.backends.models import policy as policy_module
@@ -27,12 +27,6 @@ from pair.study.jobs.job import Job
 from pair.study.steps import model as model_step
 
 MAX_TOKENS = 8
-
-
-def prepared(origin, folder):
-    folder.mkdir()
-    model_step.run(Job("model", folder, {"model": {"name": str(origin)}}, {}))
-    return folder / "model"
 
 
 @torch.no_grad()

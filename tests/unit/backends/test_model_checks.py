@@ -5,10 +5,9 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support.families import letter_tokenizer, save_checkpoint
+from support.families import letter_tokenizer, prepared, save_checkpoint
 from support.models import END, RuleGrader, toy_prompts
 from tokenizers import AddedToken
-from unit.backends.test_families import prepared
 
 from pair.backends.engines.factory import make_engine
 from pair.backends.models.configs import require_steady_rope

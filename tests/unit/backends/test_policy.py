@@ -12,6 +12,7 @@ from support.models import (
     tiny_model,
     untouched_copy,
 )
+from support.references import SEQUENCES, assert_matches_reference
 
 from pair.backends.models import packing
 from pair.backends.models import policy as policy_module
@@ -19,29 +20,6 @@ from pair.backends.models.memory import add_lora
 from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import PolicyScorer, batch_size
 from pair.core.engine import TokenSequence
-
-# Twins, shared beginnings, a response that begins another, and a prompt that begins another.
-SEQUENCES = [
-    TokenSequence((1, 2, 3), [4, 5, 6, 0]),
-    TokenSequence((1, 2, 3), [4, 5, 7, 8, 9, 10, 11, 0]),
-    TokenSequence((1, 2, 3), [4, 5, 6, 0]),
-    TokenSequence((1, 2, 3), [4, 5]),
-    TokenSequence((1, 2, 3), [0]),
-    TokenSequence((1, 2, 3, 4, 5), [7, 0]),
-    TokenSequence((9,), [9, 9, 3, 1, 2, 0, 4]),
-]
-
-
-def assert_matches_reference(policy, sequences):
-    model, plain = policy.model, untouched_copy(policy.model)
-    expected_T = torch.cat([reference_logprobs(plain, *each, 0.7) for each in sequences])
-    weight_T = torch.linspace(-1, 2, len(expected_T), device=model.device)
-    (weight_T @ expected_T).backward()
-    gradient = flat_gradient(plain)
-    logprob_T = policy(sequences)
-    (weight_T @ logprob_T).backward()
-    torch.testing.assert_close(logprob_T, expected_T, atol=1e-4, rtol=0)
-    assert (flat_gradient(model) - gradient).norm() <= 1e-4 * gradient.norm() + 1e-6
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -15,8 +15,8 @@ from support.models import (
     round_down,
     tiny_model,
 )
+from support.references import SEQUENCES, assert_matches_reference
 from transformers import AutoModelForCausalLM
-from unit.backends.test_policy import SEQUENCES, assert_matches_reference
 
 from pair.backends.models.memory import add_lora, recompute_layers
 from pair.backends.models.policy import Policy

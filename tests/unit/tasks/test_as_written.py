@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from test_data_step import character_tokenizer, rendered
+from support.characters import character_tokenizer, rendered
 from typer.testing import CliRunner
 
 from pair.backends.models.responses import ResponseReader

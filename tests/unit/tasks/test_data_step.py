@@ -1,11 +1,9 @@
 import json
-import string
 import subprocess
 import sys
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, processors
-from transformers import PreTrainedTokenizerFast
+from support.characters import TURN, character_tokenizer, rendered
 
 from pair.core.problems import Problem, Prompt
 from pair.core.storage.documents import read_document
@@ -16,20 +14,6 @@ from pair.tasks.chains.problems import generate
 from pair.tasks.maths.answers import INSTRUCTION
 from pair.tasks.prompts import tokenise
 from pair.tasks.store import load_prompts, save_prompts
-
-TURN = "U:{{ messages[0].content }}{% if add_generation_prompt %} A:{% endif %}"
-
-
-def character_tokenizer(frame="<s> $A", template=None):
-    vocabulary = {token: index for index, token in enumerate(["<s>", "</s>", *string.printable])}
-    backend = Tokenizer(models.BPE(vocabulary, []))
-    backend.decoder = decoders.Fuse()
-    backend.post_processor = processors.TemplateProcessing(
-        single=frame, special_tokens=[("<s>", 0), ("</s>", 1)]
-    )
-    return PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
-    )
 
 
 @pytest.mark.parametrize(
@@ -115,11 +99,6 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, job.folder], check=True)
     assert [prompt.problem for prompt in load_prompts(job.folder)] == generate("train", 8)
-
-
-def rendered(problem, template=None, **settings):
-    tokenizer = character_tokenizer("$A", template)
-    return tokenizer.decode(list(tokenise([problem], tokenizer, **settings)[0].tokens))
 
 
 def test_the_instruction_fits_the_prompt():

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from support import SUPPORT
-from test_data_step import TURN, rendered
+from support.characters import TURN, rendered
 from typer.testing import CliRunner
 
 from pair.cli import app
