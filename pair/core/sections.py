@@ -25,7 +25,15 @@ from typing import (
     get_type_hints,
 )
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError, PydanticKnownError
 from typing_extensions import TypedDict, is_typeddict
@@ -57,7 +65,8 @@ class Checked:
     """
 
     def __post_init__(self) -> None:
-        bounded = _bounded_fields(self.__class__)
+        schema: Any = type(self)
+        bounded = _bounded_fields(schema)
         given = {name: getattr(self, name) for name in bounded.__annotations__}
         for name, value in checked(bounded, given, "").items():
             # A default of 1 must not become 1.0, since results are found by a digest of the JSON.
@@ -94,6 +103,8 @@ def must(wording: str, holds: Callable[[Any], object]) -> AfterValidator:
 @cache
 def field_types(schema: Any) -> dict[str, Any]:
     """The keys that a user may set, each with its type and bounds."""
+    if not is_dataclass(schema):
+        return {}
     hints = get_type_hints(schema, include_extras=True)
     return {each.name: hints[each.name] for each in fields(schema) if each.metadata != DERIVED}
 
@@ -137,7 +148,7 @@ def _adapter(hint: Any) -> TypeAdapter:
 def _bounded_fields(schema: Any) -> Any:
     """A field that a subclass declares again, for another default, keeps its bounds."""
     hints = {name: hint for name, hint in field_types(schema).items() if _has(Literal, hint)}
-    for base in filter(is_dataclass, reversed(schema.__mro__)):
+    for base in reversed(schema.__mro__):
         hints |= {name: hint for name, hint in field_types(base).items() if _has(Annotated, hint)}
     return _record({name: _readable(hint) for name, hint in hints.items()})
 
@@ -167,6 +178,7 @@ def _section(schema: Any) -> Any:
     keys, hints = {}, field_types(schema)
     for field in (each for each in fields(schema) if each.name in hints):
         hint, factory = hints[field.name], field.default_factory
+        readable: Any
         if get_origin(hint) is dict and field.default is not None:
             item = get_args(hint)[1]
             # Plain items stay as they were written, and so does the digest of their JSON.
@@ -183,9 +195,8 @@ def _section(schema: Any) -> Any:
 
 
 def _record(keys: dict[str, Any]) -> Any:
-    record: Any = TypedDict("record", keys)  # type: ignore[misc]
-    record.__pydantic_config__ = {"extra": "forbid", "arbitrary_types_allowed": True}
-    return record
+    config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    return with_config(config)(TypedDict("record", keys))  # type: ignore[operator]
 
 
 def _over_defaults(factory: Callable[[], Any]) -> BeforeValidator:
@@ -253,7 +264,7 @@ def _explain(error: Mapping[str, Any], hint: Any, key: str) -> str:
     for step in error["loc"]:
         outer = _bare(item)
         known = _keys_of(outer)
-        if known is not None and step not in known:
+        if known and step not in known:
             return _unknown_key(step, list(known), key)
         if known or get_origin(outer) is dict:
             hint = item = known[step] if known else get_args(outer)[1]
@@ -263,7 +274,7 @@ def _explain(error: Mapping[str, Any], hint: Any, key: str) -> str:
 
     kind, context, value = error["type"], error.get("ctx", {}), error["input"]
     if "error" in context:
-        return _prefixed(first_line(context["error"]), key, _keys_of(_bare(item)) or ())
+        return _prefixed(first_line(context["error"]), key, _keys_of(_bare(item)))
     if kind == "missing" and isinstance(value, dict):
         return f"{key} is required"
     if kind == "must":
@@ -284,13 +295,8 @@ def _bare(hint: Any) -> Any:
     return _bare(get_args(hint)[0]) if get_origin(hint) is Annotated else hint
 
 
-def _keys_of(hint: Any) -> dict[str, Any] | None:
-    """Each key with its type, if the type names its keys."""
-    if is_dataclass(hint):
-        return field_types(hint)
-    if get_origin(hint) is dict and get_origin(get_args(hint)[0]) is Literal:
-        return dict.fromkeys(get_args(get_args(hint)[0]), get_args(hint)[1])
-    return hint.__annotations__ if is_typeddict(hint) else None
+def _keys_of(hint: Any) -> dict[str, Any]:
+    return hint.__annotations__ if is_typeddict(hint) else field_types(hint)
 
 
 def _describe(hint: Any) -> str:

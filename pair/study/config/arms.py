@@ -1,4 +1,7 @@
-"""Resolves a study's arms: each is a named method with every setting filled in."""
+"""Resolves a study's arms: each is a named method with every setting filled in.
+
+An audit measures these, and adds controls and sweeps of the main settings.
+"""
 
 import json
 import re
@@ -24,6 +27,9 @@ ARM_TRAINING = (
     *("lr_warmup_ratio", "lr_decay", "lr_min_ratio", "weight_decay"),
     *("kl_weight", "importance_ratio", "loss_function", "mismatch_cap"),
 )
+REFERENCE = "full_groups"
+# Bases of sweeps that are more than a method's name.
+_BASES: dict[str, dict[str, Any]] = {"pair_batch": {"method": "pair", "budget": "batch"}}
 
 
 @dataclass(frozen=True)
@@ -47,16 +53,24 @@ class Arm:
     """The keys that do not take their defaults."""
 
 
+@dataclass(frozen=True)
+class Audited:
+    arm: Arm
+    sweep: str | None = None
+    """The method and the setting that it varies, as in `pair.fraction`."""
+    value: float | None = None
+
+
 def resolve_arms(study: Study) -> list[Arm]:
     ablations = _ablations(study)
-    arms = resolve_entries(study.arms | ablations, study, "arms")
+    arms = _resolve_entries(study.arms | ablations, study, "arms")
     if study.search.ablations_inherit:
         arms = [_inheriting(arm) if arm.entry in ablations else arm for arm in arms]
     by_name = {arm.name: arm for arm in arms}
     return [_with_inherited_rate(arm, by_name) for arm in arms]
 
 
-def resolve_entries(entries: dict[str, Any], study: Study, heading: str) -> list[Arm]:
+def _resolve_entries(entries: dict[str, Any], study: Study, heading: str) -> list[Arm]:
     return [
         _resolve(name, entry, given, study, f"{heading}.{entry}")
         for entry, raw in entries.items()
@@ -131,7 +145,8 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     method = str(given.get("method", entry))
     with located(f"{key}.method"):
         method_type = method_class(method)
-    names = list(field_types(method_type.Settings))
+    schema: Any = method_type.Settings
+    names = list(field_types(schema))
     common = ("method", "grid", "learning_rate", "learning_rate_from")
     check_keys(given, [*common, *names, *ARM_TRAINING], key)
 
@@ -139,7 +154,7 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     inherited = {
         setting: getattr(study.training, setting)
         for setting, default in asdict(MethodSettings()).items()
-        if getattr(method_type.Settings, setting) == default
+        if getattr(schema, setting) == default
     }
     given = inherited | given
     rate = None if study.search.learning_rates else study.training.learning_rate
@@ -155,7 +170,7 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
         f"{key}.learning_rate_from replaces learning_rate; set only one",
     )
     own = {setting: given[setting] for setting in names if setting in given}
-    settings = build_section(method_type.Settings, own, key)
+    settings = build_section(schema, own, key)
     if usercode.is_reference(method):
         _check_storable(settings, key)
     with located(key, names):
@@ -195,33 +210,20 @@ def _check_loss(reference: str) -> None:
         raise UserError(f"{reference} must take (logprob_T, samples, minibatch)") from None
 
 
-REFERENCE = "full_groups"
-# Bases of sweeps that are more than a method's name.
-_BASES: dict[str, dict[str, Any]] = {"pair_batch": {"method": "pair", "budget": "batch"}}
-
-
-@dataclass(frozen=True)
-class Audited:
-    arm: Arm
-    sweep: str | None = None
-    """The method and the setting that it varies, as in `pair.fraction`."""
-    value: float | None = None
-
-
 def audited_arms(study: Study) -> list[Audited]:
-    arms = resolve_arms(study) + resolve_entries(study.audit.arms, study, "audit.arms")
+    arms = resolve_arms(study) + _resolve_entries(study.audit.arms, study, "audit.arms")
     names = [arm.name for arm in arms]
     for name in names:
         require(names.count(name) == 1, f"audit.arms.{name} has the name of an arm under arms")
         require(name != REFERENCE, f"the audit uses the name {name}; give that arm another")
 
     controls = {name: entry for name, entry in _controls(study).items() if name not in names}
-    audited = [Audited(arm) for arm in (*arms, *resolve_entries(controls, study, "audit"))]
+    audited = [Audited(arm) for arm in (*arms, *_resolve_entries(controls, study, "audit"))]
     for base, setting, values in _sweeps(study) if study.audit.sweep else ():
         for value in values:
             name = f"{base}+{setting}-{value}"
             entry = _entry(study, **_BASES.get(base, {"method": base}), **{setting: value})
-            (arm,) = resolve_entries({name: entry}, study, "audit")
+            (arm,) = _resolve_entries({name: entry}, study, "audit")
             if name not in names:
                 audited.append(Audited(arm, f"{base}.{setting}", value))
     return audited

@@ -47,7 +47,7 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     arms = resolve_arms(study)
     _check_contrasts(study, [arm.name for arm in arms])
     for arm in arms:
-        check_range(arm, study.grading)
+        _check_range(arm, study.grading)
     repeated = [name for name in study.rerun if name not in repeated_states(study)]
     pick_arms(pick_arms(arms, study.only, "only") or arms, repeated, "rerun")
 
@@ -85,8 +85,8 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     if study.audit.enabled:
         _check_audit(study)
 
-    check_signatures(study.grading, "grading")
-    check_signatures(benchmark_grading(study), "evaluation.grading")
+    _check_signatures(study.grading, "grading")
+    _check_signatures(benchmark_grading(study), "evaluation.grading")
 
     _check_problems("data.train", study.data.train, not study.grading.uses_builtin())
     return study
@@ -105,6 +105,14 @@ def benchmark_grading(study: Study) -> Grading:
     if changes.keys() & {"reward", "rewards"}:
         settings |= {"reward": None, "rewards": {}}
     return build_section(Grading, settings | changes, "evaluation.grading")
+
+
+def required_columns(grading: Grading) -> list[str] | None:
+    """None unless a reward is given columns as arguments."""
+    signatures = list(map(signature_of, grading.own_rewards()))
+    if all(each.style == "pair" for each in signatures):
+        return None
+    return sorted({name for each in signatures for name in each.columns})
 
 
 def _check_benchmarks(study: Study) -> bool:
@@ -299,7 +307,7 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
     return {split: ProblemSet(f"chains/{split}") for split in ("test", "test_long")}
 
 
-def check_signatures(grading: Grading, key: str) -> None:
+def _check_signatures(grading: Grading, key: str) -> None:
     named = [(f"rewards.{name}", each.function) for name, each in grading.rewards.items()]
     for place, function in [("reward", grading.reward), *named]:
         if function and function != BUILTIN_REWARD:
@@ -307,15 +315,7 @@ def check_signatures(grading: Grading, key: str) -> None:
                 signature_of(function)
 
 
-def required_columns(grading: Grading) -> list[str] | None:
-    """None unless a reward is given columns as arguments."""
-    signatures = list(map(signature_of, grading.own_rewards()))
-    if all(each.style == "pair" for each in signatures):
-        return None
-    return sorted({name for each in signatures for name in each.columns})
-
-
-def check_range(arm: Arm, grading: Grading) -> None:
+def _check_range(arm: Arm, grading: Grading) -> None:
     """Of all rewards, only the built-in grader has a range that is known before it is called."""
     rewards = [each for each in grading.all_rewards() if each.weight]
     builtin = sum(each.weight for each in rewards if each.function == BUILTIN_REWARD)

@@ -32,18 +32,10 @@ from pair.core.settings import (
 )
 from pair.errors import require
 
-ClusterRule = Literal[
-    "preflight",
-    "probe",
-    "heads",
-    "train",
-    "generate",
-    "grade",
-    "freeze",
-    "replay",
-    "audit",
-    "report",
-]
+CLUSTER_RULES = (
+    *("preflight", "probe", "heads", "train", "generate", "grade"),
+    *("freeze", "replay", "audit", "report"),
+)
 # The audit compares every pair of prompts.
 MAX_AUDITED_PROMPTS = 2048
 # Beyond this, the choice of problems decides a score's error, and more samples add little.
@@ -62,6 +54,9 @@ Rates = Annotated[
 # On the command line, `only=grpo,pair` arrives as text.
 Names = Annotated[
     list[str], BeforeValidator(lambda raw: raw.split(",") if isinstance(raw, str) else raw)
+]
+ClusterRule = Annotated[
+    str, must(f"be one of the rules {', '.join(CLUSTER_RULES)}", lambda name: name in CLUSTER_RULES)
 ]
 GpuName = Annotated[str, must("be one name, such as h100", re.compile(r"[A-Za-z0-9_.]+").fullmatch)]
 

@@ -203,3 +203,18 @@ PIECES += ["2025-13-01", "2025-01-01", "0x_", "\\U99999999", "seeds", "arms", "1
 def test_any_text_is_refused_or_gives_data_that_json_can_hold(text):
     with suppress(UserError):
         assert json.dumps(read_settings([saved(f"key: {text}")], []))
+
+
+def test_merging_leaves_text_and_a_methods_own_keys_alone():
+    first = saved("arms: {own: {table: {1: a, null: c}, text: old}}", "first.yaml")
+    second = saved("arms: {own: {text: '???', more: '${x', table: {'1': b}}}", "second.yaml")
+    assert read_settings([first, second], [])["arms"]["own"] == {
+        "table": {1: "a", "1": "b", None: "c"},
+        "text": "???",
+        "more": "${x",
+    }
+
+
+def test_the_deepest_file_that_is_allowed_can_be_merged():
+    text = "{a: " * 49 + "1" + "}" * 49
+    assert read_settings([saved(text)] * 2, []) == yaml.safe_load(text)
