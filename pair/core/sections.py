@@ -166,7 +166,7 @@ def _readable(hint: Any) -> Any:
         return _section(hint)
     if (inner := without_none(hint)) is not hint:
         return _readable(inner) | None
-    if origin in (list, tuple, dict):
+    if origin in (list, tuple, dict) and parts:
         return origin[tuple(map(_readable, parts))]
     if isinstance(hint, EnumMeta):
         members: Any = hint.__members__
