@@ -30,6 +30,8 @@ Decode = Callable[[Sequence[Sequence[int]], Sequence[Sequence[int]]], Sequence[R
 
 @dataclass
 class Ledger:
+    """Running totals of the compute that a run has used. Evaluation is not counted."""
+
     generated_tokens: int = 0
     """Every sampled token: kept, dropped, filtered or used as a probe."""
     prefill_tokens: int = 0

@@ -1,8 +1,8 @@
 """What a task supplies: problems, and a grader for responses to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 Kind = Literal["chain", "math", "code", "gym", "text"]
 """A text problem is used as it is written, and only a user's own reward can grade it."""
@@ -30,6 +30,15 @@ class Problem:
     """The start of the assistant's reply, which the model continues."""
     templated: bool | None = None
     """Whether `prompt` holds a chat template already. If None, its text decides."""
+
+    def replace(self, **changes: Any) -> Self:
+        """Like `dataclasses.replace`, but a code problem's tests are not read from disk."""
+        return type(self)(**vars(self) | changes)
+
+    @property
+    def gold_key(self) -> Hashable:
+        """Stands for the gold in comparisons, without reading it from disk. Falsy if empty."""
+        return vars(self)["gold"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,11 @@ class Grade:
     """Why there is no grade. While this is set, `reward` means nothing and must not be used."""
 
     @staticmethod
+    def of(reward: float, status: Status) -> "Grade":
+        """The grade whose credit is its reward, clipped to [0, 1]."""
+        return Grade(reward, status, min(max(reward, 0.0), 1.0))
+
+    @staticmethod
     def failed(fault: str) -> "Grade":
         return Grade(0.0, "error", 0.0, fault=fault)
 
@@ -83,3 +97,16 @@ class Grader(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+@dataclass
+class GraderWrapper:
+    """The base of a grader that changes only how another one's `grade` is called or read."""
+
+    inner: Grader
+
+    def has_answer(self, problem: Problem, text: str) -> bool:
+        return self.inner.has_answer(problem, text)
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,4 +1,4 @@
-"""Parses and hashes Python source, ignoring comments, docstrings and layout."""
+"""Reads Python source without running it: its hash, and the local modules that it imports."""
 
 import ast
 import hashlib
@@ -23,6 +23,30 @@ _JOINING = {"str", "fspath", "Path", "join", "joinpath", "getcwd", "cwd"}
 Names = Mapping[str, Path | None]
 
 
+@dataclass(frozen=True)
+class LocalModule:
+    name: str
+    file: str | None = None
+    """Its path from the working directory. None for a folder without `__init__.py`."""
+    text: str = ""
+    folders: tuple[Path, ...] = ()
+    """Where its submodules lie, if it is a package."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A file that a study names, and the local modules that it imports, however indirectly."""
+
+    main: LocalModule
+    helpers: tuple[LocalModule, ...]
+    local_imports: tuple[tuple[str, str], ...]
+    """Pairs of (importing module, top-level name) for the imports that resolve to local files."""
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {each.file: each.text for each in (self.main, *self.helpers) if each.file}
+
+
 def parse(text: str | bytes, file: str = "<text>") -> ast.Module:
     # Python gives any warning again when it runs the code.
     with warnings.catch_warnings(action="ignore"):
@@ -31,8 +55,30 @@ def parse(text: str | bytes, file: str = "<text>") -> ast.Module:
 
 @lru_cache(maxsize=1024)
 def syntax_digest(text: str | bytes) -> str:
-    """A hash of the syntax tree. Raises `SyntaxError` if the text is not Python."""
+    """A hash that ignores comments, docstrings and layout. It may raise `SyntaxError`."""
     return hashlib.sha256("\n".join(_describe(parse(text))).encode()).hexdigest()
+
+
+def find_program(file: str, read: Read, is_installed: Callable[[str], bool]) -> Program:
+    """Look for imports beside the file, in the working directory, and in `sys.path` additions."""
+    text, path = read(file), Path(file)
+    if text is None:
+        raise UserError(f"there is no file {file!r}")
+
+    def read_any(other: str) -> str | None:
+        # The study may spell its file another way, such as ./reward.py.
+        return text if other == str(path) else read(other)
+
+    roots = tuple(dict.fromkeys([path.parent, Path()]))
+    while True:
+        importable = "." not in path.stem and _find(path.stem, roots, read_any).file == str(path)
+        main = LocalModule(path.stem if importable else "__study__", file, text)
+        program = _follow_imports(main, roots, read_any, is_installed)
+        # A helper may add a folder to `sys.path`, where more helpers may then be found.
+        wider = _with_added_folders(roots, program)
+        if wider == roots:
+            return program
+        roots = wider
 
 
 def _describe(tree: ast.AST) -> Iterator[str]:
@@ -74,63 +120,12 @@ def _is_inert(parent: ast.AST, child: object) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class LocalModule:
-    name: str
-    file: str | None = None
-    """Its path from the working directory. None for a folder without `__init__.py`."""
-    text: str = ""
-    folders: tuple[Path, ...] = ()
-    """Where its submodules lie, if it is a package."""
-
-
-@dataclass(frozen=True)
-class Program:
-    """A file that a study names, and the local modules that it imports, however indirectly."""
-
-    main: LocalModule
-    helpers: tuple[LocalModule, ...]
-    local_imports: tuple[tuple[str, str], ...]
-    """Pairs of (importing module, top-level name) for the imports that resolve to local files."""
-
-    @property
-    def texts(self) -> dict[str, str]:
-        return {each.file: each.text for each in (self.main, *self.helpers) if each.file}
-
-
-def find_program(file: str, read: Read, is_installed: Callable[[str], bool]) -> Program:
-    """Look for imports beside the file, in the working directory, and in `sys.path` additions."""
-    text, path = read(file), Path(file)
-    if text is None:
-        raise UserError(f"there is no file {file!r}")
-
-    def read_any(other: str) -> str | None:
-        # The study may spell its file another way, such as ./reward.py.
-        return text if other == str(path) else read(other)
-
-    roots = tuple(dict.fromkeys([path.parent, Path()]))
-    while True:
-        importable = "." not in path.stem and _find(path.stem, roots, read_any).file == str(path)
-        main = LocalModule(path.stem if importable else "__study__", file, text)
-        program = _follow_imports(main, roots, read_any, is_installed)
-        # A helper may add a folder to `sys.path`, where more helpers may then be found.
-        wider = _with_added_folders(roots, program)
-        if wider == roots:
-            return program
-        roots = wider
-
-
 def _with_added_folders(roots: tuple[Path, ...], program: Program) -> tuple[Path, ...]:
     for file, text in program.texts.items():
         for folder, is_first in _added_folders(file, text):
             if folder not in roots:
                 roots = (folder, *roots) if is_first else (*roots, folder)
     return roots
-
-
-@lru_cache(maxsize=1024)
-def _added_folders(file: str, text: str) -> tuple[tuple[Path, bool], ...]:
-    return tuple(added_folders(parse(text), file)) if "sys.path" in text else ()
 
 
 def _follow_imports(
@@ -211,13 +206,17 @@ def _names_in(node: ast.AST, module: LocalModule) -> Iterator[tuple[str, bool]]:
 _JOINING |= {"abspath", "realpath", "normpath", "resolve", "absolute", "as_posix"}
 
 
-def added_folders(tree: ast.Module, file: str) -> Iterator[tuple[Path, bool]]:
-    """Yield each added folder's path from the working directory, and whether it is prepended.
+@lru_cache(maxsize=1024)
+def _added_folders(file: str, text: str) -> list[tuple[Path, bool]]:
+    """Each folder added to `sys.path`, from the working directory, and whether it is prepended.
 
     Only those that are spelt relative to the file or to the working directory count.
     """
+    if "sys.path" not in text:
+        return []
+    added = []
     names: dict[str, Path | None] = {"__file__": Path(file)}
-    statements = [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+    statements = [node for node in ast.walk(parse(text)) if isinstance(node, ast.stmt)]
     for statement in sorted(statements, key=lambda node: node.lineno):
         match statement:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
@@ -226,7 +225,8 @@ def added_folders(tree: ast.Module, file: str) -> Iterator[tuple[Path, bool]]:
                 ast.Call(ast.Attribute(target, "insert" | "append" as method), [*_, argument])
             ) if ast.unparse(target) == "sys.path":
                 if folder := _place(argument, names):
-                    yield folder, method == "insert"
+                    added.append((folder, method == "insert"))
+    return added
 
 
 def _place(node: ast.expr | None, names: Names) -> Path | None:

@@ -34,7 +34,7 @@ class Retries:
 
     def __init__(self) -> None:
         self._lasting: set[str] = set()
-        """The kinds of fault that waiting did not mend. Later batches do not wait for them."""
+        """The kinds of fault that waiting did not cure. Later batches do not wait for them."""
 
     def run(
         self,
@@ -53,10 +53,12 @@ class Retries:
             waited += wait
             for row, result in zip(faults, attempt([items[row] for row in faults]), strict=True):
                 results[row] = result
-            mended = {_kind(fault) for row, fault in faults.items() if not fault_of(results[row])}
+            recovered = {
+                _kind(fault) for row, fault in faults.items() if not fault_of(results[row])
+            }
             faults = {row: fault for row in faults if (fault := fault_of(results[row]))}
-            if mended:
-                self._lasting -= mended
+            if recovered:
+                self._lasting -= recovered
                 wait, waited, last_progress = FIRST_WAIT_SECONDS, 0.0, time.monotonic()
                 continue
             kinds = set(map(_kind, faults.values()))

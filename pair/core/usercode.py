@@ -1,4 +1,12 @@
-"""Objects in a user's own Python file, which a study names as `path/to/file.py:name`."""
+"""Objects in a user's own Python file, which a study names as `path/to/file.py:name`.
+
+The files run from their stored source, inside a private package. There, `import helper` resolves
+within that package, so two folders may each have a `helper`.
+
+The files that the code reads are noted, so that an edit to one outdates what it made. Python
+reports each file that it opens to an audit hook. Libraries such as Polars open files without
+Python, so a data file that the code names in a string counts too.
+"""
 
 import ast
 import builtins
@@ -46,7 +54,7 @@ def load(reference: str) -> Any:
     file, name = _split(reference)
     program = _program(file)
     _watch_reads(program.texts)
-    module = run_program(program)
+    module = _run_program(program)
     require(hasattr(module, name), f"{file} defines no {name}")
     return getattr(module, name)
 
@@ -81,8 +89,19 @@ def pin(texts: Mapping[str, str]) -> None:
     for file, text in texts.items():
         # Tracebacks then quote the lines that ran. `linecache` never reloads an entry that has no
         # modification time.
-        path, lines = full_path(file), [f"{line}\n" for line in text.split("\n")]
+        path, lines = _full_path(file), [f"{line}\n" for line in text.split("\n")]
         linecache.cache[path] = (len(text), None, lines, path)
+
+
+def files_read(record: Path) -> dict[str, str]:
+    """The digest of each file that the code read, at first. Its logs and caches are left out."""
+    entries = []
+    for line in record.read_text("utf-8").splitlines() if record.exists() else ():
+        # A process may have been killed as it wrote.
+        with suppress(ValueError):
+            entries.append(json.loads(line))
+    written = {name for name, content in entries if content is _WRITTEN}
+    return {name: content for name, content in reversed(entries) if name not in written}
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -117,13 +136,13 @@ def _is_installed(name: str) -> bool:
     return spec is not None and spec.origin is not None
 
 
-def run_program(program: Program) -> ModuleType:
+def _run_program(program: Program) -> ModuleType:
     """Import the program's main module. It runs again only if the source changes."""
     package = _install(program, Path.cwd())
     try:
         return import_module(f"{package}.{program.main.name}")
     except Exception as error:
-        files = {full_path(file): file for file in program.texts}
+        files = {_full_path(file): file for file in program.texts}
         frames = [frame for frame in extract_tb(error.__traceback__) if frame.filename in files]
         places = [f"{files[frame.filename]}, line {frame.lineno}" for frame in frames]
         place = places[-1] if places else program.main.file
@@ -131,7 +150,7 @@ def run_program(program: Program) -> ModuleType:
         raise UserError(f"{place}: {type(error).__name__}: {message}") from error
 
 
-def full_path(file: str | Path) -> str:
+def _full_path(file: str | Path) -> str:
     return str(Path(file).expanduser().absolute())
 
 
@@ -155,10 +174,10 @@ class _Importer(MetaPathFinder, Loader):
         module = self._modules.get(name)
         if module is None:
             return None
-        spec = ModuleSpec(name, self, origin=module.file and full_path(module.file))
+        spec = ModuleSpec(name, self, origin=module.file and _full_path(module.file))
         spec.has_location = module.file is not None
         if module.folders or module.file is None:
-            spec.submodule_search_locations = list(map(full_path, module.folders))
+            spec.submodule_search_locations = list(map(_full_path, module.folders))
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
@@ -166,7 +185,7 @@ class _Importer(MetaPathFinder, Loader):
         if local.file:
             own_import = partial(self._import, local.name)
             vars(module)["__builtins__"] = vars(builtins) | {"__import__": own_import}
-            exec(compile(local.text, full_path(local.file), "exec"), vars(module))
+            exec(compile(local.text, _full_path(local.file), "exec"), vars(module))
 
     def _import(
         self,
@@ -191,17 +210,6 @@ def _watch_reads(texts: Mapping[str, str]) -> None:
         for name in _named_files(text):
             for folder in (Path(), Path(file).parent):
                 _note(str(folder / name), is_written=False)
-
-
-def files_read(record: Path) -> dict[str, str]:
-    """Each file's digest when it was first read, but for the logs and caches that it writes."""
-    entries = []
-    for line in record.read_text("utf-8").splitlines() if record.exists() else ():
-        # A process may have been killed as it wrote.
-        with suppress(ValueError):
-            entries.append(json.loads(line))
-    written = {name for name, content in entries if content is _WRITTEN}
-    return {name: content for name, content in reversed(entries) if name not in written}
 
 
 @cache

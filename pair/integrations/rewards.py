@@ -1,4 +1,4 @@
-"""Wraps the caller's reward function as a grader that runs in the caller's process."""
+"""A caller's own rewards, in the caller's process. Which responses are correct is never guessed."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pair.core.metered import MeteredSampler
-from pair.core.problems import Grade, Grader, Problem, Status
+from pair.core.problems import Grade, GraderWrapper, Problem, Status
 from pair.core.retries import Retries
 from pair.core.rollouts import Group, Rollout
 from pair.core.settings import Grading
@@ -59,9 +59,7 @@ class FunctionGrader:
         for value, correct in verdicts:
             value = value or 0.0
             correct = value >= 1 - TOLERANCE if correct is None else correct
-            grades.append(
-                Grade(value, "correct" if correct else "wrong", min(max(value, 0.0), 1.0))
-            )
+            grades.append(Grade.of(value, "correct" if correct else "wrong"))
         return grades
 
     def has_answer(self, problem: Problem, text: str) -> bool:
@@ -156,25 +154,18 @@ class RewardSampler(MeteredSampler):
         return min(max((reward - low) / (high - low), 0.0), 1.0) if high > low else 0.5
 
 
-@dataclass(frozen=True)
-class Thresholded:
+@dataclass
+class Thresholded(GraderWrapper):
     """Another grader's rewards, with a response correct from `correct_at` on."""
 
-    grader: Grader
     correct_at: float
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
         least = self.correct_at - TOLERANCE
         return [
             replace(each, status="correct" if each.reward >= least else "wrong")
-            for each in self.grader.grade(problems, responses)
+            for each in self.inner.grade(problems, responses)
         ]
-
-    def has_answer(self, problem: Problem, text: str) -> bool:
-        return self.grader.has_answer(problem, text)
-
-    def close(self) -> None:
-        self.grader.close()
 
 
 class _Rollout(Rollout):

@@ -1,4 +1,7 @@
-"""Code problems whose tests stay on disk. One benchmark's tests can be gigabytes."""
+"""Code problems whose tests stay on disk. One benchmark's tests can be gigabytes.
+
+They wait in a `Spool` while a problem file is read, and in the stored set afterwards.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from pair.core.problems import Problem
 from pair.errors import UserError
@@ -60,30 +63,19 @@ class DeferredProblem(Problem):
         return Problem, tuple(getattr(self, each.name) for each in fields(Problem))
 
 
-def changed(problem: Problem, **changes: Any) -> Problem:
-    """Like `dataclasses.replace`, but what is deferred is not read."""
-    values = vars(problem) | changes
-    is_deferred = any(isinstance(values[name], Deferred) for name in ("gold", "columns"))
-    return (DeferredProblem if is_deferred else Problem)(**values)
-
-
-def unread_gold(problem: Problem) -> str | Deferred:
-    """A stand-in for the gold in comparisons and keys, without reading it. It is falsy if empty."""
-    return vars(problem)["gold"]
-
-
 class Spool:
-    """The file lasts as long as any value in it is in use."""
+    """A nameless file of large values. It lasts as long as any of them is in use."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
 
-    def text(self, text: str) -> str | Deferred:
-        return text if len(text) <= HELD_CHARACTERS else self._add(text, str)
-
-    def cells(self, cells: dict[str, Any]) -> dict[str, Any] | Deferred:
-        text = json.dumps(cells)
-        return cells if len(text) <= HELD_CHARACTERS else self._add(text, json.loads)
+    def defer(self, problem: Problem, name: Literal["gold", "columns"]) -> Problem:
+        """The problem with this field moved to the file, if it is large."""
+        value = getattr(problem, name)
+        text, parse = (value, str) if name == "gold" else (json.dumps(value), json.loads)
+        if len(text) <= HELD_CHARACTERS:
+            return problem
+        return DeferredProblem(**vars(problem) | {name: self._add(text, parse)})
 
     def read(self, start: int, size: int) -> bytes:
         return os.pread(self._file.fileno(), size, start)

@@ -1,4 +1,4 @@
-"""One grader for problems of every kind."""
+"""One grader for problems of every kind, and the check that it can grade each problem."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,6 +29,14 @@ GRADERS: dict[Kind, Callable[[Grading], Grader]] = {
     "code": lambda grading: CodeGrader(grading.test_seconds, grading.memory_mb),
     "gym": lambda grading: GymGrader(grading.answer_seconds),
 }
+
+
+def make_grader(grading: Grading, progress: Progress | None = None) -> Grader:
+    """A grader that gives each response a true grade or `on_error`, or raises `GradingError`."""
+    builtin = GraderByKind(grading)
+    if not grading.all_rewards():
+        return builtin
+    return RewardGrader(grading, builtin, progress)
 
 
 class GraderByKind:
@@ -72,7 +80,7 @@ class GraderByKind:
         if (value := self._grading.on_error) is None:
             who = f"the {problem.kind} grader"
             raise self._retries.stop(who, fault, problem, response, SET_ON_ERROR)
-        return Grade(value, "error", min(max(value, 0.0), 1.0))
+        return Grade.of(value, "error")
 
     def _grader(self, kind: Kind) -> Grader:
         if kind not in self._graders:
@@ -81,21 +89,13 @@ class GraderByKind:
         return self._graders[kind]
 
 
-def make_grader(grading: Grading, progress: Progress | None = None) -> Grader:
-    """A grader that gives each response a true grade or `on_error`, or raises `GradingError`."""
-    builtin = GraderByKind(grading)
-    if not grading.all_rewards():
-        return builtin
-    return RewardGrader(grading, builtin, progress)
-
-
 def faulty_problems(
     problems: Sequence[Problem], grading: Grading, *, needs_sandbox: bool = True
 ) -> dict[str, str]:
     """The id of each problem that the built-in graders cannot grade, with the cause.
 
-    Assert-style tests are run, so they need the sandbox. A cluster's login node may have none.
-    Without `needs_sandbox`, they are then left unchecked.
+    No response is looked at. Assert-style tests are run, so they need the sandbox. A cluster's
+    login node may have none. Without `needs_sandbox`, they are then left unchecked.
     """
     limits = SandboxLimits(grading.test_seconds, grading.memory_mb)
     trials: dict[str, Callable[[list[Problem]], list[CallResult]]] = {

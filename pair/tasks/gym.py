@@ -1,4 +1,7 @@
-"""Builds a task of reasoning-gym, and refuses those that would run text as code."""
+"""reasoning-gym, an optional source of generated problems with scorers of their own.
+
+The answer is in a response's last `<answer>` tags. Tasks that would run text as code are refused.
+"""
 
 import json
 import logging
@@ -64,28 +67,6 @@ def make_task(name: str, settings: Mapping[str, Any], seed: int = 0, size: int =
         raise UserError(f"{name} refuses its settings: {first_line(error)}") from None
 
 
-def _installed_tasks() -> dict[str, Any]:
-    try:
-        from reasoning_gym.factory import DATASETS
-    except ImportError:
-        raise UserError(
-            "reasoning-gym is not installed: run `pip install 'pair-rlvr[reasoning-gym]'`"
-        ) from None
-    installed = metadata.version("reasoning-gym")
-    require(
-        installed == VERSION,
-        f"reasoning-gym must be version {VERSION}, whose scorers are known, not {installed}",
-    )
-    return DATASETS
-
-
-def _like(default: Any, key: str, value: Any) -> Any:
-    """A number on the command line arrives as text, and a tuple in a study as a list."""
-    if type(default) in (bool, int, float) and value is not None:
-        return checked(type(default), value, f"settings.{key}")
-    return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
-
-
 def generate(problem_set: ProblemSet) -> list[Problem]:
     name, split = problem_set.source.removeprefix(GYM), problem_set.split or "train"
     count, settings = problem_set.limit or DEFAULT_COUNT, problem_set.settings or {}
@@ -120,19 +101,6 @@ def generate(problem_set: ProblemSet) -> list[Problem]:
 
 def split_of(question: str) -> str:
     return SPLIT_BY_REMAINDER[derive_key("split", question) % len(SPLIT_BY_REMAINDER)]
-
-
-def _plain(value: Any) -> Any:
-    """The value in Python's literals. Anything else, such as a date, becomes text."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, dict):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    for container in (list, tuple, set):
-        if isinstance(value, container):
-            return container(map(_plain, value))
-    is_finite = type(value) is float and np.isfinite(value)
-    return value if is_finite or type(value) in (bool, int, str, type(None)) else str(value)
 
 
 class GymGrader:
@@ -225,3 +193,38 @@ def _grade(outcome: CallResult) -> Grade:
     # A scorer that computes with the answer gives NaN for the answer "nan".
     reward = min(outcome.value, 1.0) if outcome.value > 0 else 0.0
     return Grade(reward, "correct" if reward == 1 else "wrong", reward)
+
+
+def _installed_tasks() -> dict[str, Any]:
+    try:
+        from reasoning_gym.factory import DATASETS
+    except ImportError:
+        raise UserError(
+            "reasoning-gym is not installed: run `pip install 'pair-rlvr[reasoning-gym]'`"
+        ) from None
+    installed = metadata.version("reasoning-gym")
+    require(
+        installed == VERSION,
+        f"reasoning-gym must be version {VERSION}, whose scorers are known, not {installed}",
+    )
+    return DATASETS
+
+
+def _like(default: Any, key: str, value: Any) -> Any:
+    """A number on the command line arrives as text, and a tuple in a study as a list."""
+    if type(default) in (bool, int, float) and value is not None:
+        return checked(type(default), value, f"settings.{key}")
+    return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
+
+
+def _plain(value: Any) -> Any:
+    """The value in Python's literals. Anything else, such as a date, becomes text."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    for container in (list, tuple, set):
+        if isinstance(value, container):
+            return container(map(_plain, value))
+    is_finite = type(value) is float and np.isfinite(value)
+    return value if is_finite or type(value) in (bool, int, str, type(None)) else str(value)

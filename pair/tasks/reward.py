@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil, fsum, isfinite
 from operator import attrgetter
+from typing import Any
 
 from pair.core import usercode
 from pair.core.problems import Grade, Grader, Problem, Status
 from pair.core.retries import SET_ON_ERROR, GradingError, Retries
 from pair.core.settings import BUILTIN_REWARD, Grading, Reward
 from pair.errors import require
-from pair.tasks.deferred import changed
 from pair.tasks.reward_functions import as_row, prepare, signature_of, trainer_state
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
@@ -89,7 +89,7 @@ class RewardGrader:
         """A batch is retried whole, since its rewards may depend on one another."""
         # A TRL-style reward never sees the golds, and sending them would put a whole batch's
         # tests in one call.
-        pairs = [(changed(problem, gold=""), response) for problem, response in pairs]
+        pairs = [(problem.replace(gold=""), response) for problem, response in pairs]
         (whole,) = self._retries.run(partial(self._attempt, reward), [pairs], attrgetter("fault"))
         if not whole.fault:
             return [CallResult("done", [verdict]) for verdict in whole.value]
@@ -105,10 +105,12 @@ class RewardGrader:
     def _attempt(self, reward: Reward, batches: list[list[Answered]]) -> list[CallResult]:
         """One call for each batch. Its value is a verdict for each response."""
         state = trainer_state(*self._progress())
-        calls = [
-            (reward.function, [as_row(*pair) for pair in batch], reward.chat, state)
-            for batch in batches
-        ]
+
+        def arguments(batch: list[Answered]) -> list[Any]:
+            return [reward.function, [as_row(*pair) for pair in batch], reward.chat, state]
+
+        # Tests are read only as a call is sent, so no more are held than there are workers.
+        calls = [partial(arguments, batch) for batch in batches]
         seconds = self._seconds * ceil(len(batches[0]) / RESPONSES_PER_TIME_LIMIT)
         # With `on_error`, a call that was never made must not pass for one that failed.
         outcomes = self._pool.map(calls, seconds, halts=self._on_error is None)
@@ -151,4 +153,4 @@ def combine(rewards: Sequence[Reward], terms: Sequence[Term]) -> Grade:
         status = "error"
     elif set(verdicts) != {"correct"}:
         status = next((each for each in verdicts if each != "correct"), "wrong")
-    return Grade(total, status, min(max(total, 0.0), 1.0))
+    return Grade.of(total, status)

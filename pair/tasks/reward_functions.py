@@ -1,8 +1,12 @@
-"""Tells whether a reward function was written for PAIR, for TRL or for verl."""
+"""Calls a user's reward function with the arguments that its own trainer would pass.
+
+Its signature tells whether it was written for PAIR, for TRL or for verl. Workers import this
+module, so it must stay quick to import.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from inspect import Parameter, Signature, isawaitable, signature
 from math import isfinite
 from types import SimpleNamespace
@@ -82,7 +86,8 @@ def _accepts(declared: Signature, /, *arguments: object, **keywords: object) -> 
 def as_row(problem: Problem, response: str) -> list[Any]:
     """In a form that JSON carries to a worker."""
     known = response if isinstance(response, Response) else Response(response)
-    return [vars(problem), response, list(map(int, known.tokens)), known.after_thought]
+    values = {each.name: getattr(problem, each.name) for each in fields(Problem)}
+    return [values, response, list(map(int, known.tokens)), known.after_thought]
 
 
 def trainer_state(steps: int, spent: float) -> dict[str, int]:
@@ -119,17 +124,17 @@ def call_reward(
         return loop.run_until_complete(result) if isawaitable(result) else result
 
     if signature.style == "trl":
-        results = call(**trl_arguments(pairs, signature, chat, state))
+        results = call(**_trl_arguments(pairs, signature, chat, state))
         if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
             raise TypeError(f"it returned {results!r:.100}, and not a list of rewards")
     elif signature.style == "verl":
-        results = [call(**verl_arguments(*pair)) for pair in pairs]
+        results = [call(**_verl_arguments(*pair)) for pair in pairs]
     else:
         results = [call(*pair) for pair in pairs]
-    return list(map(verdict_of, results))
+    return list(map(_verdict_of, results))
 
 
-def trl_arguments(
+def _trl_arguments(
     pairs: Sequence[tuple[Problem, Response]],
     signature: RewardSignature,
     chat: bool | None,
@@ -156,7 +161,7 @@ def trl_arguments(
     }
 
 
-def verl_arguments(problem: Problem, response: Response) -> dict[str, Any]:
+def _verl_arguments(problem: Problem, response: Response) -> dict[str, Any]:
     columns = problem.columns
     model, extra = columns.get("reward_model"), columns.get("extra_info")
     holder = model if isinstance(model, Mapping) else columns
@@ -169,7 +174,7 @@ def verl_arguments(problem: Problem, response: Response) -> dict[str, Any]:
     }
 
 
-def verdict_of(result: Any) -> Verdict:
+def _verdict_of(result: Any) -> Verdict:
     correct = None
     if isinstance(result, Mapping):
         correct = None if result.get("acc") is None else _finite(result["acc"]) >= 1

@@ -1,7 +1,7 @@
 """Turns a problem set's `source` into problems, and counts what it leaves out."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from hashlib import blake2b
@@ -13,7 +13,7 @@ from pair.core.settings import ProblemSet
 from pair.errors import UserError, require
 from pair.tasks import gym
 from pair.tasks.chains.problems import generate
-from pair.tasks.deferred import Deferred, Spool, changed, unread_gold
+from pair.tasks.deferred import Spool
 from pair.tasks.loading.choices import LABEL_REQUEST, SELECT_ALL_REQUEST, lack_choices
 from pair.tasks.loading.columns import INDEX_COLUMNS, Columns, cells_for_reward
 from pair.tasks.loading.files import read_rows
@@ -36,7 +36,7 @@ from pair.tasks.loading.rows import SourceRow, column_name
 DEFAULT_CHAIN_COUNT = 256
 # Published sets have a few bad rows: DAPO has 7 in 17,398.
 FEW_PROBLEMS, FEW_SHARE = 5, 0.01
-Key = tuple[str, str, str | Deferred]
+Key = tuple[str, str, Hashable]
 """What makes a problem distinct: its setting, its prompt, and its tests if it is code."""
 
 
@@ -171,8 +171,8 @@ def _load_files(
         has_no_tests = problem.kind != "code"
         if problem.kind == "code":
             loaded.has_code = True
-            problem = changed(problem, gold=spool.text(problem.gold))
-        gold = unread_gold(problem)
+            problem = spool.defer(problem, "gold")
+        gold = problem.gold_key
         # Two suites of tests for one statement do not contradict each other, as two answers do.
         around = [problem.system, problem.turns, problem.tools, problem.prefill]
         setting = json.dumps(around, sort_keys=True)
@@ -181,9 +181,9 @@ def _load_files(
             kept_id[digest] = held.get(key, problem).id
         if first := held.get(key):
             loaded.repeats[problem.id] = first.id
-            if gold and not unread_gold(first):
-                held[key] = changed(problem, id=first.id, columns=_cells(row, problem, spool))
-            elif gold and gold != unread_gold(first) and not _agree(first, problem):
+            if gold and not first.gold_key:
+                held[key] = _with_cells(problem.replace(id=first.id), row, spool)
+            elif gold and gold != first.gold_key and not _agree(first, problem):
                 conflicting.add(key)
                 fitting.discard(key)
             continue
@@ -193,7 +193,7 @@ def _load_files(
                     f"the id {problem.id!r} is also that of row {row_of_id[problem.id]}"
                 )
             renumber = True
-        problem = changed(problem, columns=_cells(row, problem, spool))
+        problem = _with_cells(problem, row, spool)
         held[key], row_of_id[problem.id] = problem, row.number
         if columns.answers.listed and columns.answers.listed[-1] is row:
             listed.add(key)
@@ -222,16 +222,16 @@ def _load_files(
         loaded.unused_columns = [name for name in sample.columns if column_name(name) not in used]
     for position, (key, problem) in enumerate(held.items(), start=1):
         if renumber:
-            problem = changed(problem, id=str(position))
+            problem = problem.replace(id=str(position))
         if key in listed:
             loaded.listed_ids.append(problem.id)
         if columns.answers.selects_all:
             # Asked of every row, since the wording would otherwise tell how many are right.
             prompt = problem.prompt.replace(LABEL_REQUEST, SELECT_ALL_REQUEST)
-            problem = changed(problem, prompt=prompt)
+            problem = problem.replace(prompt=prompt)
         if key in conflicting:
             loaded.conflicting_ids.append(problem.id)
-        elif unread_gold(problem) or problem.kind == "text":
+        elif problem.gold_key or problem.kind == "text":
             loaded.problems.append(problem)
         else:
             loaded.empty_ids.append(problem.id)
@@ -247,9 +247,9 @@ def _agree(first: Problem, second: Problem) -> bool:
     return first.kind == second.kind == "math" and same_gold(first.gold, second.gold)
 
 
-def _cells(row: SourceRow, problem: Problem, spool: Spool) -> dict[str, Any] | Deferred:
-    cells = cells_for_reward(row, problem.kind)
-    return spool.cells(cells) if problem.kind == "code" else cells
+def _with_cells(problem: Problem, row: SourceRow, spool: Spool) -> Problem:
+    problem = problem.replace(columns=cells_for_reward(row, problem.kind))
+    return spool.defer(problem, "columns") if problem.kind == "code" else problem
 
 
 def _rows(files: list[Path], columns: Columns, decimal_mark: str) -> Iterator[SourceRow]:

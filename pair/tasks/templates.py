@@ -1,4 +1,7 @@
-"""Recognises text to which a chat template has already been applied."""
+"""What a model's chat template writes: its turns, its end of turn and its markers of thoughts.
+
+It also recognises text to which a template has been applied already.
+"""
 
 import re
 from collections.abc import Iterator
@@ -59,39 +62,50 @@ def thought_markers(tokenizer: Any) -> list[Markers]:
     starts = turn_starts(tokenizer)
     paired = [
         markers
-        for markers in paired_by_name(tags)
+        for markers in _paired_by_name(tags)
         if NAMES_THOUGHT.search(markers[0])
-        or is_begun_by_template(tokenizer, markers, starts)
-        or (markers[1] in template and is_dropped_from_history(tokenizer, markers))
+        or _is_begun_by_template(tokenizer, markers, starts)
+        or (markers[1] in template and _is_dropped_from_history(tokenizer, markers))
     ]
-    written = written_markers(tokenizer, [tag for tag in tags if tag in template], starts[0])
+    written = _written_markers(tokenizer, [tag for tag in tags if tag in template], starts[0])
     return [*KNOWN_MARKERS, *paired, *written]
 
 
 def turn_starts(tokenizer: Any) -> list[str]:
     """What the template writes after the question: by default, and with thinking on and off."""
     return [
-        rendered(tokenizer, [], add_generation_prompt=True, **switch)
+        _rendered(tokenizer, [], add_generation_prompt=True, **switch)
         for switch in ({}, {"enable_thinking": True}, {"enable_thinking": False})
     ]
 
 
-def rendered(tokenizer: Any, turns: list[dict[str, Any]], **options: Any) -> str:
-    """The text that follows a first question. It is empty if the template refuses the chat."""
+def end_of_turn(tokenizer: Any) -> int | None:
+    """The end-of-turn token. None if there is no template, or plain text separates its turns."""
     if not tokenizer.chat_template:
-        return ""
-    try:
-        text = tokenizer.apply_chat_template([ASKED, *turns], tokenize=False, **options)
-    except (TemplateError, TypeError):
-        return ""
-    return text.partition(QUESTION)[2]
+        return None
+    markers = {
+        token: added
+        for token, added in tokenizer.added_tokens_decoder.items()
+        if added.content.strip() and token != tokenizer.unk_token_id
+    }
+    # The last turn comes first: gpt-oss closes earlier ones with the token that ends a thought.
+    for chat in ([ASKED, _reply(ANSWER)], [ASKED, _reply(ANSWER), ASKED]):
+        try:
+            text = tokenizer.apply_chat_template(chat, tokenize=False)
+        except (TemplateError, TypeError, ValueError):
+            # The template rejects this form of chat. If it rejects the prompts too, tokenising
+            # reports that.
+            return None
+        _, answered, rest = text.rpartition(ANSWER)
+        closing = rest.partition(QUESTION)[0] if answered else ""
+        tokens = tokenizer(closing, add_special_tokens=False)["input_ids"]
+        if found := [token for token in tokens if token in markers]:
+            # A tag such as </answer> may come before the end, and is no special token.
+            return next((token for token in found if markers[token].special), found[0])
+    return None
 
 
-def reply(content: Any, **fields: str) -> dict[str, Any]:
-    return {"role": "assistant", "content": content, **fields}
-
-
-def paired_by_name(tags: list[str]) -> Iterator[Markers]:
+def _paired_by_name(tags: list[str]) -> Iterator[Markers]:
     """Tags such as `<x>` and `</x>`, or `<|x_start|>` and `<|x_end|>`."""
     closings = {NOT_THE_NAME.sub("", tag): tag for tag in tags if CLOSES.search(tag)}
     for tag in tags:
@@ -99,25 +113,25 @@ def paired_by_name(tags: list[str]) -> Iterator[Markers]:
             yield tag, closings[name]
 
 
-def is_begun_by_template(tokenizer: Any, markers: Markers, starts: list[str]) -> bool:
+def _is_begun_by_template(tokenizer: Any, markers: Markers, starts: list[str]) -> bool:
     """Whether the template leaves the pair open or empty for the model, and it ends no turn."""
     opening, closing = markers
     rests = [start.rpartition(opening)[2].strip() for start in starts if opening in start]
     if NAMES_ANSWER.search(opening) or all(closing in rest and rest != closing for rest in rests):
         return False
-    history = rendered(tokenizer, [reply(ANSWER), ASKED])
+    history = _rendered(tokenizer, [_reply(ANSWER), ASKED])
     return bool(history) and closing not in history.rpartition(ANSWER)[2]
 
 
-def is_dropped_from_history(tokenizer: Any, markers: Markers) -> bool:
-    history = rendered(tokenizer, [reply(THOUGHT.join(markers) + ANSWER), ASKED])
+def _is_dropped_from_history(tokenizer: Any, markers: Markers) -> bool:
+    history = _rendered(tokenizer, [_reply(THOUGHT.join(markers) + ANSWER), ASKED])
     return ANSWER in history and THOUGHT not in history
 
 
-def written_markers(tokenizer: Any, tags: list[str], turn_start: str) -> Iterator[Markers]:
+def _written_markers(tokenizer: Any, tags: list[str], turn_start: str) -> Iterator[Markers]:
     """What the template writes around a thought that a message gives apart from its answer."""
-    message = reply(ANSWER, reasoning_content=THOUGHT, reasoning=THOUGHT, thinking=THOUGHT)
-    turn = rendered(tokenizer, [message], enable_thinking=True)
+    message = _reply(ANSWER, reasoning_content=THOUGHT, reasoning=THOUGHT, thinking=THOUGHT)
+    turn = _rendered(tokenizer, [message], enable_thinking=True)
     before, _, rest = turn.partition(THOUGHT)
     if ANSWER not in rest or KNOWN_THOUGHTS.left_open(before):
         return
@@ -132,27 +146,16 @@ def written_markers(tokenizer: Any, tags: list[str], turn_start: str) -> Iterato
         yield opening, closing
 
 
-def end_of_turn(tokenizer: Any) -> int | None:
-    """The end-of-turn token. None if there is no template, or plain text separates its turns."""
+def _rendered(tokenizer: Any, turns: list[dict[str, Any]], **options: Any) -> str:
+    """The text that follows a first question. It is empty if the template refuses the chat."""
     if not tokenizer.chat_template:
-        return None
-    markers = {
-        token: added
-        for token, added in tokenizer.added_tokens_decoder.items()
-        if added.content.strip() and token != tokenizer.unk_token_id
-    }
-    # The last turn comes first: gpt-oss closes earlier ones with the token that ends a thought.
-    for chat in ([ASKED, reply(ANSWER)], [ASKED, reply(ANSWER), ASKED]):
-        try:
-            text = tokenizer.apply_chat_template(chat, tokenize=False)
-        except (TemplateError, TypeError, ValueError):
-            # The template rejects this form of chat. If it rejects the prompts too, tokenising
-            # reports that.
-            return None
-        _, answered, rest = text.rpartition(ANSWER)
-        closing = rest.partition(QUESTION)[0] if answered else ""
-        tokens = tokenizer(closing, add_special_tokens=False)["input_ids"]
-        if found := [token for token in tokens if token in markers]:
-            # A tag such as </answer> may come before the end, and is no special token.
-            return next((token for token in found if markers[token].special), found[0])
-    return None
+        return ""
+    try:
+        text = tokenizer.apply_chat_template([ASKED, *turns], tokenize=False, **options)
+    except (TemplateError, TypeError):
+        return ""
+    return text.partition(QUESTION)[2]
+
+
+def _reply(content: Any, **fields: str) -> dict[str, Any]:
+    return {"role": "assistant", "content": content, **fields}

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +24,6 @@ from typing import Any, Literal
 import psutil
 
 from pair.core.retries import HALT_SECONDS, described
-from pair.tasks.deferred import Deferred
 
 ORPHAN_GRACE_SECONDS = 10
 MAX_WORKERS = 16
@@ -32,6 +31,9 @@ TICK_SECONDS = 0.5
 STALL_SECONDS = 30
 """A worker that gets no processor time at all for this long has stalled."""
 START_SECONDS = 600
+
+Arguments = Sequence[Any] | Callable[[], Sequence[Any]]
+"""A call's arguments, or a function that makes them, so that large ones are held only briefly."""
 
 
 def usable_cores() -> int:
@@ -82,13 +84,13 @@ class WorkerPool:
             self._idle.put(worker)
 
     def map(
-        self, calls: Sequence[Sequence[Any]], timeout: float | None = None, *, halts: bool = False
+        self, calls: Sequence[Arguments], timeout: float | None = None, *, halts: bool = False
     ) -> list[CallResult]:
         """With `halts`, once failed calls have taken `HALT_SECONDS` the rest fail unmade."""
         halted: list[CallResult] = []
         wasted: list[float] = []
 
-        def call(arguments: Sequence[Any]) -> CallResult:
+        def call(arguments: Arguments) -> CallResult:
             if halted:
                 return halted[0]
             worker, began = self._idle.get(), time.monotonic()
@@ -121,15 +123,15 @@ class Worker:
         self._wall_key = wall_key
         self._connection: Connection | None = None
 
-    def call(self, arguments: Sequence[Any], timeout: float) -> CallResult:
+    def call(self, arguments: Arguments, timeout: float) -> CallResult:
         connection = self._connection or self._start()
-        fault = ""
+        fault, on_wall = "", bool(self._wall_key)
         try:
-            send(connection, [arguments, timeout, bool(self._wall_key)])
-            if answers_within(connection, timeout) if self._wall_key else self._answers(connection):
+            send(connection, [arguments() if callable(arguments) else arguments, timeout, on_wall])
+            if answers_within(connection, timeout) if on_wall else self._answers(connection):
                 return CallResult(*receive(connection))
             fault = "its worker stalled"
-            if self._wall_key:
+            if on_wall:
                 fault = f"it ran past {self._wall_key}: no result in {timeout:g} s"
         except (EOFError, ConnectionError, psutil.NoSuchProcess):
             # Python closes its connections a moment before it has an exit status.
@@ -137,7 +139,7 @@ class Worker:
                 self._process.wait(1)
         self.stop()
         status = self._process.returncode
-        if status == -signal.SIGPROF and not self._wall_key:
+        if status == -signal.SIGPROF and not on_wall:
             return CallResult("timeout")
         return CallResult("error", fault or f"its worker died: exit status {status}")
 
@@ -193,12 +195,7 @@ def kill(process: subprocess.Popen[bytes], connection: Connection) -> None:
 
 
 def send(connection: Connection, message: Any) -> None:
-    connection.send_bytes(json.dumps(message, default=as_json).encode())
-
-
-def as_json(value: object) -> Any:
-    """Tests are read only as a call is sent, so no more are held than there are workers."""
-    return value.read() if isinstance(value, Deferred) else str(value)
+    connection.send_bytes(json.dumps(message, default=str).encode())
 
 
 def receive(connection: Connection) -> Any:

@@ -1,7 +1,7 @@
-"""The hook that lets a transformers model attend over our own token layouts.
+"""The attention and the norms that we give to the models that `enable_layouts` covers.
 
-It is registered through transformers' attention interface. A model that has it still behaves as
-usual when it is called without a layout.
+The attention reads our own token layouts, and is registered through transformers' attention
+interface. A model that has it still behaves as usual when it is called without a layout.
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ COVERED_MODELS = frozenset({"gpt2", "llama", "qwen2", "qwen3"})
 PLAIN_NORMS = frozenset({"LlamaRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm"})
 
 
-class Layout(Protocol):
+class AttentionLayout(Protocol):
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
@@ -36,7 +36,7 @@ def attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    layout: Layout | None = None,
+    layout: AttentionLayout | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if layout is None:
@@ -64,7 +64,7 @@ def enable_layouts(model: Any) -> bool:
     return covered
 
 
-def hidden_states(model: Any, tokens: Tensor, positions: Tensor, layout: Layout) -> Tensor:
+def hidden_states(model: Any, tokens: Tensor, positions: Tensor, layout: AttentionLayout) -> Tensor:
     return model.base_model(
         input_ids=tokens,
         position_ids=positions,
@@ -76,6 +76,7 @@ def hidden_states(model: Any, tokens: Tensor, positions: Tensor, layout: Layout)
 
 
 def speed_up_norms(model: Any) -> None:
+    """Normalise in fewer passes over memory than the way that transformers spells out."""
     for module in model.modules():
         if type(module).__name__ in PLAIN_NORMS:
             module.forward = partial(normalise, module)

@@ -1,4 +1,4 @@
-"""Rejects unsupported models by their config.json. It needs no torch, so planning can use it."""
+"""A model's files, and whether its config.json allows training. Planning uses this: no torch."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from pair.core.storage.integrity import read_json
 from pair.errors import DamagedFile, UserError, require
 
+# Pickled weights and remote code are never among these.
 WEIGHT_FILES = (
     "model*.safetensors",
     "model.safetensors.index.json",

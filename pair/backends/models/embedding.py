@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from pair.core.problems import Prompt
 from pair.errors import UserError, first_line, require
-from pair.tasks.deferred import changed
 
 BATCH = 32
 
@@ -48,6 +47,6 @@ def embed(name: str, texts: Sequence[str]) -> np.ndarray:
 
 def with_features(prompts: Sequence[Prompt], feature_PF: np.ndarray) -> list[Prompt]:
     return [
-        replace(prompt, problem=changed(prompt.problem, features=tuple(row)))
+        replace(prompt, problem=prompt.problem.replace(features=tuple(row)))
         for prompt, row in zip(prompts, feature_PF.tolist(), strict=True)
     ]

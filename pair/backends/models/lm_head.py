@@ -1,4 +1,4 @@
-"""A causal model in two halves, so that logits can be worked out for a few tokens at a time."""
+"""A causal model's backbone and head apart, so that logits are computed a few tokens at a time."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 
 def backbone(model: Any) -> Any:
-    """The half that turns tokens into hidden states. Its name differs between families."""
+    """The part that turns tokens into hidden states. Its name differs between families."""
     embedding = model.get_input_embeddings()
     *_, innermost = (
         module

@@ -1,4 +1,7 @@
-"""Models and tokenizers from a folder, on the device and at the precision that a study asks for."""
+"""Models and tokenizers from a folder, on the device and at the precision that a study asks for.
+
+A multimodal checkpoint gives its text model, as a plain causal model.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,50 +62,6 @@ def load_model(
     return model.to(device).eval()
 
 
-def _loads_as_it_is(config: Any) -> bool:
-    """Whether the checkpoint loads directly as a causal model, with no text model to extract.
-
-    Gemma 3 does so with its vision tower included, and stored runs hold it that way.
-    """
-    if not is_multimodal(config):
-        return True
-    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-    return causal is not None and causal.config_class is type(config)
-
-
-def load_tokenizer(folder: Path) -> Any:
-    with reading_model(folder):
-        return transformers.AutoTokenizer.from_pretrained(folder)
-
-
-def end_tokens(folder: Path) -> frozenset[int]:
-    with reading_model(folder):
-        sources = [
-            load_tokenizer(folder),
-            transformers.AutoConfig.from_pretrained(folder).get_text_config(),
-        ]
-        if (folder / "generation_config.json").exists():
-            sources.append(transformers.GenerationConfig.from_pretrained(folder))
-    return named_ends(*sources)
-
-
-def named_ends(tokenizer: Any, *configs: Any) -> frozenset[int]:
-    """Every id that ends a response: each declared EOS, and the chat template's end of turn."""
-    named = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
-    named.append(end_of_turn(tokenizer))
-    lists = [ids if isinstance(ids, list) else [ids] for ids in named if ids is not None]
-    return frozenset(token for ids in lists for token in ids)
-
-
-def decode(
-    tokenizer: Any, responses: Sequence[Sequence[int]], skip_special_tokens: bool = True
-) -> list[str]:
-    # Some models have more logits than tokens, and can sample a spare id.
-    size = len(tokenizer)
-    known = [[token for token in response if token < size] for response in responses]
-    return tokenizer.batch_decode(known, skip_special_tokens=skip_special_tokens) if known else []
-
-
 def is_multimodal(config: Any) -> bool:
     return getattr(config, "text_config", None) is not None
 
@@ -146,6 +105,50 @@ def load_complete(model_class: Any, folder: Path | None, **options: Any) -> Any:
         f"{type(model).__name__}, such as {''.join(missing[:1])}",
     )
     return model
+
+
+def load_tokenizer(folder: Path) -> Any:
+    with reading_model(folder):
+        return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def end_tokens(folder: Path) -> frozenset[int]:
+    with reading_model(folder):
+        sources = [
+            load_tokenizer(folder),
+            transformers.AutoConfig.from_pretrained(folder).get_text_config(),
+        ]
+        if (folder / "generation_config.json").exists():
+            sources.append(transformers.GenerationConfig.from_pretrained(folder))
+    return named_ends(*sources)
+
+
+def named_ends(tokenizer: Any, *configs: Any) -> frozenset[int]:
+    """Every id that ends a response: each declared EOS, and the chat template's end of turn."""
+    named = [getattr(source, "eos_token_id", None) for source in (tokenizer, *configs)]
+    named.append(end_of_turn(tokenizer))
+    lists = [ids if isinstance(ids, list) else [ids] for ids in named if ids is not None]
+    return frozenset(token for ids in lists for token in ids)
+
+
+def decode(
+    tokenizer: Any, responses: Sequence[Sequence[int]], skip_special_tokens: bool = True
+) -> list[str]:
+    # Some models have more logits than tokens, and can sample a spare id.
+    size = len(tokenizer)
+    known = [[token for token in response if token < size] for response in responses]
+    return tokenizer.batch_decode(known, skip_special_tokens=skip_special_tokens) if known else []
+
+
+def _loads_as_it_is(config: Any) -> bool:
+    """Whether the checkpoint loads directly as a causal model, with no text model to extract.
+
+    Gemma 3 does so with its vision tower included, and stored runs hold it that way.
+    """
+    if not is_multimodal(config):
+        return True
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    return causal is not None and causal.config_class is type(config)
 
 
 def _plain_config(config: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Ways to fit a large model's training into memory: LoRA, recomputed layers and shards."""
+"""Ways to fit training into memory: LoRA, recomputed layers, shards, and trimming the heap."""
 
 import ctypes
 import platform
@@ -49,6 +49,21 @@ def recompute_layers(model: nn.Module) -> None:
         layer.forward = partial(_recomputed, layer.forward)
 
 
+def is_recomputed(model: nn.Module) -> bool:
+    return any(getattr(each.forward, "func", None) is _recomputed for each in model.modules())
+
+
+def shard(root: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+    """Master weights and gradients stay in float32; layers are gathered in `dtype`."""
+    from torch.distributed import get_world_size, init_device_mesh
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    mesh = init_device_mesh(device.type, (get_world_size(),))
+    precision = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
+    for module in (*_layers(root), root):
+        fully_shard(module, mesh=mesh, mp_policy=precision)
+
+
 def enough_tokens_on_cpu(config: Any) -> int:
     """A larger pass is no faster on a CPU, and its activations only take memory."""
     size = getattr(config, "num_hidden_layers", 1) * getattr(config, "hidden_size", 1)
@@ -67,33 +82,12 @@ def enough_cache_on_cpu(model: Any) -> int:
     return max(2**30 // model.dtype.itemsize, 2 * model.num_parameters()) // numbers
 
 
-def is_recomputed(model: nn.Module) -> bool:
-    return any(getattr(each.forward, "func", None) is _recomputed for each in model.modules())
-
-
-def shard(root: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
-    """Master weights and gradients stay in float32; layers are gathered in `dtype`."""
-    from torch.distributed import get_world_size, init_device_mesh
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-
-    mesh = init_device_mesh(device.type, (get_world_size(),))
-    precision = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
-    for module in (*_layers(root), root):
-        fully_shard(module, mesh=mesh, mp_policy=precision)
-
-
-def _layers(model: nn.Module) -> list[Any]:
-    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
-
-
-def _recomputed(forward: Any, *arguments: Any, **options: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*arguments, **options)
-    return checkpoint(forward, *arguments, use_reentrant=False, **options)
-
-
 def keep_freed_pages() -> None:
-    """It affects the whole process, so only our own jobs call it."""
+    """Make glibc keep freed memory. It affects the whole process, so only our own jobs call it.
+
+    By default it gives memory back after almost every pass, and the next pass faults the same pages
+    in again. If it never did, the heap would fragment and grow, so `trim_heap` does now and then.
+    """
     if _GLIBC:
         _GLIBC.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
         _GLIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_ON_HEAP)
@@ -107,3 +101,13 @@ def trim_heap(step: int) -> None:
 def return_freed_pages() -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+def _layers(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def _recomputed(forward: Any, *arguments: Any, **options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*arguments, **options)
+    return checkpoint(forward, *arguments, use_reentrant=False, **options)

@@ -1,4 +1,7 @@
-"""What a sampler can ask of the policy about responses that exist already."""
+"""What a sampler can ask of the policy about responses that exist already.
+
+Axes: R sequences, T positions, K a sketch's width, I inputs, O outputs, V the vocabulary.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -51,7 +54,7 @@ class PolicyScorer:
             state_TH, greedy_T, chance_T = self.policy.read(sequences[part])
             tokens = [token for _, response in sequences[part] for token in response]
             took_T = greedy_T == greedy_T.new_tensor(tokens)
-            columns = (shortened(state_TH), chance_T, took_T)
+            columns = (_projected(state_TH), chance_T, took_T)
             stats += map(TokenStats, *(by_response(each, sequences[part]) for each in columns))
         return stats
 
@@ -138,7 +141,7 @@ def by_response(value_T: Tensor, sequences: Sequence[TokenSequence]) -> list[np.
     return [each.numpy() for each in value_T.cpu().split(lengths)]
 
 
-def shortened(state_TH: Tensor) -> Tensor:
+def _projected(state_TH: Tensor) -> Tensor:
     """Normalised, and if too wide, projected on directions that are random but always the same."""
     width = state_TH.shape[1]
     state_TH = rms_norm(state_TH.float(), [width])
@@ -167,7 +170,11 @@ def batch_size(policy: Policy, longest: int) -> int:
 def sequence_gradients(
     policy: Policy, sequences: Sequence[TokenSequence], token_weights: Sequence[np.ndarray]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each weight, with its gradient for each sequence. A tied weight comes once for each use."""
+    """Each weight, with its gradient for each sequence. A tied weight comes once for each use.
+
+    A small model's backward pass is mostly overhead, so one pass serves the whole batch. A layer's
+    gradient for a sequence follows from that sequence's inputs to it and gradients at its output.
+    """
     model, device = policy.model, policy.model.device
     rows = [torch.tensor([*prompt, *response]) for prompt, response in sequences]
     token_RT = pad_sequence(rows, batch_first=True).to(device)

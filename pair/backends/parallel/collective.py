@@ -1,7 +1,7 @@
-"""An engine, a grader and a scorer that split each call across ranks and gather the results.
+"""The ranks of one job, and an engine, a grader and a scorer that split each call across them.
 
 A method thus sees the whole batch on every rank, and its allocation cannot depend on the number of
-ranks.
+ranks. With a single process, nothing here communicates.
 """
 
 import heapq
@@ -17,10 +17,8 @@ import torch.distributed as dist
 
 from pair.core.engine import Continuation, Engine, Request, TokenSequence, TokenStats
 from pair.core.metered import Scorer
-from pair.core.problems import Grade, Grader, Problem
+from pair.core.problems import Grade, GraderWrapper, Problem
 from pair.errors import UserError
-
-Value = TypeVar("Value")
 
 # A rank may wait this long for another's slowest rollouts, or for a model to be saved.
 TIMEOUT = timedelta(hours=3)
@@ -50,7 +48,7 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather(self, value: Item) -> list[Item]:
         """Every rank's value, in order of rank."""
         values = [value] * self.size
         if self._group:
@@ -74,7 +72,7 @@ class Ranks:
         return [sorted(share) for share in shares]
 
 
-def shared_out(
+def map_across(
     ranks: Ranks,
     work: Callable[[list[Item]], Any],
     items: Sequence[Item],
@@ -100,7 +98,7 @@ class CollectiveEngine:
             each.key if each.new_tokens or each.response else place
             for place, each in enumerate(requests)
         ]
-        results = shared_out(self.ranks, self.own.extend, requests, owners)
+        results = map_across(self.ranks, self.own.extend, requests, owners)
         self.prefill_tokens = sum(self.ranks.gather(self.own.prefill_tokens))
         return results
 
@@ -112,23 +110,29 @@ class CollectiveEngine:
 
 
 @dataclass
-class CollectiveGrader:
+class CollectiveGrader(GraderWrapper):
     """Grades each response on one rank only, since ranks could disagree about a timeout."""
 
-    own: Grader
     ranks: Ranks
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
         def grade(pairs: list[tuple[Problem, str]]) -> list[Grade]:
-            return self.own.grade([each for each, _ in pairs], [text for _, text in pairs])
+            return self.inner.grade([each for each, _ in pairs], [text for _, text in pairs])
 
-        return shared_out(self.ranks, grade, list(zip(problems, responses, strict=True)))
+        return map_across(self.ranks, grade, list(zip(problems, responses, strict=True)))
 
-    def has_answer(self, problem: Problem, text: str) -> bool:
-        return self.own.has_answer(problem, text)
 
-    def close(self) -> None:
-        self.own.close()
+class FailureAsGrades(GraderWrapper):
+    """Carries a failure from the rank that met it to every rank, so that all can save.
+
+    The sampler raises the error again, once the ranks have exchanged their grades.
+    """
+
+    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
+        try:
+            return self.inner.grade(problems, responses)
+        except UserError as error:
+            return [Grade.failed(str(error))] * len(responses)
 
 
 @dataclass
@@ -141,29 +145,10 @@ class CollectiveScorer:
         return self.own.weight_count
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
-        return shared_out(self.ranks, self.own.logprobs, sequences)
+        return map_across(self.ranks, self.own.logprobs, sequences)
 
     def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]:
-        return shared_out(self.ranks, self.own.readings, sequences)
+        return map_across(self.ranks, self.own.readings, sequences)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
-        return np.array(shared_out(self.ranks, self.own.sketches, sequences))
-
-
-@dataclass
-class FailureAsGrades:
-    """The sampler raises the error again, once the ranks have exchanged their grades."""
-
-    own: Grader
-
-    def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
-        try:
-            return self.own.grade(problems, responses)
-        except UserError as error:
-            return [Grade.failed(str(error))] * len(responses)
-
-    def has_answer(self, problem: Problem, text: str) -> bool:
-        return self.own.has_answer(problem, text)
-
-    def close(self) -> None:
-        self.own.close()
+        return np.array(map_across(self.ranks, self.own.sketches, sequences))

@@ -1,1 +1,1 @@
-"""The loss, the learner and the training loop."""
+"""The training loop, and what it calls: the learner, the loss, records and checkpoints."""

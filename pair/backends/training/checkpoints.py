@@ -1,5 +1,6 @@
-"""Checkpoints for resuming: each rank's share of the weights and of Adam's state.
+"""What a run saves: checkpoints to resume from, and its weights at the points that are evaluated.
 
+A checkpoint holds each rank's share of the weights and of Adam's state.
 `torch.distributed.checkpoint` pickles its metadata by default, and its safetensors reader cannot
 join the shares in the checkpoints that users already hold, so it could not replace `restore`.
 """
@@ -26,6 +27,34 @@ from pair.errors import DamagedFile, UserError
 from pair.methods.base import Method
 
 FINAL = "model"
+
+
+@dataclass
+class Milestones:
+    """The points at which the weights are kept for evaluation. They are fixed in advance."""
+
+    fractions: Sequence[float]
+    matched_steps: int | None
+    reached: list[dict[str, Any]] = field(default_factory=list)
+
+    def reach(self, sampler: MeteredSampler) -> str | None:
+        """Call after each step. Returns the folder for the weights, if they are to be kept."""
+        passed = {fraction for entry in self.reached for fraction in entry["fractions"]}
+        due = sorted(each for each in {*self.fractions, 1.0} - passed if each <= sampler.progress)
+        matched = sampler.step == self.matched_steps
+        if not (due or matched):
+            return None
+        path = FINAL if 1.0 in due else f"snapshots/step-{sampler.step}"
+        self.reached.append(
+            {
+                "step": sampler.step,
+                "path": path,
+                "fractions": due,
+                "matched": matched,
+                "ledger": asdict(sampler.ledger),
+            }
+        )
+        return path
 
 
 def latest(parent: Path) -> Path | None:
@@ -90,19 +119,8 @@ def restore(folder: Path, learner: Learner) -> None:
                 }
 
 
-def _finished(parent: Path) -> list[Path]:
-    return [path for path in parent.glob("step-*") if path.name[5:].isdecimal() and path.is_dir()]
-
-
-def _shard(folder: Path, rank: int) -> Path:
-    return folder / f"rank-{rank:03}.safetensors"
-
-
-def _local(tensor: Any) -> Tensor:
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
-
-
 def check_state(method: Method) -> None:
+    """Stop, early in a run, if the method's state would not survive saving and loading."""
     name, state = type(method).__name__, method.state_dict()
     try:
         stored = from_tree(as_tree(state))
@@ -136,27 +154,13 @@ def _lost_types(before: Any, after: Any, place: str) -> Iterator[tuple[str, str,
             yield from _lost_types(item, twins.get(item, item), f"an item of {place}")
 
 
-@dataclass
-class Milestones:
-    fractions: Sequence[float]
-    matched_steps: int | None
-    reached: list[dict[str, Any]] = field(default_factory=list)
+def _finished(parent: Path) -> list[Path]:
+    return [path for path in parent.glob("step-*") if path.name[5:].isdecimal() and path.is_dir()]
 
-    def reach(self, sampler: MeteredSampler) -> str | None:
-        """Call after each step. Returns the folder for the weights, if they are to be kept."""
-        passed = {fraction for entry in self.reached for fraction in entry["fractions"]}
-        due = sorted(each for each in {*self.fractions, 1.0} - passed if each <= sampler.progress)
-        matched = sampler.step == self.matched_steps
-        if not (due or matched):
-            return None
-        path = FINAL if 1.0 in due else f"snapshots/step-{sampler.step}"
-        self.reached.append(
-            {
-                "step": sampler.step,
-                "path": path,
-                "fractions": due,
-                "matched": matched,
-                "ledger": asdict(sampler.ledger),
-            }
-        )
-        return path
+
+def _shard(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank:03}.safetensors"
+
+
+def _local(tensor: Any) -> Tensor:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor

@@ -1,4 +1,4 @@
-"""What a run's steps say of its health."""
+"""A run's health, from its step rows: alarms as it trains, and warnings once it has ended."""
 
 from collections.abc import Mapping, Sequence
 from math import sqrt
@@ -11,32 +11,6 @@ WINDOW = 10
 FIRST_STEPS = 3
 STANDARD_ERRORS = 5
 TRUNCATION_WINDOW = 5
-
-
-def health_warnings(steps: Sequence[Mapping[str, Any]], method: Method) -> list[str]:
-    def total(column: str) -> float:
-        return sum(row.get(column) or 0 for row in steps)
-
-    warnings = []
-    if not any(row["reward"] for row in steps):
-        warnings.append(
-            "Every reward was zero, so nothing was learnt. Check that the problems are within the "
-            "model's reach and that generation.max_tokens leaves room for an answer."
-        )
-    elif not total("signal"):
-        warnings.append("No rollout had an advantage over another, so nothing was learnt.")
-    if skipped := total("skipped_updates"):
-        warnings.append(f"{skipped} updates were skipped because their gradient was not finite.")
-    if failed := total("grader_errors"):
-        warnings.append(f"Grading failed on {failed} rollouts, which got grading.on_error.")
-    if (slow := total("grader_timeouts")) > 0.01 * total("finished"):
-        warnings.append(f"{slow} responses used up their time limit, and so were wrong.")
-    warnings += method.health_warnings(steps)
-    if len(steps) < 20:
-        warnings.append(
-            f"The budget lasted only {len(steps)} steps, so overshooting it by a step matters."
-        )
-    return warnings
 
 
 class Collapse:
@@ -78,7 +52,10 @@ class Collapse:
 
 
 class Alarms:
-    """Each alarm is raised once. It depends only on the step rows, so a resumed run agrees."""
+    """Notices a collapse or mass truncation at the step when it shows.
+
+    Each alarm is raised once. It depends only on the step rows, so a resumed run agrees.
+    """
 
     def __init__(self) -> None:
         self.raised: dict[str, str] = {}
@@ -110,3 +87,29 @@ class Alarms:
         new = {name: warning for name, warning in found.items() if name not in self.raised}
         self.raised |= new
         return list(new.values())
+
+
+def health_warnings(steps: Sequence[Mapping[str, Any]], method: Method) -> list[str]:
+    def total(column: str) -> float:
+        return sum(row.get(column) or 0 for row in steps)
+
+    warnings = []
+    if not any(row["reward"] for row in steps):
+        warnings.append(
+            "Every reward was zero, so nothing was learnt. Check that the problems are within the "
+            "model's reach and that generation.max_tokens leaves room for an answer."
+        )
+    elif not total("signal"):
+        warnings.append("No rollout had an advantage over another, so nothing was learnt.")
+    if skipped := total("skipped_updates"):
+        warnings.append(f"{skipped} updates were skipped because their gradient was not finite.")
+    if failed := total("grader_errors"):
+        warnings.append(f"Grading failed on {failed} rollouts, which got grading.on_error.")
+    if (slow := total("grader_timeouts")) > 0.01 * total("finished"):
+        warnings.append(f"{slow} responses used up their time limit, and so were wrong.")
+    warnings += method.health_warnings(steps)
+    if len(steps) < 20:
+        warnings.append(
+            f"The budget lasted only {len(steps)} steps, so overshooting it by a step matters."
+        )
+    return warnings

@@ -1,4 +1,4 @@
-"""Turns a minibatch into one optimiser step."""
+"""Turns a minibatch into one optimiser step, at the learning rate that the schedule gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,13 @@ from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import by_response
 from pair.backends.models.weights import whole
 from pair.backends.parallel.collective import Ranks
-from pair.backends.training.loss import clipped_tokens, corrected, joined, kl_penalty, policy_loss
+from pair.backends.training.loss import (
+    clipped_tokens,
+    concatenated,
+    corrected,
+    kl_penalty,
+    policy_loss,
+)
 from pair.core import usercode
 from pair.core.engine import TokenSequence
 from pair.core.settings import Training
@@ -23,6 +29,21 @@ from pair.methods.base import Minibatch, Sample
 FILLER = Sample(TokenSequence((0,), [0]), np.zeros(1), np.zeros(1), weight=0.0)
 # A gradient that is not finite is skipped only after this many sound updates in a row.
 SOUND_UPDATES = 10
+
+
+def learning_rate(training: Training, elapsed: float) -> float:
+    """The rate of a step that begins when a share `elapsed` of training has passed.
+
+    Warm-up and decay follow the budget, so they keep no state.
+    """
+    warmup, floor = training.lr_warmup_ratio, training.lr_min_ratio
+    if elapsed < warmup:
+        return training.learning_rate * elapsed / warmup
+    if training.lr_decay == "none":
+        return training.learning_rate
+    decayed = (elapsed - warmup) / (1 - warmup)
+    height = 1 - decayed if training.lr_decay == "linear" else (1 + cos(pi * decayed)) / 2
+    return training.learning_rate * (floor + (1 - floor) * height)
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,11 @@ class Learner:
         self.optimizer = torch.optim.AdamW(self._groups(), training.learning_rate, fused=True)
         self.own_loss = usercode.load(training.loss_function) if training.loss_function else None
         self._steps_at_last_skip = 0
+
+    def follow_schedule(self, elapsed: float) -> float:
+        """Set the rate for this share of training, and return it."""
+        self.set_learning_rate(rate := learning_rate(self.training, elapsed))
+        return rate
 
     def set_learning_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
@@ -109,7 +135,7 @@ class Learner:
             # Sharding averages the ranks' gradients, and their shares must add up.
             (loss * self.ranks.size).backward()
             if part[0] is not FILLER:
-                sampled_T = joined([sample.logprob_T for sample in part], logprob_T)
+                sampled_T = concatenated([sample.logprob_T for sample in part], logprob_T)
                 distance += (logprob_T.detach() - sampled_T).abs().sum()
                 if self.own_loss is None:
                     clipped += clipped_tokens(logprob_T.detach(), part, minibatch)
@@ -163,15 +189,3 @@ class Learner:
             by_rank.append([share[part] for part in parts])
         mine = by_rank[self.ranks.rank]
         return mine + [[FILLER]] * (max(map(len, by_rank)) - len(mine))
-
-
-def learning_rate(training: Training, elapsed: float) -> float:
-    """The rate of a step that begins when a share `elapsed` of training has passed."""
-    warmup, floor = training.lr_warmup_ratio, training.lr_min_ratio
-    if elapsed < warmup:
-        return training.learning_rate * elapsed / warmup
-    if training.lr_decay == "none":
-        return training.learning_rate
-    decayed = (elapsed - warmup) / (1 - warmup)
-    height = 1 - decayed if training.lr_decay == "linear" else (1 + cos(pi * decayed)) / 2
-    return training.learning_rate * (floor + (1 - floor) * height)

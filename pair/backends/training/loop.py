@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pair.backends.models.memory import trim_heap
-from pair.backends.training.learner import Learner, learning_rate
+from pair.backends.training.learner import Learner
 from pair.backends.training.loss import rescored
 from pair.backends.training.records import StepRow, step_row, timed
 from pair.core.engine import Engine
@@ -27,8 +27,7 @@ def train(
         spent = ledger.generated_tokens
         with timed(ledger):
             sampler.begin_step()
-            rate = learning_rate(learner.training, (sampler.progress - start) / (1 - start))
-            learner.set_learning_rate(rate)
+            rate = learner.follow_schedule((sampler.progress - start) / (1 - start))
 
             # Allocate, sample, grade and weight.
             minibatches = method.step(sampler)

@@ -1,4 +1,8 @@
-"""The one policy loss that every method's minibatches go through."""
+"""The one policy loss that every method's minibatches go through.
+
+An engine's log-probabilities differ a little from the trainer's. A capped importance ratio corrects
+for that: in the loss itself on-policy, and in `rescored` otherwise.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,8 +26,8 @@ def policy_loss(
     `logprob_T` holds their response tokens end to end. The shares of a partition add up to the
     whole, so the gradient does not depend on how a minibatch is cut.
     """
-    advantage_T = joined([sample.advantage_T for sample in samples], logprob_T)
-    log_ratio_T = logprob_T - joined([sample.logprob_T for sample in samples], logprob_T)
+    advantage_T = concatenated([sample.advantage_T for sample in samples], logprob_T)
+    log_ratio_T = logprob_T - concatenated([sample.logprob_T for sample in samples], logprob_T)
     if minibatch.on_policy:
         # Here a ratio other than 1 is the engine's rounding. Off-policy, `rescored` removed it.
         if mismatch_cap is not None:
@@ -40,8 +44,8 @@ def clipped_tokens(logprob_T: Tensor, samples: Sequence[Sample], minibatch: Mini
     """How many tokens have a ratio past the bound that their advantage pushes towards."""
     if minibatch.on_policy or not minibatch.clip:
         return logprob_T.new_zeros((), dtype=torch.long)
-    advantage_T = joined([sample.advantage_T for sample in samples], logprob_T)
-    log_ratio_T = logprob_T - joined([sample.logprob_T for sample in samples], logprob_T)
+    advantage_T = concatenated([sample.advantage_T for sample in samples], logprob_T)
+    log_ratio_T = logprob_T - concatenated([sample.logprob_T for sample in samples], logprob_T)
     ratio_T = _ratio(log_ratio_T, samples, minibatch)
     return ((ratio_T - ratio_T.clamp(*minibatch.clip)) * advantage_T > 0).sum()
 
@@ -50,29 +54,11 @@ def kl_penalty(
     logprob_T: Tensor, reference_T: Tensor, samples: Sequence[Sample], minibatch: Minibatch
 ) -> Tensor:
     """GRPO's estimate u − log u − 1, where u is the reference's probability over the policy's."""
-    weight_T = joined([np.full(len(each.logprob_T), each.weight) for each in samples], logprob_T)
+    weight_T = concatenated(
+        [np.full(len(each.logprob_T), each.weight) for each in samples], logprob_T
+    )
     log_ratio_T = reference_T - logprob_T
     return weight_T @ (log_ratio_T.expm1() - log_ratio_T) / minibatch.denominator
-
-
-def joined(rows: Sequence[np.ndarray], like: Tensor) -> Tensor:
-    return torch.as_tensor(np.concatenate(rows), dtype=like.dtype, device=like.device)
-
-
-def _ratio(log_ratio_T: Tensor, samples: Sequence[Sample], minibatch: Minibatch) -> Tensor:
-    return (_response_means(log_ratio_T, samples) if minibatch.by_sequence else log_ratio_T).exp()
-
-
-def _response_means(log_ratio_T: Tensor, samples: Sequence[Sample]) -> Tensor:
-    """Each token takes its response's mean as its value, and keeps its own gradient.
-
-    This is GSPO-token (Zheng et al. 2025, section 4.3). It has GSPO's gradient where a response has
-    one advantage, and it keeps a method's weights where they differ from token to token.
-    """
-    fixed_T = log_ratio_T.detach()
-    responses = fixed_T.split([len(sample.logprob_T) for sample in samples])
-    mean_T = torch.cat([each.mean().expand_as(each) for each in responses])
-    return mean_T + (log_ratio_T - fixed_T)
 
 
 def corrected(sample: Sample, logprob_T: np.ndarray, cap: float) -> Sample:
@@ -105,3 +91,23 @@ def rescored(minibatch: Minibatch, sampler: MeteredSampler, cap: float) -> Minib
         for index, logprob_T in zip(fresh, rows, strict=True):
             samples[index] = corrected(samples[index], logprob_T, cap)
     return replace(minibatch, samples=samples)
+
+
+def concatenated(rows: Sequence[np.ndarray], like: Tensor) -> Tensor:
+    return torch.as_tensor(np.concatenate(rows), dtype=like.dtype, device=like.device)
+
+
+def _ratio(log_ratio_T: Tensor, samples: Sequence[Sample], minibatch: Minibatch) -> Tensor:
+    return (_response_means(log_ratio_T, samples) if minibatch.by_sequence else log_ratio_T).exp()
+
+
+def _response_means(log_ratio_T: Tensor, samples: Sequence[Sample]) -> Tensor:
+    """Each token takes its response's mean as its value, and keeps its own gradient.
+
+    This is GSPO-token (Zheng et al. 2025, section 4.3). It has GSPO's gradient where a response has
+    one advantage, and it keeps a method's weights where they differ from token to token.
+    """
+    fixed_T = log_ratio_T.detach()
+    responses = fixed_T.split([len(sample.logprob_T) for sample in samples])
+    mean_T = torch.cat([each.mean().expand_as(each) for each in responses])
+    return mean_T + (log_ratio_T - fixed_T)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
-from pair.backends.training.checkpoints import check_state
+from pair.backends.training.checkpoints import check_state, restore, saving
 from pair.backends.training.learner import Learner
 from pair.core.engine import Continuation, Ending, Engine, Request, TokenSequence
-from pair.core.problems import Grade, Grader, Problem, Prompt
+from pair.core.problems import Grade, Grader, GraderWrapper, Problem, Prompt
 from pair.core.settings import Training
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
@@ -126,9 +125,9 @@ class Preflight:
 
     def checkpoint(self) -> None:
         """Try a checkpoint, since saving the whole model is a run's peak in main memory."""
-        with checkpoints.saving(self.scratch, 1, self.learner):
+        with saving(self.scratch, 1, self.learner):
             pass
-        checkpoints.restore(self.scratch / "step-1", self.learner)
+        restore(self.scratch / "step-1", self.learner)
         self.actor.save(self.scratch / "model")
 
     def _sample(self, begun: tuple[int, ...] = ()) -> Minibatch:
@@ -194,21 +193,12 @@ class _ShortEngine:
         self.whole.release()
 
 
-@dataclass
-class _StandInGrader:
+class _StandInGrader(GraderWrapper):
     """Marks every third response correct.
 
     The real grader would mark all of the shortened responses wrong, leaving nothing to learn from.
     """
 
-    real: Grader
-
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
         grades = Grade(1.0, "correct", 1.0), Grade(0.0, "wrong", 0.0)
         return [grades[index % 3 > 0] for index in range(len(responses))]
-
-    def has_answer(self, problem: Problem, text: str) -> bool:
-        return self.real.has_answer(problem, text)
-
-    def close(self) -> None:
-        pass

@@ -1,4 +1,4 @@
-"""The rows that a run logs for each step and each rollout."""
+"""What a run records: its steps, its rollouts, its time, and files to read while it trains."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -25,13 +25,6 @@ StepRow = dict[str, Any]
 
 STEPS, RESPONSES = "steps.jsonl", "responses.jsonl"
 MOST_PAIRS_PER_STEP = 4
-
-Row = dict[str, Any]
-
-
-def mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
 
 
 def step_row(
@@ -65,18 +58,18 @@ def step_row(
         "signal": sum(
             each.advantage_T.any().item() for part in minibatches for each in part.samples
         ),
-        "response_tokens": mean([len(rollout.tokens) for rollout in graded]),
-        "truncated": mean([rollout.ending == Ending.LENGTH for rollout in graded]),
-        "all_right": mean([all(group) for group in right]),
-        "all_wrong": mean([not any(group) for group in right]),
+        "response_tokens": _mean([len(rollout.tokens) for rollout in graded]),
+        "truncated": _mean([rollout.ending == Ending.LENGTH for rollout in graded]),
+        "all_right": _mean([all(group) for group in right]),
+        "all_wrong": _mean([not any(group) for group in right]),
         "no_answer": statuses.count("no_answer"),
         "grader_timeouts": statuses.count("timeout"),
         "grader_errors": statuses.count("error"),
-        "gradient_norm": mean([update.gradient_norm for update in updates]),
-        "gradient_clipped": mean([update.gradient_clipped for update in updates]),
+        "gradient_norm": _mean([update.gradient_norm for update in updates]),
+        "gradient_clipped": _mean([update.gradient_clipped for update in updates]),
         "ratio_clipped": sum(update.clipped_tokens for update in updates) / max(1, trained_tokens),
         "skipped_updates": sum(update.gradient_norm is None for update in updates),
-        "logprob_gap": mean([update.logprob_gap for update in updates]),
+        "logprob_gap": _mean([update.logprob_gap for update in updates]),
     }
     return row | {name: value for name, value in sampler.metrics.items() if name not in row}
 
@@ -102,21 +95,11 @@ def rollout_rows(sampler: MeteredSampler) -> list[dict[str, Any]]:
 
 @contextmanager
 def timed(ledger: Ledger) -> Iterator[None]:
+    """Time the block, and note how busy the rest of the machine was meanwhile."""
     began, others = time.perf_counter(), _others_seconds()
     yield
     ledger.seconds += time.perf_counter() - began
     ledger.contended_seconds += _others_seconds() - others
-
-
-def _others_seconds() -> float:
-    """The time that other processes have taken on each of this job's processors, on average."""
-    process, every = psutil.Process(), psutil.cpu_times(percpu=True)
-    # macOS cannot confine a process to some processors.
-    usable = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(every))
-    spent = [every[number] for number in usable if number < len(every)] or every
-    busy = sum(each.user + each.nice + each.system + getattr(each, "steal", 0) for each in spent)
-    own = process.cpu_times()
-    return (busy - own.user - own.system - own.children_user - own.children_system) / len(spent)
 
 
 class LiveFiles:
@@ -127,7 +110,7 @@ class LiveFiles:
     """
 
     def __init__(
-        self, folder: Path, response_megabytes: float, earlier_steps: Sequence[Row] = ()
+        self, folder: Path, response_megabytes: float, earlier_steps: Sequence[StepRow] = ()
     ) -> None:
         """Whatever an interrupted attempt wrote after `earlier_steps` is dropped."""
         self._steps, self._responses = folder / STEPS, folder / RESPONSES
@@ -143,7 +126,7 @@ class LiveFiles:
         _start(self._steps, encode_lines(earlier_steps))
         _start(self._responses, responses)
 
-    def add(self, row: Row, sampler: MeteredSampler) -> None:
+    def add(self, row: StepRow, sampler: MeteredSampler) -> None:
         _append(self._steps, encode_lines([row]))
         lines = b""
         for pair in _random_and_best(sampler):
@@ -158,7 +141,23 @@ class LiveFiles:
         _append(self._responses, lines)
 
 
-def _random_and_best(sampler: MeteredSampler) -> Iterator[list[Row]]:
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _others_seconds() -> float:
+    """The time that other processes have taken on each of this job's processors, on average."""
+    process, every = psutil.Process(), psutil.cpu_times(percpu=True)
+    # macOS cannot confine a process to some processors.
+    usable = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(len(every))
+    spent = [every[number] for number in usable if number < len(every)] or every
+    busy = sum(each.user + each.nice + each.system + getattr(each, "steal", 0) for each in spent)
+    own = process.cpu_times()
+    return (busy - own.user - own.system - own.children_user - own.children_system) / len(spent)
+
+
+def _random_and_best(sampler: MeteredSampler) -> Iterator[list[dict[str, Any]]]:
     """Each pair is a random response of the step, and the best-rewarded of those that are left."""
     graded = [each for group in sampler.groups for each in group.rollouts if each.grade]
     # This order also breaks ties. It has its own random stream, so training is unaffected.
@@ -175,7 +174,7 @@ def _random_and_best(sampler: MeteredSampler) -> Iterator[list[Row]]:
         yield pair
 
 
-def _response_row(rollout: Rollout, step: int, pick: str) -> Row:
+def _response_row(rollout: Rollout, step: int, pick: str) -> dict[str, Any]:
     assert rollout.grade
     return {
         "step": step,

@@ -7,9 +7,15 @@ from typing import Any
 
 import torch
 
-from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
-from pair.backends.training.checkpoints import FINAL, Milestones, check_state
+from pair.backends.training.checkpoints import (
+    FINAL,
+    Milestones,
+    check_state,
+    latest,
+    restore,
+    saving,
+)
 from pair.backends.training.loop import train
 from pair.backends.training.records import StepRow, rollout_rows
 from pair.core.metered import MeteredSampler
@@ -36,7 +42,7 @@ class Run:
         self.learner = self.actor.learner()
         # Until a step or a resume, only head pretraining has spent any of the budget.
         self._start = self.sampler.progress
-        self._settled: dict[str, Any] = {}
+        self._state: dict[str, Any] = {}
         """The method's and the sampler's state after the last whole step."""
         self.saved_step = 0
 
@@ -55,25 +61,25 @@ class Run:
                 self.actor.save(
                     self.folder / path, torch.float32 if path == FINAL else self.actor.dtype
                 )
-            self._settle()
+            self._snapshot_state()
             yield row
 
     def save(self) -> None:
         """Save the last whole step. The next may have begun, if it has not changed the weights."""
         step = len(self.steps)
-        with checkpoints.saving(self.folder / "resume", step, self.learner) as draft:
+        with saving(self.folder / "resume", step, self.learner) as draft:
             if self.actor.ranks.leads:
-                state = self._settled | {"milestones": self.milestones.reached, "steps": self.steps}
+                state = self._state | {"milestones": self.milestones.reached, "steps": self.steps}
                 write_tree(draft / "state.safetensors", state)
                 write_document(draft / "rollouts.json", {"rollouts": self.rollouts})
         self.saved_step = step
 
     def resume(self) -> bool:
         """Carry on from the latest checkpoint, and say whether there was one."""
-        folder = checkpoints.latest(self.folder / "resume")
+        folder = latest(self.folder / "resume")
         if folder is None:
             return False
-        checkpoints.restore(folder, self.learner)
+        restore(folder, self.learner)
         self.actor.engine.load_weights(self.actor.policy.weights())
         state = read_tree(folder / "state.safetensors")
         self.method.load_state_dict(from_tree(state["method"]))
@@ -81,10 +87,10 @@ class Run:
         self.milestones.reached, self.steps = state["milestones"], state["steps"]
         self.rollouts = read_document(folder / "rollouts.json")["rollouts"]
         self.saved_step = self.sampler.step
-        self._settle()
+        self._snapshot_state()
         return True
 
-    def _settle(self) -> None:
+    def _snapshot_state(self) -> None:
         if self.actor.ranks.leads:
             method = as_tree(self.method.state_dict())
-            self._settled = {"method": method, "sampler": self.sampler.state_dict()}
+            self._state = {"method": method, "sampler": self.sampler.state_dict()}

@@ -30,7 +30,7 @@ from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer, by_response
 from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
 from pair.backends.training.learner import FILLER
-from pair.backends.training.loss import clipped_tokens, joined, policy_loss
+from pair.backends.training.loss import clipped_tokens, concatenated, policy_loss
 from pair.core.engine import Engine, TokenSequence
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, Problem, Prompt
@@ -265,12 +265,14 @@ class PairTrainer(GRPOTrainer):
         samples, log_ratio_T = minibatch.samples, reference_T - logprob_T
         kl_T = log_ratio_T.expm1() - log_ratio_T
         if self.args.use_bias_correction_kl:
-            sampled_T = joined([sample.logprob_T for sample in samples], logprob_T)
+            sampled_T = concatenated([sample.logprob_T for sample in samples], logprob_T)
             kl_T = (
                 kl_T
                 * (logprob_T - (logprob_T.detach() if minibatch.on_policy else sampled_T)).exp()
             )
-        weight_T = joined([np.full(len(each.logprob_T), each.weight) for each in samples], kl_T)
+        weight_T = concatenated(
+            [np.full(len(each.logprob_T), each.weight) for each in samples], kl_T
+        )
         return kl_T, weight_T @ kl_T / minibatch.denominator
 
     def _logprobs(self, model: Any, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Tensor]:

@@ -32,36 +32,27 @@ CONNECT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Held:
+class RemoteRun:
+    """What a destination holds of a run."""
+
     rows: int
     summary: Row | None
     """None offline, where it is in the same file as the rows."""
 
 
-def ask_server(api: wandb.Api, entity: str, project: str, run_id: str) -> Held | None:
-    answer = execute_graphql(api, _QUERY, {"entity": entity, "project": project, "name": run_id})
-    if run := (answer["model"] or {}).get("bucket"):
-        return Held(run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}"))
-    return None
+class Receipts:
+    """What has been sent to a destination. Each receipt is a file, so writers cannot collide."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
-def summary_of(rows: Sequence[Row]) -> Row:
-    return {name: value for row in rows for name, value in row.items()}
+    def read(self, key: str) -> dict[str, Any]:
+        path = self._folder / f"{key}.json"
+        return read_document(path) if path.exists() else {}
 
-
-def shortfall(held: Held | None, rows: Sequence[Row]) -> str | None:
-    """In words, what is missing of a run that should have these rows."""
-    if held is None:
-        return "any"
-    if held.rows < len(rows):
-        return f"{len(rows) - held.rows} of the {len(rows)} rows"
-    if held.summary is None or held.rows > len(rows):
-        return None
-    wanted = summary_of(rows)
-    is_current = wanted.keys() <= held.summary.keys() and wanted.get(TOKENS) == held.summary.get(
-        TOKENS
-    )
-    return None if is_current else "the summary"
+    def write(self, key: str, content: dict[str, Any]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_document(self._folder / f"{key}.json", content)
 
 
 class Destination:
@@ -122,11 +113,16 @@ class Destination:
             run.define_metric(f"{section}/*", step_metric=TOKENS)
         return run
 
-    def held(self, run_id: str) -> Held | None:
+    def held(self, run_id: str) -> RemoteRun | None:
         """What the destination has of a run. None if the server does not know the run."""
         if self.offline:
-            return Held(self.receipts.read(f"run-{run_id}").get("rows", 0), None)
-        return ask_server(self.api, self.entity, self.project, run_id)
+            return RemoteRun(self.receipts.read(f"run-{run_id}").get("rows", 0), None)
+        names = {"entity": self.entity, "project": self.project, "name": run_id}
+        if run := (execute_graphql(self.api, _QUERY, names)["model"] or {}).get("bucket"):
+            return RemoteRun(
+                run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}")
+            )
+        return None
 
     def rows_held(self, run_id: str) -> int:
         held = self.held(run_id)
@@ -149,14 +145,19 @@ class Destination:
         run.log(row, step=index if self.offline else None, commit=True)
 
 
-class Receipts:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+def summary_of(rows: Sequence[Row]) -> Row:
+    return {name: value for row in rows for name, value in row.items()}
 
-    def read(self, key: str) -> dict[str, Any]:
-        path = self._folder / f"{key}.json"
-        return read_document(path) if path.exists() else {}
 
-    def write(self, key: str, content: dict[str, Any]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        write_document(self._folder / f"{key}.json", content)
+def shortfall(held: RemoteRun | None, rows: Sequence[Row]) -> str | None:
+    """In words, what is missing of a run that should have these rows."""
+    if held is None:
+        return "any"
+    if held.rows < len(rows):
+        return f"{len(rows) - held.rows} of the {len(rows)} rows"
+    if held.summary is None or held.rows > len(rows):
+        return None
+    wanted = summary_of(rows)
+    has_all = wanted.keys() <= held.summary.keys()
+    is_current = has_all and wanted.get(TOKENS) == held.summary.get(TOKENS)
+    return None if is_current else "the summary"

@@ -1,4 +1,4 @@
-"""A study's finished jobs, each with the W&B run that carries it.
+"""A study's finished jobs as W&B sees them: their runs, artifacts and rows in the charts.
 
 A reported training job has a run, and so has its evaluation. A learning-rate search shares one,
 and other jobs share one for each kind.
@@ -41,10 +41,10 @@ SUMMARY = "summary_table"
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedJob:
     job: Job
     manifest: dict[str, Any]
-    inputs: dict[str, "Finished"]
+    inputs: dict[str, "FinishedJob"]
     """The inputs that still hold what the job read."""
     run: RunSpec
     title: str
@@ -53,10 +53,10 @@ class Finished:
     """Whether the run's history comes from this job."""
 
 
-def finished_jobs(plan: Plan) -> dict[Path, Finished]:
+def finished_jobs(plan: Plan) -> dict[Path, FinishedJob]:
     """By folder, each after its inputs."""
     study, searches = plan.root.name, _searches(plan)
-    found: dict[Path, Finished] = {}
+    found: dict[Path, FinishedJob] = {}
     for folder, job in plan.jobs.items():
         if job.manifest.exists():
             manifest = read_document(job.manifest)
@@ -67,7 +67,7 @@ def finished_jobs(plan: Plan) -> dict[Path, Finished]:
                 and found[path].manifest["hash"] == manifest["inputs"][name]["hash"]
             }
             run = searches.get(folder) or shared_run(study, "files", job.kind)
-            found[folder] = Finished(job, manifest, inputs, run, study)
+            found[folder] = FinishedJob(job, manifest, inputs, run, study)
 
     # Arms with equal settings share their jobs, and the first names them.
     for link, folder in reversed(plan.links.items()):
@@ -76,9 +76,46 @@ def finished_jobs(plan: Plan) -> dict[Path, Finished]:
     return found
 
 
+def receipt_key(each: FinishedJob) -> str:
+    """Keyed by the manifest, since a remade job has the same identity but a new manifest."""
+    return f"artifact-{digest(each.manifest)}"
+
+
+def files_to_send(each: FinishedJob, weights: bool) -> list[str]:
+    """The manifest is one of them, so that W&B, which compares files, tells any two jobs apart."""
+    outputs = [] if each.job.kind in _WORKING_KINDS else each.manifest["outputs"]
+    kept = [name for name in outputs if weights or not name.startswith(_WEIGHT_FOLDERS)]
+    return [MANIFEST, *(name for name in kept if not shows_source(each.job.folder / name))]
+
+
+def build_artifact(each: FinishedJob, files: list[str]) -> wandb.Artifact:
+    kind = each.job.kind
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{kind}-{each.title}")[:LONGEST_NAME]
+    artifact = wandb.Artifact(name, type=kind, metadata=each.manifest)
+    # The stored manifest may hold the user's source, which the one that was read does not.
+    with artifact.new_file(MANIFEST, encoding="utf-8") as manifest:
+        json.dump({"format_version": FORMAT_VERSION} | each.manifest, manifest, indent=2)
+    for file in files:
+        if file != MANIFEST:
+            artifact.add_file(str(each.job.folder / file), name=file, skip_cache=True)
+    return artifact
+
+
+def history(each: FinishedJob) -> list[dict[str, Any]]:
+    """The rows that the job adds to its run's charts."""
+    folder = each.job.folder
+    if each.job.kind == "train":
+        return [step_metrics(row) for row in read_table(folder / "steps.parquet").to_dicts()]
+    if each.job.kind == "grade":
+        return _accuracies(each)
+    names = pl.Schema({"arm": pl.String(), "benchmark": pl.String()})
+    table = read_csv(folder / "summary.csv", names)
+    return [{SUMMARY: wandb.Table(columns=table.columns, data=[*map(list, table.rows())])}]
+
+
 def _reported(
-    each: Finished, study: str, link: Path, found: dict[Path, Finished]
-) -> dict[Path, Finished]:
+    each: FinishedJob, study: str, link: Path, found: dict[Path, FinishedJob]
+) -> dict[Path, FinishedJob]:
     folder, kind, arm = each.job.folder, each.job.kind, link.parent.name
     title = f"{study}-{arm}-{link.name}"
     if kind == "report":
@@ -114,43 +151,7 @@ def _searches(plan: Plan) -> dict[Path, RunSpec]:
     return runs
 
 
-def receipt_key(each: Finished) -> str:
-    """Keyed by the manifest, since a remade job has the same identity but a new manifest."""
-    return f"artifact-{digest(each.manifest)}"
-
-
-def files_to_send(each: Finished, weights: bool) -> list[str]:
-    """The manifest is one of them, so that W&B, which compares files, tells any two jobs apart."""
-    outputs = [] if each.job.kind in _WORKING_KINDS else each.manifest["outputs"]
-    kept = [name for name in outputs if weights or not name.startswith(_WEIGHT_FOLDERS)]
-    return [MANIFEST, *(name for name in kept if not shows_source(each.job.folder / name))]
-
-
-def build_artifact(each: Finished, files: list[str]) -> wandb.Artifact:
-    kind = each.job.kind
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{kind}-{each.title}")[:LONGEST_NAME]
-    artifact = wandb.Artifact(name, type=kind, metadata=each.manifest)
-    # The stored manifest may hold the user's source, which the one that was read does not.
-    with artifact.new_file(MANIFEST, encoding="utf-8") as manifest:
-        json.dump({"format_version": FORMAT_VERSION} | each.manifest, manifest, indent=2)
-    for file in files:
-        if file != MANIFEST:
-            artifact.add_file(str(each.job.folder / file), name=file, skip_cache=True)
-    return artifact
-
-
-def history(each: Finished) -> list[dict[str, Any]]:
-    folder = each.job.folder
-    if each.job.kind == "train":
-        return [step_metrics(row) for row in read_table(folder / "steps.parquet").to_dicts()]
-    if each.job.kind == "grade":
-        return _accuracies(each)
-    names = pl.Schema({"arm": pl.String(), "benchmark": pl.String()})
-    table = read_csv(folder / "summary.csv", names)
-    return [{SUMMARY: wandb.Table(columns=table.columns, data=[*map(list, table.rows())])}]
-
-
-def _accuracies(each: Finished) -> list[dict[str, Any]]:
+def _accuracies(each: FinishedJob) -> list[dict[str, Any]]:
     tokens = {0: 0}
     if trained := each.inputs["generate"].job.inputs.get("train"):
         checkpoints = read_run_record(trained).checkpoints

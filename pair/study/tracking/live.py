@@ -1,7 +1,8 @@
 """Hands a training job's steps to a process that talks to W&B, so that W&B cannot hold it up.
 
 W&B's own background service is not enough: `init` waits for the server and then raises, and `log`
-raises if the service has died and blocks, with no timeout, if it has stalled.
+raises if the service has died and blocks, with no timeout, if it has stalled. The relay is a
+process, and not a thread, so that the job can end it when a call to W&B never returns.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Sends the finished jobs that a destination does not have yet."""
+"""Sends the finished jobs that a destination does not have yet, and the study's W&B Report."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ from pair.study.planning.plan import Plan
 from pair.study.tracking.destination import Destination, Row, shortfall, summary_of
 from pair.study.tracking.finished import (
     SUMMARY,
-    Finished,
+    FinishedJob,
     build_artifact,
     files_to_send,
     finished_jobs,
@@ -74,7 +74,7 @@ def _publish(plan: Plan, tracking: Tracking) -> list[str]:
     return lines
 
 
-def _take_batch(waiting: dict[Path, Finished]) -> list[Finished]:
+def _take_batch(waiting: dict[Path, FinishedJob]) -> list[FinishedJob]:
     """The first job, and the others of its run whose inputs will have gone before them."""
     run, batch = next(iter(waiting.values())).run, []
     for folder, each in list(waiting.items()):
@@ -90,22 +90,22 @@ class _Sender:
         # As it was before this command sent anything.
         self._held = cache(destination.held)
 
-    def is_due(self, each: Finished) -> bool:
+    def is_due(self, each: FinishedJob) -> bool:
         return self._lacks_files(each) or self._lacks_history(each)
 
-    def _lacks_files(self, each: Finished) -> bool:
+    def _lacks_files(self, each: FinishedJob) -> bool:
         receipt = self._receipts.read(receipt_key(each))
         if "run" not in receipt or self._held(receipt["run"]) is None:
             return True
         return not set(files_to_send(each, self._weights)) <= set(receipt["files"])
 
-    def _lacks_history(self, each: Finished) -> bool:
+    def _lacks_history(self, each: FinishedJob) -> bool:
         if not each.charted:
             return False
         is_described = self._receipts.read(f"run-{each.run.id}").get("whole") == _digest(each)
         return not is_described or bool(shortfall(self._held(each.run.id), history(each)))
 
-    def send(self, batch: list[Finished]) -> None:
+    def send(self, batch: list[FinishedJob]) -> None:
         """The jobs share a run. Receipts wait for its end, since W&B buffers until then."""
         spec = batch[0].run
         files = [each for each in batch if self._lacks_files(each)]
@@ -130,7 +130,7 @@ class _Sender:
                 self._receipts.write(key, receipt)
         self._destination.confirm(spec, rows, CONFIRM_SECONDS)
 
-    def _use_inputs(self, run: wandb.Run, each: Finished, used: set[str]) -> None:
+    def _use_inputs(self, run: wandb.Run, each: FinishedJob, used: set[str]) -> None:
         # An input that this batch has logged has no receipt yet, and would make a loop.
         for source in each.inputs.values():
             version = self._receipts.read(receipt_key(source)).get("version")
@@ -138,7 +138,7 @@ class _Sender:
                 run.use_artifact(version)
                 used.add(version)
 
-    def _log_artifact(self, run: wandb.Run, each: Finished) -> dict[str, Any]:
+    def _log_artifact(self, run: wandb.Run, each: FinishedJob) -> dict[str, Any]:
         files = files_to_send(each, self._weights)
         artifact = run.log_artifact(build_artifact(each, files), aliases=[each.job.folder.name])
         receipt = {"run": run.id, "files": files}
@@ -156,12 +156,15 @@ class _Sender:
             receipt["rows"] += 1
 
 
-def _digest(each: Finished) -> str:
+def _digest(each: FinishedJob) -> str:
     return digest(asdict(each.run))
 
 
 def hold_back_source(scratch: Path) -> Path | None:
-    """Move such runs aside and forget that they were sent. Returns the place, if any was moved."""
+    """Keep offline runs that hold the user's source from `wandb sync`, by moving them aside.
+
+    Their receipts are dropped. Returns the place, if any was moved.
+    """
     place = scratch / "held-back"
     files = list(scratch.glob("offline-run-*/run-*.wandb"))
     runs = {file.stem for file in files if _holds_source(file)}
@@ -182,7 +185,7 @@ def _holds_source(file: Path) -> bool:
     return _SOURCE.search(joined) is not None
 
 
-def save_report(destination: Destination, study: str, charted: Sequence[Finished]) -> str:
+def save_report(destination: Destination, study: str, charted: Sequence[FinishedJob]) -> str:
     """Create or update the Report, unless it is current. Return its address."""
     content = digest([each.run.id for each in charted])
     receipt = destination.receipts.read("report")
@@ -199,7 +202,8 @@ def save_report(destination: Destination, study: str, charted: Sequence[Finished
     return report.url
 
 
-def _blocks(charted: Sequence[Finished]) -> list[object]:
+def _blocks(charted: Sequence[FinishedJob]) -> list[object]:
+    """The verdict, the summary table, the arms, and their curves."""
     runs, grades, reports = (
         [each for each in charted if each.job.kind == kind] for kind in ("train", "grade", "report")
     )
@@ -228,7 +232,7 @@ def _blocks(charted: Sequence[Finished]) -> list[object]:
     return blocks
 
 
-def _curves(jobs: Sequence[Finished], metrics: Sequence[str]) -> wr.PanelGrid:
+def _curves(jobs: Sequence[FinishedJob], metrics: Sequence[str]) -> wr.PanelGrid:
     panels = [
         wr.LinePlot(
             title=metric,
@@ -245,6 +249,6 @@ def _curves(jobs: Sequence[Finished], metrics: Sequence[str]) -> wr.PanelGrid:
     return wr.PanelGrid(runsets=[_runset(jobs, ["config.arm"])], panels=panels)
 
 
-def _runset(jobs: Sequence[Finished], groupby: list[str]) -> wr.Runset:
+def _runset(jobs: Sequence[FinishedJob], groupby: list[str]) -> wr.Runset:
     """By id, so that trials and the runs of earlier versions stay out of the curves."""
     return wr.Runset(filters=f"Metric('ID') in {[each.run.id for each in jobs]}", groupby=groupby)

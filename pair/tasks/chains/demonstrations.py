@@ -1,4 +1,9 @@
-"""The worked solutions that the warm start imitates: three styles, by a solver who slips."""
+"""The worked solutions that the shipped models imitate, by a solver who slips.
+
+For one digit there are three styles. For two digits the solver works in columns. A fact is a
+calculation in the units column, such as 8+7. The solver knows most facts, is unsure of some, and
+has mislearned the rest. So a problem's facts largely decide whether it is solved.
+"""
 
 import random
 from functools import cache
@@ -7,6 +12,18 @@ from typing import NamedTuple
 
 from pair.tasks.chains.problems import Chain, ChainStep
 
+
+class Style(NamedTuple):
+    template: str
+    haste: float
+    """Multiplies the chance of a slip."""
+
+
+STYLES = {
+    "terse": Style("{label}{operator}{operand}={result}", 1.4),
+    "plain": Style("{label}:{value}{operator}{operand}={result},", 1.0),
+    "careful": Style("{label}[{value}{operator}{operand}={result}]{label}={digit},", 0.6),
+}
 # Once the solver has slipped, each result carries a mark of doubt with this chance.
 DOUBT = 0.5
 # The chance of a slip at each kind of step.
@@ -22,19 +39,6 @@ MEAN_LOG_ODDS, LOG_ODDS_SPREAD = -7.0, 8.0
 LEAST_SLIP = 0.02
 # The chance that the solver works a step again, after a right result and after a wrong one.
 DOUBT_IF_RIGHT, DOUBT_IF_WRONG = 0.25, 0.3
-
-
-class Style(NamedTuple):
-    template: str
-    haste: float
-    """Multiplies the chance of a slip."""
-
-
-STYLES = {
-    "terse": Style("{label}{operator}{operand}={result}", 1.4),
-    "plain": Style("{label}:{value}{operator}{operand}={result},", 1.0),
-    "careful": Style("{label}[{value}{operator}{operand}={result}]{label}={digit},", 0.6),
-}
 
 
 def demonstrate(chain: Chain, style: Style, rng: random.Random) -> str:
@@ -59,9 +63,8 @@ def _mistake(value: int, step: ChainStep) -> tuple[int, float]:
     if step.operator == "-" and value < step.operand:
         return step.operand - value, SLIPS["borrow"]  # Takes the smaller from the larger.
     if step.operator == "*":
-        return value * (step.operand - 1) % 10, SLIPS[
-            "product"
-        ]  # Reads the wrong row of the table.
+        # Reads the wrong row of the table.
+        return value * (step.operand - 1) % 10, SLIPS["product"]
     if step.operator == "+" and value + step.operand >= 10:
         return (step.apply(value) + 1) % 10, SLIPS["carry"]  # Adds the carry back in.
     return (step.apply(value) - 1) % 10, SLIPS["easy"]

@@ -1,4 +1,4 @@
-"""Chains of arithmetic modulo 10, such as `3,c+7,b-4,a*3?`, whose answer is 8.
+"""Chains of arithmetic modulo 10, such as `3,c+7,b-4,a*3?`, whose answer is 8, and their grader.
 
 A chain is a starting digit and some steps. Step labels count down to `a`.
 A two-digit chain, such as `38,b+47,a*3?`, is modulo 100.
@@ -143,6 +143,8 @@ def _distinct(chains: Iterator[Chain]) -> Iterator[Chain]:
 
 
 class ChainGrader:
+    """The first `#` that enough digits follow gives the answer."""
+
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
         return [_grade(*pair) for pair in zip(problems, responses, strict=True)]
 

@@ -20,7 +20,7 @@ from pair.tasks.code.sandbox import (
     file_of,
     launched,
 )
-from pair.tasks.code.suite import Plan, Suite
+from pair.tasks.code.suite import JudgePlan, Suite
 from pair.tasks.code.watch import SandboxFault, Watch
 from pair.tasks.fences import parsed
 
@@ -43,7 +43,9 @@ class Disturbed(Exception):
     """A program was killed or stopped. It has the statuses of the cases before that one."""
 
 
-def prepare(suite: Suite, plan: Plan | None, prompt: str, code: str, limits: SandboxLimits) -> Run:
+def prepare(
+    suite: Suite, plan: JudgePlan | None, prompt: str, code: str, limits: SandboxLimits
+) -> Run:
     """Parses what must be parsed, which is not safe in threads, and returns the run itself."""
     starter = suite.starter if parsed(suite.starter) else ""
     if suite.style == "assert" and plan and suite.cases:
@@ -60,7 +62,7 @@ def prepare(suite: Suite, plan: Plan | None, prompt: str, code: str, limits: San
 
 
 def prepare_trial(
-    suite: Suite, plan: Plan | None, prompt: str, limits: SandboxLimits
+    suite: Suite, plan: JudgePlan | None, prompt: str, limits: SandboxLimits
 ) -> Callable[[], str]:
     """The trial says why the tests are at fault, if they are. It runs them on stand-ins."""
     if (cause := unreadable(suite, plan)) or plan is None:
@@ -86,7 +88,7 @@ def prepare_trial(
     return trial
 
 
-def unreadable(suite: Suite, plan: Plan | None) -> str:
+def unreadable(suite: Suite, plan: JudgePlan | None) -> str:
     if not suite.cases:
         return "they have no case"
     if suite.style == "assert" and plan is None:
@@ -101,7 +103,7 @@ def refuse(cause: str) -> list[Status]:
 
 
 def assert_jobs(
-    suite: Suite, plan: Plan, prompt: str, code: str, limits: SandboxLimits
+    suite: Suite, plan: JudgePlan, prompt: str, code: str, limits: SandboxLimits
 ) -> tuple[SandboxRequest, SandboxRequest]:
     starter = suite.starter if parsed(suite.starter) else ""
     server = {"role": "serve", "starter": f"{starter}\n{plan.shared_imports}", "code": code}
@@ -161,7 +163,7 @@ def run_each(
 
 
 def run_asserts(
-    solution: SandboxRequest, tests: SandboxRequest, plan: Plan, limits: SandboxLimits
+    solution: SandboxRequest, tests: SandboxRequest, plan: JudgePlan, limits: SandboxLimits
 ) -> list[Status]:
     cases = plan.pieces[1:]
     shares = sum(case.shares for case in cases)

@@ -1,6 +1,6 @@
 """Grades programs by running their tests in the sandbox."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from sys import getsizeof
@@ -11,9 +11,8 @@ from pair.errors import UserError
 from pair.tasks.code.cases import FaultyTests, Run, prepare, prepare_trial
 from pair.tasks.code.sandbox import SandboxLimits, require_sandbox
 from pair.tasks.code.solutions import solution
-from pair.tasks.code.suite import Plan, Suite, plan_of
+from pair.tasks.code.suite import JudgePlan, Suite, plan_of
 from pair.tasks.code.watch import SandboxFault
-from pair.tasks.deferred import Deferred, unread_gold
 from pair.tasks.fences import python_blocks
 from pair.tasks.thoughts import after_thought
 from pair.tasks.workers import CallResult, usable_cores
@@ -34,9 +33,9 @@ class CodeGrader:
         if not self._checked:
             require_sandbox()
             self._checked = True
-        rows_of: dict[str | Deferred, list[int]] = {}
+        rows_of: dict[Hashable, list[int]] = {}
         for row, problem in enumerate(problems):
-            rows_of.setdefault(unread_gold(problem), []).append(row)
+            rows_of.setdefault(problem.gold_key, []).append(row)
         grades: dict[int, Future[Grade] | None] = {}
         # For each suite in memory, its size and the runs that hold it.
         held: list[tuple[int, set[Future[Grade]]]] = []
@@ -82,11 +81,11 @@ class CodeGrader:
         """No sandbox outlives a call of `grade`."""
 
 
-def planned(problem: Problem) -> list[tuple[Suite, Plan | None]]:
+def planned(problem: Problem) -> list[tuple[Suite, JudgePlan | None]]:
     return [(suite, plan_of(suite)) for suite in Suite.loads(problem.gold).parts()]
 
 
-def solution_for(response: str, parts: list[tuple[Suite, Plan | None]]) -> str | None:
+def solution_for(response: str, parts: list[tuple[Suite, JudgePlan | None]]) -> str | None:
     names, needed = [], []
     for suite, plan in parts:
         names += [suite.function] if suite.function else plan.called if plan else []

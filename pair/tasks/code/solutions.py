@@ -86,7 +86,7 @@ def does_something(statement: ast.stmt) -> bool:
 
 
 @dataclass(frozen=True)
-class Statement:
+class TopLevelStatement:
     block: int
     code: str
     binds: set[str]
@@ -97,6 +97,10 @@ class Statement:
 
 
 def assembled(programs: list[str], chosen: list[int], needed: Sequence[str]) -> str:
+    """The chosen blocks, completed with what they use from the others.
+
+    A name means its last definition, whether or not that passes, so a response has one guess.
+    """
     if len(chosen) == len(programs) == 1:
         return programs[0]
     statements = [each for at, code in enumerate(programs) for each in statements_of(at, code)]
@@ -126,7 +130,7 @@ def assembled(programs: list[str], chosen: list[int], needed: Sequence[str]) -> 
     return "".join(FUTURE.findall(code)) + FUTURE.sub("", code)
 
 
-def statements_of(block: int, code: str) -> Iterator[Statement]:
+def statements_of(block: int, code: str) -> Iterator[TopLevelStatement]:
     tree = parsed(code)
     for node in tree.body if tree else []:
         try:
@@ -141,7 +145,7 @@ def statements_of(block: int, code: str) -> Iterator[Statement]:
         uses = set(globals_in(table)) | (binds if isinstance(node, ast.AugAssign) else set())
         is_definition = isinstance(node, DEFINITIONS)
         changes = set() if is_definition or "print" in uses else set(changed_by(node))
-        yield Statement(block, text, binds, changes, uses, is_definition)
+        yield TopLevelStatement(block, text, binds, changes, uses, is_definition)
 
 
 def globals_in(table: symtable.SymbolTable) -> Iterator[str]:

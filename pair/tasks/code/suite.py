@@ -1,4 +1,7 @@
-"""The tests of a programming problem. As JSON, they are the problem's `gold`."""
+"""The tests of a programming problem. As JSON, they are the problem's `gold`.
+
+Assert-style tests are read, without being run, to plan how the judge will run them.
+"""
 
 import ast
 import builtins
@@ -79,7 +82,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JudgePlan:
     pieces: list[Piece]
     """The setup, and then the cases."""
     function: str
@@ -118,7 +121,7 @@ class Plan:
         return sorted(name for name in names if name[:1].isupper())
 
 
-def plan_of(suite: Suite) -> Plan | None:
+def plan_of(suite: Suite) -> JudgePlan | None:
     """None if the tests are of another style, or are not valid Python."""
     if suite.style != "assert":
         return None
@@ -165,7 +168,7 @@ def plan_of(suite: Suite) -> Plan | None:
     words = {*names, *bound, *filter(None, imported), *(node.attr for node in attributes)}
     words |= {"os"} & targets | ({"os"} if words & {"setenv", "delenv"} else set())
     patchable = {*modules, *targets, *filter(None, imported), *({"os"} & words)}
-    return Plan(
+    return JudgePlan(
         pieces,
         suite.function,
         sorted(wanted),

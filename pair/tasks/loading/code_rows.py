@@ -1,4 +1,8 @@
-"""Makes a prompt and its tests of a row in the layout of a published set."""
+"""Makes a prompt and its tests of a row of a programming set.
+
+`code_problem` knows the layouts of published sets. `tests_as_gold` finds the tests in a row of no
+such layout, such as one of verl's.
+"""
 
 import ast
 import base64
@@ -25,6 +29,8 @@ _DEFINES_CHECK = re.compile(r"^(def check\(\s*[\w*]|check *=)", re.MULTILINE)
 _PICKLE_FRAMING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP"}
 
 TESTED_FUNCTION = re.compile(r"\bassertion\((\w+)\(\*inp\)")
+# EvalPlus publishes HumanEval+ and MBPP+ with a test script for each problem. A few scripts check
+# less than EvalPlus's own harness does, or cannot be passed.
 REPAIRS = {
     # HumanEval/32 unpacks a float. For a few inputs even the reference's root leaves a residual.
     "assert _poly(*candidate(*inp), inp) <= 0.0001": (
@@ -76,18 +82,45 @@ def code_problem(row: SourceRow, prompt_columns: tuple[str, ...]) -> tuple[str, 
         return None
     others = [
         replace(other, starter=suite.starter, setup=suite.setup)
-        for other in suites_in(row, suite.function, but=read)
+        for other in _suites_in(row, suite.function, but=read)
     ]
-    return f"{prompt}\n\n{FENCE_REQUEST}", gold_of([suite, *others])
+    return f"{prompt}\n\n{FENCE_REQUEST}", _gold_of([suite, *others])
+
+
+def tests_as_gold(row: SourceRow, gold_columns: tuple[str, ...]) -> str | None:
+    """The gold, which is empty if the tests check nothing. None if the row has no tests."""
+    suites = _suites_in(row, row.text("entry_point", "fn_name"))
+    for column in gold_columns:
+        # Beside tests, an answer is a reference solution, whose own asserts are no tests.
+        if column != "solution" and (not suites or "ground_truth" in column):
+            suites += _suites_of(row, column, row.text("entry_point", "fn_name"))
+    # Prose may use the word "assert".
+    if not any(suite.style != "assert" or _is_python(suite) for suite in suites):
+        return None
+    return _gold_of([replace(suite, setup=row.text("test_setup_code")) for suite in suites])
+
+
+def refuse_code_as_answer(row: SourceRow, gold_columns: tuple[str, ...]) -> None:
+    if not (column := row.first(gold_columns)):
+        return
+    value = row.value(column)
+    texts = [str(each) for each in (value if isinstance(value, list) else [value])]
+    # A worked solution may use a program on the way to its answer.
+    is_code = any(CODE.search(text) and not re.search(r"\\boxed|####", text) for text in texts)
+    if is_code or str(row.value("ability")).lower() in ("code", "coding"):
+        raise row.error(
+            f"column {column!r} is for a programming problem, and the row has no tests that can "
+            "be run; add tests as docs/sandbox.md describes, or set kind: text and a reward"
+        )
 
 
 def _contest(row: SourceRow) -> tuple[str, str] | None:
     """CodeContests and open-r1's sets, whose statements have columns of their own."""
-    if not (suites := suites_in(row, "")):
+    if not (suites := _suites_in(row, "")):
         return None
     requests = [STDIN_REQUEST] if suites[0].style == "stdin" else []
     statement = _statement(row, *STATEMENT_COLUMNS).strip()
-    return "\n\n".join([statement, *requests, FENCE_REQUEST]), gold_of(suites)
+    return "\n\n".join([statement, *requests, FENCE_REQUEST]), _gold_of(suites)
 
 
 def _leetcode(row: SourceRow, prompt_columns: tuple[str, ...]) -> tuple[str, Suite]:
@@ -124,7 +157,7 @@ def _humaneval(row: SourceRow, starter: str) -> tuple[str, Suite]:
         raise row.error(f"entry_point {function!r} is not a function's name")
     # The test only defines `check`: uncalled, it would pass anything.
     call = f"\n\ncheck({function})\n" if _DEFINES_CHECK.search(test) else ""
-    cases = [[repaired(test) + call]] if test.strip() else []
+    cases = [[_repaired(test) + call]] if test.strip() else []
     prompt = f"Complete this Python function.\n\n```python\n{starter.strip()}\n```"
     return prompt, Suite("assert", cases, function, starter)
 
@@ -138,11 +171,11 @@ def _mbpp(row: SourceRow, statement: str) -> tuple[str, Suite]:
     shown = "".join(tests[:1])
     prompt = f"{statement.strip()}\nYour code must pass this test:\n\n{shown}"
     script = row.text("test")
-    if tested_function(script):
+    if _tested_function(script):
         # MBPP+'s script has MBPP's inputs too, and accepts right answers that the asserts do not.
         tests = []
-    cases = [[test] for test in [*tests, repaired(script)] if test.strip()]
-    function = row.text("entry_point") or tested_function(script)
+    cases = [[test] for test in [*tests, _repaired(script)] if test.strip()]
+    function = row.text("entry_point") or _tested_function(script)
     return prompt, Suite("assert", cases, function, setup=setup)
 
 
@@ -199,37 +232,24 @@ def _unpack(packed: str) -> str:
     return text or ""
 
 
-def repaired(script: str) -> str:
-    for published, mended in REPAIRS.items():
-        script = script.replace(published, mended)
+def _repaired(script: str) -> str:
+    for published, repaired in REPAIRS.items():
+        script = script.replace(published, repaired)
     return script
 
 
-def tested_function(script: str) -> str:
+def _tested_function(script: str) -> str:
     """MBPP+ rows name the function nowhere else, and one of the names is a builtin's."""
     return found[1] if (found := TESTED_FUNCTION.search(script)) else ""
 
 
-def tests_as_gold(row: SourceRow, gold_columns: tuple[str, ...]) -> str | None:
-    """The gold, which is empty if the tests check nothing. None if the row has no tests."""
-    suites = suites_in(row, row.text("entry_point", "fn_name"))
-    for column in gold_columns:
-        # Beside tests, an answer is a reference solution, whose own asserts are no tests.
-        if column != "solution" and (not suites or "ground_truth" in column):
-            suites += _suites_of(row, column, row.text("entry_point", "fn_name"))
-    # Prose may use the word "assert".
-    if not any(suite.style != "assert" or _is_python(suite) for suite in suites):
-        return None
-    return gold_of([replace(suite, setup=row.text("test_setup_code")) for suite in suites])
-
-
-def suites_in(row: SourceRow, function: str, but: Sequence[str] = ()) -> list[Suite]:
+def _suites_in(row: SourceRow, function: str, but: Sequence[str] = ()) -> list[Suite]:
     """The tests in every column that is named as one of tests."""
     columns = [name for name in row.cells if _names_tests(name) and name not in but]
     return [suite for column in columns for suite in _suites_of(row, column, function)]
 
 
-def gold_of(suites: list[Suite]) -> str:
+def _gold_of(suites: list[Suite]) -> str:
     kept: list[Suite] = []
     for suite in suites:
         if suite in kept or checks_nothing(suite):
@@ -255,20 +275,6 @@ def _suites_of(row: SourceRow, column: str, function: str) -> list[Suite]:
     except (ValueError, TypeError, RecursionError) as error:
         raise row.error(f"the tests in {column!r} cannot be read ({str(error)[:200]})") from error
     return [suite] if suite else []
-
-
-def refuse_code_as_answer(row: SourceRow, gold_columns: tuple[str, ...]) -> None:
-    if not (column := row.first(gold_columns)):
-        return
-    value = row.value(column)
-    texts = [str(each) for each in (value if isinstance(value, list) else [value])]
-    # A worked solution may use a program on the way to its answer.
-    is_code = any(CODE.search(text) and not re.search(r"\\boxed|####", text) for text in texts)
-    if is_code or str(row.value("ability")).lower() in ("code", "coding"):
-        raise row.error(
-            f"column {column!r} is for a programming problem, and the row has no tests that can "
-            "be run; add tests as docs/sandbox.md describes, or set kind: text and a reward"
-        )
 
 
 def _suite(value: Any, function: str) -> Suite | None:

@@ -55,7 +55,11 @@ def is_intact(
 
 
 def swallowed_command(value: Any, is_formula: bool = False) -> str | None:
-    """The first such command in a cell, as it was meant."""
+    r"""The first LaTeX command in a cell whose backslash was not doubled, as it was meant.
+
+    JSON reads `\frac` as a form feed and `rac`. Newlines and tabs are also honest text, so they
+    count only before what nothing but a command would leave.
+    """
     for text in _texts(value):
         if found := SWALLOWED.search(text) or next(_in_formulas(text, is_formula), None):
             return f"\\{LETTERS[found[0][0]]}{found[0][1:20]}"

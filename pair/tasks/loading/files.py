@@ -1,4 +1,7 @@
-"""Streams the rows of a table, in the format that its name gives: problems, or a log."""
+"""Streams the rows of a table, in the format that its name gives: problems, or a trainer's log.
+
+It reads JSON and JSONL, CSV and TSV as spreadsheets save them, Parquet and Arrow, plain or gzipped.
+"""
 
 import csv
 import gzip
@@ -44,6 +47,16 @@ JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 Records = Iterator[tuple[int, list[str]]]
 
 
+class CutShort(UserError):
+    """The file ends in the middle of a row, as a log does while it is written."""
+
+
+class _CsvTable(NamedTuple):
+    header: list[str]
+    delimiter: str
+    records: Records
+
+
 def read_table(
     path: Path,
     headings: Collection[str],
@@ -56,7 +69,7 @@ def read_table(
     """
     if _suffix(path) in CSV:
         with _opened(path) as file:
-            header, _, records = csv_table(path, lines_of(path, file), headings, hint)
+            header, _, records = _csv_table(path, _lines_of(path, file), headings, hint)
             names = list(map(column_name, header))
             for number, texts in records:
                 yield number, dict(zip(names, texts, strict=False))
@@ -73,12 +86,16 @@ def read_rows(
     hint = "A study names another with prompt_column"
     if _suffix(path) in CSV:
         with _opened(path) as file:
-            table = csv_table(path, lines_of(path, file), prompts, hint)
-            yield from problem_rows(path, table, golds, decimal_mark)
+            table = _csv_table(path, _lines_of(path, file), prompts, hint)
+            yield from _problem_rows(path, table, golds, decimal_mark)
         return
     require(decimal_mark != "comma", f"{path}: decimal_mark applies only to CSV and TSV files")
     for number, cells in _objects(path, None, exact=True):
         yield make_row(path, number, cells)
+
+
+def objects_by_line(path: Path, file: IO[bytes]) -> Numbered:
+    return _json_objects(path, _lines_of(path, file), EXACT, by_line=True)
 
 
 def _objects(path: Path, columns: Collection[str] | None, exact: bool) -> Numbered:
@@ -89,7 +106,7 @@ def _objects(path: Path, columns: Collection[str] | None, exact: bool) -> Number
             yield from _read_arrow(path, file, suffix, columns)
         else:
             decoder = EXACT if exact else PLAIN
-            yield from json_objects(path, lines_of(path, file), decoder, suffix != ".json")
+            yield from _json_objects(path, _lines_of(path, file), decoder, suffix != ".json")
 
 
 def _suffix(path: Path) -> str:
@@ -144,15 +161,11 @@ def _batch_rows(row_bytes: float) -> int:
     return max(1, min(BATCH_ROWS, int(BATCH_BYTES / (row_bytes or 1))))
 
 
-class CutShort(UserError):
-    """The file ends in the middle of a row, as a log does while it is written."""
-
-
-def cut_short(path: Path, number: int, cause: str) -> CutShort:
+def _cut_short(path: Path, number: int, cause: str) -> CutShort:
     return CutShort(f"{row_error(path, number, cause)}; the file seems cut short")
 
 
-def lines_of(path: Path, file: IO[bytes]) -> Lines:
+def _lines_of(path: Path, file: IO[bytes]) -> Lines:
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
     for number in count(1):
         try:
@@ -160,7 +173,7 @@ def lines_of(path: Path, file: IO[bytes]) -> Lines:
         except UnicodeDecodeError as error:
             number += error.object.count(b"\n", 0, error.start)
             if error.reason == "unexpected end of data":
-                raise cut_short(path, number, "not UTF-8 text") from error
+                raise _cut_short(path, number, "not UTF-8 text") from error
             raise row_error(path, number, "not UTF-8 text; save the file as UTF-8") from error
         if not line:
             return
@@ -169,15 +182,11 @@ def lines_of(path: Path, file: IO[bytes]) -> Lines:
         yield number, line
 
 
-def is_whole(line: str) -> bool:
+def _is_whole(line: str) -> bool:
     return line.endswith(("\n", "\r"))
 
 
-def objects_by_line(path: Path, file: IO[bytes]) -> Numbered:
-    return json_objects(path, lines_of(path, file), EXACT, by_line=True)
-
-
-def json_objects(path: Path, lines: Lines, decoder: json.JSONDecoder, by_line: bool) -> Numbered:
+def _json_objects(path: Path, lines: Lines, decoder: json.JSONDecoder, by_line: bool) -> Numbered:
     """An object to a line, or one list of them, whatever the file's name promises in `by_line`."""
     lines = (each for each in lines if not each[1].isspace())
     top = list(islice(lines, 2))
@@ -230,8 +239,8 @@ def _parse(path: Path, number: int, text: str, decoder: json.JSONDecoder) -> Any
         cause = f"not valid JSON ({error.msg}: column {error.colno})"
         if error.msg == "Invalid \\escape":
             cause += "; write each backslash twice"
-        elif not is_whole(text):
-            raise cut_short(path, number, cause) from error
+        elif not _is_whole(text):
+            raise _cut_short(path, number, cause) from error
         raise row_error(path, number + error.lineno - 1, cause) from error
     except ValueError as error:
         raise row_error(path, number, "a number has too many digits") from error
@@ -247,29 +256,23 @@ def _checked(path: Path, number: int, cells: Any) -> dict[str, Any]:
     return cells
 
 
-class Table(NamedTuple):
-    header: list[str]
-    delimiter: str
-    records: Records
-
-
-def csv_table(path: Path, lines: Lines, headings: Collection[str], hint: str) -> Table:
+def _csv_table(path: Path, lines: Lines, headings: Collection[str], hint: str) -> _CsvTable:
     """The header is the first line that has one of `headings`, and it shows the delimiter."""
     csv.field_size_limit(MAX_ROW_BYTES)
     top = list(islice(lines, HEADER_LINES))
     if not top:
-        return Table([], ",", iter(()))
+        return _CsvTable([], ",", iter(()))
     for index, (_, line) in enumerate(top):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter), [])
             if any(column_name(cell) in headings for cell in cells):
                 spaced = f"{delimiter} " in line
                 records = _records(path, chain(top[index:], lines), index, delimiter, spaced)
-                return Table(next(records)[1], delimiter, records)
+                return _CsvTable(next(records)[1], delimiter, records)
     raise UserError(f"{path}: no header with any of the columns {', '.join(headings)}. {hint}")
 
 
-def problem_rows(path: Path, table: Table, golds: Sequence[str], mark: str) -> list[SourceRow]:
+def _problem_rows(path: Path, table: _CsvTable, golds: Sequence[str], mark: str) -> list[SourceRow]:
     """What a gold's commas mean shows only in the whole file, so it is not streamed."""
     body = dict(table.records)
     rows = _rows(path, table.header, body)
@@ -298,8 +301,8 @@ def _records(path: Path, lines: Lines, skipped: int, delimiter: str, spaced: boo
             ):
                 if len(cells) < len(named) or any(cells[len(header) :]):
                     cause = f"{len(cells)} cells under {len(header)} headings"
-                    if len(cells) < len(named) and not is_whole(line):
-                        raise cut_short(path, number, cause)
+                    if len(cells) < len(named) and not _is_whole(line):
+                        raise _cut_short(path, number, cause)
                     raise row_error(path, number, f"{cause}; check its quotes")
                 if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
                     # Many programs write TSV with no quoting, so a quote may be plain text.

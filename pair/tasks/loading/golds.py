@@ -1,4 +1,4 @@
-"""Finds the answer in a maths row's gold cell, or says why the cell could mean two things."""
+"""Finds the answer in a row's gold cell, with its choices, or says why it could mean two things."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The published sets that a study can name, and what sort of thing a `source` is."""
+"""Where a `source` lies, on the hub or on disk, and the files of its split."""
 
 import json
 import re

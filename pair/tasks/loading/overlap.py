@@ -19,7 +19,7 @@ def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> d
 
     Either may be wrapped in an instruction. Short prompts must be equal but for spacing and case.
     """
-    ours, theirs = _meanings(training), _meanings(benchmark)
+    ours, theirs = _normalised(training), _normalised(benchmark)
     pairs = {*_contained(theirs, ours), *((b, t) for t, b in _contained(ours, theirs))}
     short: dict[str, list[str]] = {}
     for name, text in training.items():
@@ -38,7 +38,7 @@ def overlapping_ids(report: Mapping[str, Any]) -> set[str]:
     return {name for benchmark in matches for ids in benchmark for name in ids}
 
 
-def _meanings(prompts: Mapping[str, str]) -> dict[str, str]:
+def _normalised(prompts: Mapping[str, str]) -> dict[str, str]:
     return {
         name: NOT_MEANING.sub("", ORNAMENT.sub("", text.lower().replace("−", "-")))
         for name, text in prompts.items()

@@ -1,4 +1,4 @@
-"""One row of a problem file, whatever the file's format."""
+"""One row of a table, whatever the format of its file, and the values in its cells."""
 
 import ast
 import json

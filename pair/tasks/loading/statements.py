@@ -1,4 +1,7 @@
-"""Gathers the text that a row gives the model, or names the setting needed to do so."""
+"""Gathers the text that a row gives the model, or names the setting needed to do so.
+
+That is its question, with any context, choices, chat messages and tools.
+"""
 
 import json
 import re
@@ -98,7 +101,7 @@ def from_template(
         statement.columns.add(column)
         if choices and choices.columns == (column,):
             return _shown(choices, labelled)
-        if messages_in(row, column):
+        if _messages_in(row, column):
             chat = _read(row, column)
             statement.earlier, statement.reply = chat.earlier, chat.reply
             return chat.prompt
@@ -116,6 +119,28 @@ def setting_of(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
     """The row's context without the question, which a code row words in its own way."""
     column = row.first(prompts)
     return _with_setting(row, _read(row, column) if column else Statement())
+
+
+def prefill_of(row: SourceRow, column: str, reply: str, gold: str, form: str) -> str:
+    """A chat's last reply is a start to continue, or a solution that the model must not see.
+
+    `form` is the set's `last_reply`.
+    """
+    if form != "auto" or not reply.strip():
+        return reply if form == "prefill" else ""
+    is_thinking = bool(KNOWN_THOUGHTS.left_open(reply))
+    is_finished = any(marked_answers(reply.strip())) or reply.count("```") > 1
+    if (is_finished or reply.strip(" \n.$") == gold) and not is_thinking:
+        return ""
+    # In TRL's layout, `prompt` holds only what the model reads.
+    is_begun = is_thinking or column == "prompt"
+    tells = is_finished or bool(gold and re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", reply))
+    if is_begun == tells:
+        raise row.error(
+            f"column {column!r} ends with the assistant's message {reply[:40]!r}; set last_reply "
+            "to prefill if the model should continue it, or to hide if it is a solution"
+        )
+    return reply if is_begun else ""
 
 
 def _shown(choices: Choices, labelled: bool) -> str:
@@ -148,8 +173,8 @@ def _question(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
 
 
 def _read(row: SourceRow, column: str) -> Statement:
-    if chat := messages_in(row, column):
-        chat, reply = split_at_question(row, column, chat)
+    if chat := _messages_in(row, column):
+        chat, reply = _split_at_question(row, column, chat)
         last = max(index for index, each in enumerate(chat) if each["role"] == "user")
         question = chat.pop(last)["content"]
         return Statement(question, chat, columns={column}, reply=(column, reply) if reply else None)
@@ -162,7 +187,7 @@ def _read(row: SourceRow, column: str) -> Statement:
 def _with_setting(row: SourceRow, statement: Statement) -> Statement:
     """Add the system message, the history and the tools that have columns of their own."""
     for column in filter(row.has, HISTORY_COLUMNS):
-        if history := history_of(row, column):
+        if history := _history_of(row, column):
             if history != statement.earlier[: len(history)]:
                 statement.earlier[:0] = history
             statement.columns.add(column)
@@ -171,7 +196,7 @@ def _with_setting(row: SourceRow, statement: Statement) -> Statement:
             statement.earlier.insert(0, {"role": "system", "content": row.text(column)})
             statement.columns.add(column)
     for column in filter(row.has, TOOL_COLUMNS):
-        if tools := tools_of(row, column):
+        if tools := _tools_of(row, column):
             known = [tool.get("function", tool) for tool in statement.tools]
             statement.tools += tuple(t for t in tools if t.get("function", t) not in known)
             statement.columns.add(column)
@@ -213,7 +238,7 @@ def _holds(text: str, part: str) -> bool:
     return part in text or next(squeezed) in next(squeezed)
 
 
-def messages_in(row: SourceRow, column: str) -> list[Message] | None:
+def _messages_in(row: SourceRow, column: str) -> list[Message] | None:
     """None if the cell holds no chat."""
     value = unpacked(row.value(column))
     turns = [value] if isinstance(value, dict) else value
@@ -222,7 +247,7 @@ def messages_in(row: SourceRow, column: str) -> list[Message] | None:
     return [_message(row, column, turn) for turn in turns]
 
 
-def split_at_question(
+def _split_at_question(
     row: SourceRow, column: str, chat: list[Message]
 ) -> tuple[list[Message], str]:
     """The chat up to the user's last message, and the reply to that, unless it calls tools."""
@@ -238,29 +263,7 @@ def split_at_question(
     return chat[:end] + [message for message in chat[end:] if message["role"] == "system"], reply
 
 
-def prefill_of(row: SourceRow, column: str, reply: str, gold: str, form: str) -> str:
-    """A chat's last reply is a start to continue, or a solution that the model must not see.
-
-    `form` is the set's `last_reply`.
-    """
-    if form != "auto" or not reply.strip():
-        return reply if form == "prefill" else ""
-    is_thinking = bool(KNOWN_THOUGHTS.left_open(reply))
-    is_finished = any(marked_answers(reply.strip())) or reply.count("```") > 1
-    if (is_finished or reply.strip(" \n.$") == gold) and not is_thinking:
-        return ""
-    # In TRL's layout, `prompt` holds only what the model reads.
-    is_begun = is_thinking or column == "prompt"
-    tells = is_finished or bool(gold and re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", reply))
-    if is_begun == tells:
-        raise row.error(
-            f"column {column!r} ends with the assistant's message {reply[:40]!r}; set last_reply "
-            "to prefill if the model should continue it, or to hide if it is a solution"
-        )
-    return reply if is_begun else ""
-
-
-def history_of(row: SourceRow, column: str) -> list[Message]:
+def _history_of(row: SourceRow, column: str) -> list[Message]:
     """Earlier turns in a column of their own, as messages or as pairs of question and reply."""
     value = unpacked(row.value(column), any_list=True)
     if not isinstance(value, list):
@@ -271,10 +274,10 @@ def history_of(row: SourceRow, column: str) -> list[Message]:
             for pair in value
             for role, text in zip(("user", "assistant"), pair, strict=True)
         ]
-    return messages_in(row, column) or []
+    return _messages_in(row, column) or []
 
 
-def tools_of(row: SourceRow, column: str) -> tuple[dict[str, Any], ...]:
+def _tools_of(row: SourceRow, column: str) -> tuple[dict[str, Any], ...]:
     value = unpacked(row.value(column), any_list=True)
     tools = [unpacked(tool) for tool in (value if isinstance(value, list) else [value])]
     if not all(isinstance(tool, dict) for tool in tools):

@@ -1,6 +1,7 @@
 """Reads an answer in the form of the gold, and compares the two. Both are tidied.
 
-What fits no form matches only as text. This may be slow, so it runs only in workers.
+Intervals, their unions and inequalities are read as sets of real numbers. What fits no form matches
+only as text. This may be slow, so it runs only in workers.
 """
 
 import re

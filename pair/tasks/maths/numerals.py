@@ -1,4 +1,7 @@
-"""Plain numbers, which are compared exactly and need no computer algebra."""
+"""Plain numbers and their units, which are compared exactly and need no computer algebra.
+
+One side may leave out a unit, or other words after a value, but may not change them.
+"""
 
 import re
 from dataclasses import dataclass

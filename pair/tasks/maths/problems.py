@@ -1,4 +1,4 @@
-"""The gold of a maths problem, and the instruction that its prompt needs."""
+"""The gold of a maths problem, the answer marker that it asks for, and its instruction."""
 
 import re
 from functools import lru_cache

@@ -20,7 +20,6 @@ from pair.study.jobs.job import Job
 from pair.study.steps import grade
 from pair.tasks.code import grader
 from pair.tasks.code.suite import Suite
-from pair.tasks.deferred import changed
 from pair.tasks.grading import make_grader
 from pair.tasks.sources import load_set
 from pair.tasks.store import load_prompts, same_problems, save_prompts
@@ -68,7 +67,7 @@ def test_stored_suites_are_read_on_use(tmp_path, monkeypatch, group_characters):
     loaded = stored(tmp_path, problems)
     assert loaded == problems and set(loaded) == set(problems) and loaded[0] != problems[2]
     assert [each.columns for each in loaded] == [each.columns for each in problems]
-    assert holds_no_tests([*loaded, changed(loaded[0], features=(1.0,))])
+    assert holds_no_tests([*loaded, loaded[0].replace(features=(1.0,))])
 
 
 def test_the_grader_lets_go_of_a_suite_before_it_reads_more(tmp_path, monkeypatch):

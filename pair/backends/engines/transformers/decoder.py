@@ -34,7 +34,7 @@ class Decoder(Protocol):
     def release(self) -> None: ...
 
 
-def fitting(
+def batches_that_fit(
     requests: Sequence[Request], indices: Iterable[int], cache_tokens: int
 ) -> Iterator[list[int]]:
     """Batches whose rows, padded to the longest that any may become, fit the cache."""

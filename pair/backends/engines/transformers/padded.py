@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pair.backends.engines.transformers.decoder import Batch, fitting
+from pair.backends.engines.transformers.decoder import Batch, batches_that_fit
 from pair.core.engine import Request
 
 
@@ -34,7 +34,7 @@ class PaddedDecoder:
         for index, (source, _) in enumerate(places):
             by_source[source].append(index)
         for source, members in by_source.items():
-            for indices in fitting(requests, members, self.cache_tokens):
+            for indices in batches_that_fit(requests, members, self.cache_tokens):
                 if source is None:
                     sequences = [requests[index].sequence for index in indices]
                     self.prefill_tokens += sum(map(len, sequences))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pair.backends.engines.transformers.cache import DecodeLayout, KVCache, zeros
-from pair.backends.engines.transformers.decoder import Batch, fitting
+from pair.backends.engines.transformers.decoder import Batch, batches_that_fit
 from pair.backends.engines.transformers.fused import FusedStep, can_fuse
 from pair.backends.models.attention import hidden_states
 from pair.backends.models.packing import Packing
@@ -85,7 +85,7 @@ class SlotDecoder:
     def batches(
         self, requests: Sequence[Request]
     ) -> Generator[tuple[list[int], Batch], None, None]:
-        for indices in fitting(requests, range(len(requests)), self.cache_tokens):
+        for indices in batches_that_fit(requests, range(len(requests)), self.cache_tokens):
             members = [requests[index] for index in indices]
             capacity = max(len(request.sequence) + request.new_tokens for request in members)
             yield indices, SlotBatch(self, self.recall(members), capacity)
@@ -200,7 +200,7 @@ def advancing(step: FusedStep | ModuleStep, whole_cache: Tensor) -> Advance:
         return run(token_S, position_S, DecodeLayout(cache, position_S, length))
 
     record = recorder_for(whole_cache.device) if isinstance(step, FusedStep) else None
-    return Replayed(advance, record, whole_cache) if record else advance
+    return GraphedStep(advance, record, whole_cache) if record else advance
 
 
 class CudaRecorder:
@@ -226,8 +226,13 @@ def recorder_for(device: torch.device) -> Recorder | None:
     return CudaRecorder() if device.type == "cuda" else None
 
 
-class Replayed:
-    """Spare slots read token 0 at position 0, and their outputs are dropped."""
+class GraphedStep:
+    """Replays the decoding step as CUDA graphs, so that a GPU does not wait for Python.
+
+    A graph has fixed shapes. The slots are rounded up to a power of two and the positions to a
+    block, so a batch needs few graphs. Spare slots read token 0 at position 0, and their outputs
+    are dropped.
+    """
 
     def __init__(self, advance: Advance, record: Recorder, cache: Tensor) -> None:
         self.advance, self.record = advance, record

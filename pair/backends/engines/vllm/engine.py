@@ -216,6 +216,8 @@ class VllmEngine:
 
 
 class StateReader:
+    """Computes prefixes' hidden states with a transformers model, since vLLM returns none."""
+
     def __init__(self, model: Any, dtype: torch.dtype, batch_tokens: int) -> None:
         self.model = model
         self.dtype = dtype
@@ -266,6 +268,10 @@ def skeleton(folder: Path) -> Any:
 
 
 def as_in_checkpoint(model: Any, weights: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
-    """Convert one layer at a time, since unstacking the experts copies them."""
+    """The weights under the names that vLLM loads, which are those of a checkpoint's files.
+
+    In memory transformers renames some of them, and stacks a layer's experts into one tensor.
+    Unstacking copies them, so one layer is converted at a time.
+    """
     for _, layer in groupby(weights.items(), lambda item: re.findall(r"\.\d+\.", item[0])[:1]):
         yield from revert_weight_conversion(model, dict(layer)).items()

@@ -19,7 +19,7 @@ from support.wandb_runs import (
 from wandb_workspaces.reports.v2 import interface
 
 from pair.study.config.schema import Tracking
-from pair.study.tracking.destination import Held
+from pair.study.tracking.destination import RemoteRun
 from pair.study.tracking.publish import NO_VERDICT, publish
 
 
@@ -69,7 +69,7 @@ class FakeServer:
 
     def held(self, api, entity, project, identifier):
         run = self.runs.get(identifier)
-        return run and Held(len(run.rows), dict(run.summary))
+        return run and RemoteRun(len(run.rows), dict(run.summary))
 
     def projects(self, entity):
         return [SimpleNamespace(name="pair")]
