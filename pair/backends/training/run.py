@@ -7,15 +7,9 @@ from typing import Any
 
 import torch
 
+from pair.backends.training import checkpoints
 from pair.backends.training.actor import Actor
-from pair.backends.training.checkpoints import (
-    FINAL,
-    Milestones,
-    check_state,
-    latest,
-    restore,
-    saving,
-)
+from pair.backends.training.checkpoints import FINAL, Milestones, check_state
 from pair.backends.training.loop import train
 from pair.backends.training.records import StepRow, rollout_rows
 from pair.core.metered import MeteredSampler
@@ -67,7 +61,7 @@ class Run:
     def save(self) -> None:
         """Save the last whole step. The next may have begun, if it has not changed the weights."""
         step = len(self.steps)
-        with saving(self.folder / "resume", step, self.learner) as draft:
+        with checkpoints.saving(self.folder / "resume", step, self.learner) as draft:
             if self.actor.ranks.leads:
                 state = self._state | {"milestones": self.milestones.reached, "steps": self.steps}
                 write_tree(draft / "state.safetensors", state)
@@ -76,10 +70,10 @@ class Run:
 
     def resume(self) -> bool:
         """Carry on from the latest checkpoint, and say whether there was one."""
-        folder = latest(self.folder / "resume")
+        folder = checkpoints.latest(self.folder / "resume")
         if folder is None:
             return False
-        restore(folder, self.learner)
+        checkpoints.restore(folder, self.learner)
         self.actor.engine.load_weights(self.actor.policy.weights())
         state = read_tree(folder / "state.safetensors")
         self.method.load_state_dict(from_tree(state["method"]))

@@ -8,8 +8,14 @@ from pair.core.problems import Problem
 from pair.core.settings import TEMPLATE_FIELD, ProblemSet
 from pair.tasks.loading.choices import Choices
 from pair.tasks.loading.code_rows import code_problem, refuse_code_as_answer, tests_as_gold
-from pair.tasks.loading.doubts import AS_WRITTEN, is_intact, swallowed_command
-from pair.tasks.loading.golds import Answers, is_placeholder, maths_gold
+from pair.tasks.loading.golds import (
+    AS_WRITTEN,
+    Answers,
+    is_intact,
+    is_placeholder,
+    maths_gold,
+    swallowed_command,
+)
 from pair.tasks.loading.rows import PROMPT_COLUMNS, SourceRow, column_name, plain, unpacked
 from pair.tasks.loading.statements import (
     Statement,

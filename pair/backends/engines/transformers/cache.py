@@ -1,10 +1,12 @@
-"""The KV cache of a batch, and attention over it for one new token in each slot.
+"""KV caches: what the token loop needs of one, and the cache with a slot for each sequence.
 
 Axes: S slots, U slots and key heads together, G the query heads of one key head, L positions,
 W a head's width.
 """
 
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from math import prod
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,8 +14,53 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from pair.backends.models.memory import return_freed_pages
+from pair.core.engine import Request
 
 LARGE_BYTES = 2**28
+
+
+class Batch(Protocol):
+    """Sequences that grow together, one row each."""
+
+    def logits(self) -> Tensor: ...
+
+    def feed(self, token_R: np.ndarray) -> None: ...
+
+    def keep(self, kept_R: np.ndarray) -> None:
+        """Drop the other rows."""
+
+    def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
+        """Remember these rows under their tokens so far, and return their hidden states."""
+
+
+class Decoder(Protocol):
+    prefill_tokens: int
+
+    def batches(
+        self, requests: Sequence[Request]
+    ) -> Generator[tuple[list[int], Batch], None, None]:
+        """Each batch with the indices of its requests. It is valid until the next is asked for."""
+
+    def release(self) -> None: ...
+
+
+def batches_that_fit(
+    requests: Sequence[Request], indices: Iterable[int], cache_tokens: int
+) -> Iterator[list[int]]:
+    """Batches whose rows, padded to the longest that any may become, fit the cache."""
+
+    def by_length(index: int) -> tuple[int, tuple[int, ...]]:
+        request = requests[index]
+        return len(request.sequence) + request.new_tokens, request.prompt
+
+    batch: list[int] = []
+    for index in sorted(indices, key=by_length):
+        if batch and (len(batch) + 1) * by_length(index)[0] > cache_tokens:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
 
 
 def zeros(like: Tensor, shape: tuple[int, ...]) -> Tensor:

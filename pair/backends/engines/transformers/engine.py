@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pair.backends.engines.transformers.decoder import Batch, Decoder
+from pair.backends.engines.transformers.cache import Batch, Decoder
 from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.engines.transformers.slots import SlotDecoder
 from pair.backends.engines.truncation import WHOLE, Truncation

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pair.backends.engines.transformers.decoder import Batch, batches_that_fit
+from pair.backends.engines.transformers.cache import Batch, batches_that_fit
 from pair.core.engine import Request
 
 

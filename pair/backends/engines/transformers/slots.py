@@ -13,8 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pair.backends.engines.transformers.cache import DecodeLayout, KVCache, zeros
-from pair.backends.engines.transformers.decoder import Batch, batches_that_fit
+from pair.backends.engines.transformers.cache import (
+    Batch,
+    DecodeLayout,
+    KVCache,
+    batches_that_fit,
+    zeros,
+)
 from pair.backends.engines.transformers.fused import FusedStep, can_fuse
 from pair.backends.models.attention import hidden_states
 from pair.backends.models.packing import Packing
