@@ -75,7 +75,7 @@ class Spool:
         text, parse = (value, str) if name == "gold" else (json.dumps(value), json.loads)
         if len(text) <= HELD_CHARACTERS:
             return problem
-        return DeferredProblem(**vars(problem) | {name: self._add(text, parse)})
+        return DeferredProblem(**vars(problem)).replace(**{name: self._add(text, parse)})
 
     def read(self, start: int, size: int) -> bytes:
         return os.pread(self._file.fileno(), size, start)

@@ -148,7 +148,7 @@ class CollectiveScorer:
         return map_across(self.ranks, self.own.logprobs, sequences)
 
     def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]:
-        return map_across(self.ranks, self.own.readings, sequences)
+        return map_across(self.ranks, self.own.token_stats, sequences)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         return np.array(map_across(self.ranks, self.own.sketches, sequences))
