@@ -40,7 +40,7 @@ from pair.methods.losses import Credit, GroupSettings
 EPSILON = 1e-8
 NOISE = 1e-6
 
-MARGINS = {"cycle_share": 0.0, "cycle_share_025": 0.025, "cycle_share_050": 0.05}
+CYCLE_MARGINS = {"cycle_share": 0.0, "cycle_share_025": 0.025, "cycle_share_050": 0.05}
 NEAR_TIE = 0.1
 SLACK = 1e-9
 
@@ -273,7 +273,7 @@ def audit(tables: Sequence[np.ndarray]) -> dict[str, float]:
     """
     columns = {
         name: fmean(has_cycle(win_RR, margin) for win_RR in tables)
-        for name, margin in MARGINS.items()
+        for name, margin in CYCLE_MARGINS.items()
     }
     columns["triangle_density"] = fmean(map(triangle_density, tables))
     columns["clarity"] = fmean(off_diagonal(clarity(win_RR)).mean() for win_RR in tables)

@@ -21,7 +21,7 @@ from pair.errors import UserError
 from pair.methods.base import Context, Method, MethodSettings
 from pair.methods.pair.heads import pretrain_heads
 
-MAX_STEPS = 10_000
+MAX_WARM_UP_STEPS = 10_000
 
 # Passes that an arm makes over the population, unless they need new backward passes.
 PASSES = 4
@@ -61,7 +61,7 @@ class Auditor:
         prompts = self.audited if method.remembers_prompts else self.others
         unseen = len(prompts) if method.remembers_prompts else 0
         sampler = self.frozen.live_sampler(prompts, self.warm_up_tokens)
-        while (sampler.progress < 1 or unseen > 0) and sampler.step < MAX_STEPS:
+        while (sampler.progress < 1 or unseen > 0) and sampler.step < MAX_WARM_UP_STEPS:
             sampler.begin_step()
             method.step(sampler)
             unseen -= len(sampler.groups)

@@ -36,7 +36,7 @@ DRAWS_AT_ONCE = 1000
 # An interval needs this many prompts with an error.
 LEAST_PROMPTS = 5
 
-BINS = 10
+CALIBRATION_BINS = 10
 
 _ESTIMATORS = {
     "pair": (solve, pair_advantages),
@@ -140,7 +140,7 @@ def binned(
             "observed": np.average(observed_R[rows], weights=weight_R[rows]),
             "rollouts": len(rows),
         }
-        for rows in np.array_split(predicted_R.argsort(kind="stable"), BINS)
+        for rows in np.array_split(predicted_R.argsort(kind="stable"), CALIBRATION_BINS)
         if len(rows)
     ]
 

@@ -36,8 +36,8 @@ SUMMARIES = {
     "fallen back": "Runs in which PAIR often set its predictions aside",
 }
 
-SPENT = ("steps", "generated_tokens", "tokens_without_pretraining", "flops", "seconds")
-RATES = ("mean_reward", "truncated", "no_answer")
+SEED_COSTS = ("steps", "generated_tokens", "tokens_without_pretraining", "flops", "seconds")
+SEED_RATES = ("mean_reward", "truncated", "no_answer")
 
 USES = [
     Column("trained", "Trained on", ".0%"),
@@ -264,8 +264,8 @@ def write_seeds(path: Path, results: Results, flags: Flags) -> None:
             point, found = pool([run.final], columns), flags.get((arm.name, run.seed), [])
             rows += [
                 {"arm": arm.name, "seed": run.seed, "benchmark": name, "accuracy": estimate.mean}
-                | {rate: getattr(point, rate)[name] for rate in RATES}
-                | {cost: getattr(point, cost) for cost in SPENT}
+                | {rate: getattr(point, rate)[name] for rate in SEED_RATES}
+                | {cost: getattr(point, cost) for cost in SEED_COSTS}
                 | {
                     "learning_rate": arm.learning_rate,
                     "flags": "; ".join(each.kind for each in found) or None,

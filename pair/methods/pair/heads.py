@@ -18,7 +18,7 @@ from pair.core.storage.tensors import to_arrays, to_tensors
 
 HIDDEN_UNITS = 128
 LEARNING_RATE = 1e-3
-SMOOTHING = 0.9
+COST_SMOOTHING = 0.9
 FIT_STEPS = 300
 FIT_BATCH = 512
 
@@ -27,7 +27,7 @@ ROLLOUTS_PER_PROMPT = 4
 PROMPTS_PER_ROUND = 256
 HELD_OUT_EVERY = 5
 # Rounds shrink as the budget runs out, and the last few would cost much time for few examples.
-ENOUGH = 0.98
+ENOUGH_PROGRESS = 0.98
 
 Round = list[np.ndarray]
 """One round's examples, as columns: state, success, cost, prompt-only flag and prompt number."""
@@ -106,7 +106,7 @@ class Heads:
             return
         if not self.raw_cost:
             self.start_at_means(examples)
-        self.track_cost(examples, SMOOTHING if self.raw_cost else 0.0)
+        self.track_cost(examples, COST_SMOOTHING if self.raw_cost else 0.0)
         self.descend(examples, candidates)
 
     def fit(self, examples: Examples, held_out_R: np.ndarray) -> None:
@@ -178,7 +178,7 @@ def pretrain_heads(sampler: MeteredSampler, prefix_tokens: int, seed: int) -> He
 def rollouts_left(sampler: MeteredSampler) -> int:
     """How many more rollouts fit in the budget if every one reaches the length cap."""
     room = (sampler.budget_tokens - sampler.ledger.generated_tokens) // sampler.max_tokens
-    return room if room and sampler.progress < ENOUGH else 0
+    return room if room and sampler.progress < ENOUGH_PROGRESS else 0
 
 
 def sample_round(sampler: MeteredSampler, prefix_tokens: int) -> Round:
