@@ -117,12 +117,7 @@ class Destination:
         """What the destination has of a run. None if the server does not know the run."""
         if self.offline:
             return RemoteRun(self.receipts.read(f"run-{run_id}").get("rows", 0), None)
-        names = {"entity": self.entity, "project": self.project, "name": run_id}
-        if run := (execute_graphql(self.api, _QUERY, names)["model"] or {}).get("bucket"):
-            return RemoteRun(
-                run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}")
-            )
-        return None
+        return ask_server(self.api, self.entity, self.project, run_id)
 
     def rows_held(self, run_id: str) -> int:
         held = self.held(run_id)
@@ -143,6 +138,13 @@ class Destination:
         # Online, W&B numbers the rows. It would drop one that is below the step of its summary,
         # which may have arrived without the rows.
         run.log(row, step=index if self.offline else None, commit=True)
+
+
+def ask_server(api: wandb.Api, entity: str, project: str, run_id: str) -> RemoteRun | None:
+    answer = execute_graphql(api, _QUERY, {"entity": entity, "project": project, "name": run_id})
+    if run := (answer["model"] or {}).get("bucket"):
+        return RemoteRun(run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}"))
+    return None
 
 
 def summary_of(rows: Sequence[Row]) -> Row:
