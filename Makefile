@@ -26,8 +26,8 @@ install: $(INSTALLED)
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES) $(ARGS)
 
-# make test VLLM=1 includes the tests on real vLLM, as CI does. There is one worker more than
-# cores, since the Slurm tests mostly wait.
+# make test ARGS=tests/unit runs the quick tier. VLLM=1 includes the tests on real vLLM, as CI does.
+# There is one worker more than cores, since the Slurm tests mostly wait.
 test: install
 	$(BIN)/pytest --numprocesses $$(($(CORES) + 1)) --dist loadfile --no-loadscope-reorder $(ARGS)
 

@@ -1,7 +1,9 @@
 import copy
+import gc
 import os
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -32,6 +34,17 @@ def real_data():
     return Path(folder)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing torch and the rest makes many lasting objects, which the collector need not visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left to finish one alone."""
     longest = (
@@ -42,8 +55,13 @@ def pytest_collection_modifyitems(items):
         "test_resume.py",
         "test_vllm.py",
         "test_trl.py",
+        "test_audit_command.py",
+        "test_formats.py",
+        "test_random_histories.py",
+        "test_contract.py",
     )
-    items.sort(key=lambda item: item.path.name not in longest)
+    quick = Path(__file__).with_name("unit")
+    items.sort(key=lambda item: (item.path.name not in longest, item.path.is_relative_to(quick)))
 
 
 def pytest_runtest_setup(item):
@@ -71,3 +89,19 @@ def jobs_in_this_process(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pair.study.local.run_job", run_job)
+
+
+@pytest.fixture(scope="module")
+def empty_pdfs():
+    """Half of a report's time goes to its PDFs. Every figure is still drawn, for the page."""
+    from matplotlib.figure import Figure
+
+    draw = Figure.savefig
+
+    def savefig(figure, target, **options):
+        if isinstance(target, Path) and target.suffix == ".pdf":
+            return target.touch()
+        return draw(figure, target, **options)
+
+    with patch.object(Figure, "savefig", savefig):
+        yield

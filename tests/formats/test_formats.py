@@ -47,6 +47,8 @@ from pair.study.planning.plan import plan_study
 from pair.study.tracking.destination import Receipts
 from pair.tasks.store import load_prompts
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 VERSIONS = range(1, FORMAT_VERSION + 1)
 STUDY = Path("results/sample")
 # Words may change.

@@ -1,5 +1,8 @@
 """Imports point one way. Each case runs in a fresh interpreter."""
 
+import subprocess
+import sys
+
 from support import run_without
 
 from pair.study.jobs.source import PACKAGE
@@ -27,3 +30,8 @@ def test_planning_needs_no_torch():
 def test_the_core_needs_none_of_the_workflows_libraries():
     script = imports_of("backends", "methods", "tasks/chains")
     run_without("snakemake vllm cvxpy wandb polars omegaconf math_verify", script)
+
+
+def test_importing_the_collector_changes_no_setting_of_torch():
+    script = "import torch, pair.standalone; assert torch.backends.cuda.cudnn_sdp_enabled()"
+    subprocess.run([sys.executable, "-c", script], check=True)

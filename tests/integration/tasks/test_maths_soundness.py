@@ -1,6 +1,6 @@
 """Whatever the grader accepts must be equal by arithmetic that shares none of its code.
 
-`PAIR_SOUNDNESS_SCALE=30 pytest -s tests/integration/tasks/test_maths_soundness.py` runs these at length.
+With `PAIR_SOUNDNESS_SCALE=30` in the environment these run at length, and `-s` shows their counts.
 """
 
 import ast

@@ -6,21 +6,18 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.families import letter_tokenizer, prepared, save_checkpoint
-from support.models import END, RuleGrader, toy_prompts
+from support.models import END
 from tokenizers import AddedToken
 
 from pair.backends.engines.factory import make_engine
 from pair.backends.models.configs import require_steady_rope
 from pair.backends.models.loading import load_model
-from pair.backends.training.actor import Actor
 from pair.core.engine import Ending, Request
 from pair.core.problems import Problem
 from pair.core.settings import Compute, Generation, Model
 from pair.errors import UserError
 from pair.standalone import Collector
-from pair.study.config.load import check_model, load_study
-from pair.study.local import run_here
-from pair.study.planning.plan import plan_study
+from pair.study.config.load import check_model
 from pair.tasks.templates import end_of_turn
 
 CPU = Compute(device="cpu")
@@ -93,23 +90,6 @@ def test_rope_that_rescales_is_refused_only_past_its_length(config):
     require_steady_rope(config, 12, 20)
     with pytest.raises(UserError, match="RoPE rescales all positions once a sequence passes 32"):
         require_steady_rope(config, 13, 20)
-
-
-def test_a_rollout_that_could_cross_longropes_length_is_refused_early(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = save_checkpoint("phi3", tmp_path / "phi3")
-    with pytest.raises(UserError, match="LongRoPE"):
-        Actor(tmp_path / "phi3", Generation(31), CPU).sampler(toy_prompts(), RuleGrader(), 100, 0)
-    with pytest.raises(UserError, match="LongRoPE"):
-        problems = [Problem("0", "bcd", "1")]
-        Collector("grpo", model, letter_tokenizer(), problems, max_tokens=31, budget_tokens=100)
-    (tmp_path / "test.jsonl").write_text('{"prompt": "bcd", "answer": "1"}')
-    study = {"arms": {"grpo": {}}, "model": {"name": "phi3"}, "generation": {"max_tokens": 32}}
-    study["data"] = {"benchmarks": {"test": {"source": "test.jsonl"}}}
-    plan = plan_study(load_study(study))
-    with pytest.raises(UserError):
-        run_here(plan, lambda plan: plan.preparing)
-    assert any("LongRoPE" in (job.failure() or "") for job in plan.jobs.values())
 
 
 def chat_tokenizer(turn, last=""):

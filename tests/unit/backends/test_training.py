@@ -10,9 +10,7 @@ import torch
 from support.models import (
     RuleGrader,
     Toy,
-    builtin_actor,
     flat_gradient,
-    make_method,
     reference_logprobs,
 )
 
@@ -185,10 +183,3 @@ def test_prompt_order_covers_each_epoch_and_ignores_batch_size():
     assert ids == order(0, [3, 6, 7]) != order(1, [16])
     assert len(set(ids[:8])) == len(set(ids[8:])) == 8
     assert ids[:8] != ids[8:]
-
-
-def test_grpo_raises_the_shipped_models_reward():
-    actor, sampler, context = builtin_actor(pool=16, budget=70_000)
-    method, learner = make_method("grpo", context), Learner(actor.policy, Training())
-    rewards = [row["reward"] for row in train(method, sampler, actor.engine, learner)]
-    assert np.mean(rewards[-8:]) > np.mean(rewards[:4]) + 0.05

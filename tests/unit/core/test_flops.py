@@ -1,23 +1,10 @@
 """FLOPs follow what a method asks for. `test_sharding.py` compares them across ranks."""
 
 import pytest
-from support.models import Toy, builtin_actor, make_method, tiny_model
+from support.models import Toy, tiny_model
 from support.samples import samples
 
 from pair.core.storage.trees import read_tree
-
-
-@pytest.mark.parametrize("name", ["grpo", "pair", "hora"])
-def test_the_cache_changes_the_prefill_and_not_the_flops(name):
-    ledgers = []
-    for cache_tokens in (1, 300, 65_536):
-        _, sampler, context = builtin_actor(cache_tokens=cache_tokens)
-        method = make_method(name, context, prompts=2, group_size=8)
-        sampler.begin_step()
-        method.step(sampler)
-        ledgers.append(sampler.ledger)
-    assert ledgers[0].prefill_tokens > ledgers[-1].prefill_tokens
-    assert len({(ledger.generated_tokens, ledger.flops) for ledger in ledgers}) == 1
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "bloom"])

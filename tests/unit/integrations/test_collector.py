@@ -1,7 +1,5 @@
 """The Collector as a guest in somebody else's program."""
 
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -155,8 +153,3 @@ def test_the_callers_mode_does_not_change_a_step(model, mode):
     with mode():
         found = advantages(wrapped.step())
     np.testing.assert_array_equal(found, advantages(plain.step()))
-
-
-def test_importing_it_changes_no_setting_of_torch():
-    script = "import torch, pair.standalone; assert torch.backends.cuda.cudnn_sdp_enabled()"
-    subprocess.run([sys.executable, "-c", script], check=True)

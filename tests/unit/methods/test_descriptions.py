@@ -14,6 +14,8 @@ from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import resolve_arms
 from pair.study.config.files import read_study
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 OWN = '''
 from pair.methods import Method
 from pair.methods.rloo import Rloo

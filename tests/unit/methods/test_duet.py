@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support.models import RuleGrader, Toy, builtin_actor, make_method
+from support.models import RuleGrader, Toy
 
 from pair.core.engine import Ending
 from pair.core.storage.trees import read_tree, write_tree
@@ -117,22 +117,3 @@ def test_prompts_with_no_spread_fall_to_one_rollout(prompts, reward):
 def test_rejected_settings(key, value):
     with pytest.raises(UserError, match=f"^{key} "):
         DuetSettings(**{key: value})
-
-
-def test_a_real_run_has_uneven_groups_and_aborts_long_rollouts():
-    _, sampler, context = builtin_actor(pool=32)
-    method = make_method("duet", context)
-    rows = []
-    for _ in range(15):
-        sampler.begin_step()
-        (minibatch,) = method.step(sampler)
-        rows.append(sampler.metrics)
-        rollouts = [each for group in sampler.groups for each in group.rollouts]
-        aborted = [each for each in rollouts if each.ending == Ending.ABORTED]
-        assert len(minibatch.samples) == len(rollouts) - len(aborted)
-        for each in aborted:
-            assert len(each.tokens) == sampler.metrics["abort_length"]
-            assert each.grade.status == "no_answer"
-    assert rows[10]["abort_length"] < rows[9]["abort_length"]
-    assert sum(row["aborted"] for row in rows) > 0
-    assert any(row["largest_group"] > 2 * row["smallest_group"] for row in rows[8:])

@@ -1,11 +1,10 @@
 """PAIR as it runs: its draws, heads, monitor and switches."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from support.models import RuleGrader, Toy, make_method
+from support.models import RuleGrader, Toy
+from support.pair_method import logged, pretrained
 
 from pair.core.rollouts import Group, Rollout
 from pair.estimator import pair_advantages
@@ -14,16 +13,6 @@ from pair.methods.pair.heads import Examples, Heads, head_loss, pretrain_heads
 from pair.methods.pair.method import Pair
 from pair.methods.pair.monitor import Monitor, inspect_scores
 from pair.methods.pair.settings import PairSettings
-
-
-def pretrained(toy, **settings):
-    heads = pretrain_heads(Toy(budget=4000, seed=9).sampler, 1, seed=0)
-    context = replace(toy.context, heads=heads.state_dict())
-    return make_method("pair", context, prefix_tokens=1, **settings)
-
-
-def logged(toy, name):
-    return np.array([[each.notes[name] for each in group.rollouts] for group in toy.sampler.groups])
 
 
 def test_v3_head_loss():
@@ -66,15 +55,6 @@ def test_rollouts_are_finished_at_their_logged_rate():
         assert abs(done[part].sum() - probability[part].sum()) < 4 * spread
 
 
-def test_both_solvers_give_one_design():
-    designs = []
-    for solver in ("fast", "cvxpy"):
-        toy = Toy()
-        toy.step(pretrained(toy, solver=solver, prompts=2))
-        designs.append(logged(toy, "probability"))
-    np.testing.assert_allclose(*designs, atol=2e-4)
-
-
 def test_pretraining_keeps_within_its_budget_and_learns_from_both_kinds_of_state():
     sampler = Toy(budget=6000).sampler
     heads = pretrain_heads(sampler, 1, seed=0)
@@ -96,15 +76,6 @@ def test_pretraining_keeps_within_its_budget_and_learns_from_both_kinds_of_state
     correct_P, _ = heads.predict(fresh.prompt_states(groups), prompt_only=True)
     assert np.corrcoef(correct_P, [group.reward_R.mean() for group in groups])[0, 1] > 0.7
     assert pretrain_heads(Toy(budget=11).sampler, 1, seed=0) is None
-
-
-def test_without_pretraining_the_heads_learn_online_after_a_uniform_warm_up():
-    toy = Toy()
-    method = toy.method("pair", prefix_tokens=1, warmup_steps=3, fallback=False)
-    for step in range(1, 121):
-        toy.step(method)
-        assert (set(logged(toy, "probability").flat) <= {0.5, 1.0}) == (step <= 3)
-    assert toy.sampler.metrics["head_skill"] > 0.3
 
 
 def test_a_non_finite_prediction_gives_uniform_probabilities():

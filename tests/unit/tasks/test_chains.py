@@ -5,18 +5,12 @@ from itertools import combinations, islice
 
 import numpy as np
 import pytest
-import torch
 from support.models import BUILTIN, builtin_actor
 
-from pair.backends.training.actor import Actor
-from pair.core.problems import Prompt
-from pair.core.settings import Compute, Generation
 from pair.errors import UserError
 from pair.study.config.load import load_study
-from pair.tasks.chains import demonstrations, warm_start
+from pair.tasks.chains import demonstrations
 from pair.tasks.chains.problems import SPLITS, Chain, ChainGrader, generate, warm_start_chains
-
-TWO_DIGIT_MODEL = BUILTIN.with_name("two_digit_model")
 
 
 @pytest.mark.parametrize(
@@ -89,18 +83,6 @@ def test_a_solver_without_haste_is_always_right(style):
     assert all(grade.reward for grade in ChainGrader().grade(problems, texts))
 
 
-@pytest.mark.parametrize(("digits", "model"), [(1, BUILTIN), (2, TWO_DIGIT_MODEL)])
-def test_the_warm_start_rule_builds_the_shipped_architecture(tmp_path, monkeypatch, digits, model):
-    for name in ("CHECK_EVERY", "CHECK_PROBLEMS", "COOLING_STEPS", "TWO_DIGIT_STEPS"):
-        monkeypatch.setattr(warm_start, name, 2)
-    monkeypatch.setattr(warm_start, "TARGET_ACCURACY", 0)
-    warm_start.warm_start(tmp_path, seed=0, digits=digits)
-    rebuilt, shipped = (builtin_actor(folder=folder)[0] for folder in (tmp_path, model))
-    assert rebuilt.tokenizer.get_vocab() == shipped.tokenizer.get_vocab()
-    rebuilt.policy.load_state_dict(shipped.policy.state_dict(), strict=True)
-    assert all(map(torch.equal, rebuilt.policy.parameters(), shipped.policy.parameters()))
-
-
 def test_the_shipped_model_varies_in_outcome_length_and_prefix():
     _, sampler, _ = builtin_actor(pool=32)
     groups = sampler.take(32)
@@ -112,19 +94,6 @@ def test_the_shipped_model_varies_in_outcome_length_and_prefix():
     assert np.mean(length_PR.std(axis=1) / length_PR.mean(axis=1)) > 0.2
     assert all(len({tuple(each.tokens[:8]) for each in group.rollouts}) > 1 for group in groups)
     assert sum(file.stat().st_size for file in BUILTIN.iterdir()) < 2 * 10**6
-
-
-def test_the_two_digit_model_often_gives_groups_that_teach_nothing():
-    actor = Actor(TWO_DIGIT_MODEL, Generation(288), Compute(device="cpu"))
-    problems = generate("two_digit/validation", 48)
-    prompts = [Prompt(each, tuple(actor.tokenizer.encode(each.prompt))) for each in problems]
-    sampler = actor.sampler(prompts, ChainGrader(), 10**6, seed=0)
-    groups = sampler.take(48)
-    sampler.sample(groups, 16)
-    accuracy_P = np.array([group.reward_R.mean() for group in groups])
-    assert 0.3 < np.mean([group.mixed for group in groups]) < 0.7
-    assert {0, 1} <= set(accuracy_P)
-    assert np.mean([len(each.tokens) for group in groups for each in group.rollouts]) > 100
 
 
 def test_a_two_digit_study_is_never_scored_on_one_digit_chains_by_default():

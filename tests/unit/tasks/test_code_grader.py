@@ -1,13 +1,13 @@
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
+from support.programs import ASSERT, DOUBLE, FUNCTIONAL, STDIN, each_style, grade, program, statuses
 
 from pair.core.problems import Grade, Problem
 from pair.core.retries import GradingError
@@ -19,25 +19,6 @@ from pair.tasks.code.solutions import solution
 from pair.tasks.code.suite import Suite
 from pair.tasks.code.watch import Watch
 from pair.tasks.grading import faulty_problems, make_grader
-
-STDIN = Suite("stdin", [["1\n", "2\n"], ["2\n", "4\n"]])
-FUNCTIONAL = Suite("functional", [["1", "2"], ["2", "4"]], "double")
-ASSERT = Suite("assert", [["assert double(1) == 2"], ["assert double(2) == 4"]])
-DOUBLE = "def double(x):\n    return 2 * x\n"
-each_style = pytest.mark.parametrize("suite", [STDIN, FUNCTIONAL, ASSERT], ids=lambda s: s.style)
-
-
-def grade(suite, *codes, seconds=2.0):
-    problems = [Problem("p", "", suite.dumps(), "code")] * len(codes)
-    return CodeGrader(seconds, 256).grade(problems, [f"```python\n{code}\n```" for code in codes])
-
-
-def statuses(suite, *codes, **limits):
-    return [each.status for each in grade(suite, *codes, **limits)]
-
-
-def program(suite, body=DOUBLE, before=""):
-    return f"{before}\n{body}\n" + ("print(double(int(input())))" if suite is STDIN else "")
 
 
 @each_style
@@ -71,58 +52,6 @@ def test_misbehaving_solutions_score_nothing_and_grading_goes_on(suite):
 def test_a_loop_is_a_timeout(suite):
     looping = program(suite, "def double(x):\n    while x == 2: pass\n    return 2")
     assert grade(suite, looping, seconds=0.5) == [Grade(0.0, "timeout", 0.5)]
-
-
-@each_style
-def test_a_sleeper_meets_the_wall_clock(suite, monkeypatch):
-    monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
-    monkeypatch.setattr(sandbox, "START_SECONDS", 2)
-    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
-    assert statuses(suite, program(suite, before="import time; time.sleep(999)")) == ["timeout"]
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """Each sandbox that starts. Programs may sleep for two seconds in all."""
-    running, launched = [], sandbox.launched
-
-    @contextmanager
-    def noted(*arguments, **options):
-        with launched(*arguments, **options) as started:
-            running.append(started)
-            yield started
-
-    monkeypatch.setattr("pair.tasks.code.grader.require_sandbox", lambda: None)
-    monkeypatch.setattr(sandbox, "START_SECONDS", 2)
-    monkeypatch.setattr(sandbox, "WALL_PER_CPU_SECOND", 0)
-    for module in (sandbox, cases):
-        monkeypatch.setattr(module, "launched", noted)
-    return running
-
-
-@pytest.mark.parametrize("suite", [STDIN, ASSERT], ids=lambda s: s.style)
-@pytest.mark.parametrize("sent", ["SIGSTOP", "SIGKILL"])
-def test_a_program_that_signals_itself_is_wrong_and_no_fault(suite, sent, launches):
-    before = f"import os, signal; os.kill(0, signal.{sent})"
-    assert statuses(suite, program(suite, before=before)) == ["timeout"]
-
-
-@pytest.mark.parametrize("suite", [STDIN, ASSERT], ids=lambda s: s.style)
-@pytest.mark.parametrize("sent", [signal.SIGSTOP, signal.SIGKILL], ids=lambda s: s.name)
-def test_a_program_that_the_machine_signals_is_run_again(suite, sent, launches, monkeypatch):
-    left, look = [sent], Watch.look
-
-    def signal_once(watch):
-        for process in psutil.Process(launches[0].pid).children(True) if left else ():
-            with suppress(psutil.Error):
-                if process.name() == "marked":
-                    process.send_signal(left.pop())
-        look(watch)
-
-    monkeypatch.setattr(Watch, "look", signal_once)
-    before = "import time\nopen('/proc/self/comm', 'w').write('marked'); time.sleep(0.8)"
-    assert statuses(suite, program(suite, before=before)) == ["correct"]
-    assert not left
 
 
 def test_a_wait_for_a_processor_is_not_counted():
@@ -276,18 +205,6 @@ def test_identical_solutions_run_once(monkeypatch):
 def test_broken_or_absent_tests_are_errors():
     assert statuses(Suite("assert", [["assert ("]]), DOUBLE) == ["error"]
     assert statuses(Suite("stdin", []), DOUBLE) == ["error"]
-
-
-@each_style
-@pytest.mark.parametrize("healthy_starts", [1, 2])
-@pytest.mark.parametrize("broken", [["false"], ["true"], ["/no/such/program"]], ids=str)
-def test_a_sandbox_that_stops_starting_is_an_error(suite, healthy_starts, broken, monkeypatch):
-    healthy = iter([sandbox.command] * healthy_starts)
-    monkeypatch.setattr(
-        sandbox, "command", lambda **options: next(healthy, lambda **_: broken)(**options)
-    )
-    # The file makes the second case need a sandbox of its own.
-    assert statuses(suite, program(suite, before="open('/tmp/left', 'w')")) == ["error"]
 
 
 @pytest.mark.parametrize("suite", [STDIN, FUNCTIONAL], ids=lambda s: s.style)

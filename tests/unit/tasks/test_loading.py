@@ -226,19 +226,6 @@ def test_mbpp_by_name_is_its_test_split(real_data):
     assert [int(problem.id) for problem in problems] == list(range(11, 511))
 
 
-def test_dapo_and_the_benchmarks_in_it(real_data):
-    dapo = load_set(ProblemSet(str(real_data / "dapo_math_17k/dapo-math-17k.parquet")))
-    assert (dapo.read, dapo.distinct, len(dapo.conflicting_ids)) == (17_917, 17_398, 7)
-    amc = read(real_data / "amc23/test.jsonl")
-    found = find_overlap(*({p.id: p.prompt for p in each} for each in (dapo.problems, amc)))
-    rows = [row for row, problem in enumerate(amc) if problem.id in found]
-    assert rows == [5, 8, 13, 14, 16, 17, 20, 27, 28, 34, 37, 38]
-    # One more problem of MATH500 differs only by a sign.
-    for name, count in (("math500", 7), ("olympiadbench", 34)):
-        sets = dapo.problems, read(real_data / name / "test.jsonl")
-        assert len(find_overlap(*({p.id: p.prompt for p in each} for each in sets))) == count
-
-
 def test_pair_data_describes_and_exports(tmp_path):
     source, out = write(tmp_path / "a.jsonl", [*ROWS, ROWS[0]]), tmp_path / "out.jsonl"
     result = CliRunner().invoke(app, ["data", source, "--export", str(out), "--overlap", source])

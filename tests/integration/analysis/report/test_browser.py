@@ -9,6 +9,8 @@ from support.fake_study import ODD_NAME, ODD_TEXT, fake_results, odd_report
 
 from pair.analysis.report.studies import comparison_page
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 664}
 
 

@@ -21,6 +21,8 @@ from pair.study.config.schema import Contrast
 from pair.study.forecast.text import describe
 from pair.study.planning.plan import plan_study
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 PROBLEMS = 400
 
 

@@ -10,6 +10,8 @@ from pair.core.storage.documents import read_document
 from pair.core.storage.tables import write_table
 from pair.study.steps import tune
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 
 def test_the_report_gives_both(tmp_path, monkeypatch):
     def with_format_reward(path, table):

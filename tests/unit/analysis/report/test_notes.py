@@ -12,6 +12,8 @@ from pair.core.storage.documents import read_document
 from pair.study.jobs.job import Job
 from pair.study.steps import report
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 NOTES = ["The training of grpo is outdated.", f"The arm {ODD_TEXT} was made by other code."]
 RELEASE = {"flops_from": "engine"}
 

@@ -11,6 +11,8 @@ from pair.analysis.report.studies import comparison_page
 from pair.analysis.report.verdict import verdict
 from pair.study.config.schema import Contrast
 
+pytestmark = pytest.mark.usefixtures("empty_pdfs")
+
 WEAK = {"steps": [3, 5], "step_tokens": 200, "solved": [2, 3]}
 STRONG = {"steps": [3, 20], "step_tokens": 50, "solved": [17, 19]}
 DECIDED = {"better", "worse", "supported", "refuted", "passes", "fails"}
