@@ -36,7 +36,7 @@ def real_data():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Importing torch and the rest makes many lasting objects, which the collector need not visit."""
+    """Imports make many lasting objects, which the garbage collector need not visit."""
     gc.disable()
     try:
         return (yield)
@@ -93,7 +93,7 @@ def jobs_in_this_process(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def empty_pdfs():
-    """Half of a report's time goes to its PDFs. Every figure is still drawn, for the page."""
+    """Most of a report's time goes to laying out its PDFs. The page still gets every figure."""
     from matplotlib.figure import Figure
 
     draw = Figure.savefig
