@@ -45,6 +45,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    """Triton reports whatever is still frozen at exit as a leak."""
+    gc.unfreeze()
+
+
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left to finish one alone."""
     longest = (
