@@ -27,7 +27,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from pair.core.storage.tables import read_table, write_table
-from pair.study.jobs.job import Job
+from pair.study.jobs.job import Job, parse_job
 
 ROOT = Path(__file__).resolve().parents[1]
 MAX_GIB = 2
@@ -36,10 +36,10 @@ SMALL_CASES, ROUNDS = 40, 5
 RIGHT = "import zlib\ntext = sys.stdin.buffer.read()\nprint(zlib.crc32(text))"
 WRONG_AT_LAST = f"{RIGHT}\nif text.startswith(b'{CASES - 1}\\n'): print(0)"
 STEP = """
-import importlib, pathlib, sys
+import pathlib, sys
 from pair.study.jobs.job import Job
 job = Job.read(pathlib.Path(sys.argv[1]))
-importlib.import_module(f"pair.study.steps.{job.kind}").run(job)
+job.resolved().run()
 print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 """
 TIMING = """
@@ -129,7 +129,8 @@ def peak_memory(scratch: Path, gigabytes: float) -> float:
     )
     write_model(model / "model")
     settings = {"set": {"source": str(source)}, "max_prompt_tokens": 1024, "max_tokens": 1024}
-    data_peak = run_job(Job("data", data, settings | {"prompts": {}}, {"model": model}))
+    settings |= {"prompts": {}, "scored": True, "model_was_unknown": False, "limits": None}
+    data_peak = run_job(parse_job("data", data, settings | {"inputs": {"model": model}}))
 
     responses = [
         {"benchmark": "code", "id": str(number), "response": f"```python\n{code}\n```"}
@@ -139,7 +140,7 @@ def peak_memory(scratch: Path, gigabytes: float) -> float:
     generate.mkdir(parents=True)
     write_table(generate / "responses.parquet", pl.DataFrame(responses))
     inputs = {"generate": generate, "benchmark:code": data}
-    grade_peak = run_job(Job("grade", grade, {"grading": {}}, inputs))
+    grade_peak = run_job(parse_job("grade", grade, {"grading": {}, "inputs": inputs}))
     if read_table(grade / "grades.parquet")["status"].to_list() != ["correct", "wrong"] * PROBLEMS:
         sys.exit("some grades are not the known ones")
     return max(data_peak, grade_peak)

@@ -11,7 +11,7 @@ from pair.core.problems import Prompt
 from pair.core.settings import Compute, Generation, Model
 from pair.methods.base import prefix_length
 from pair.methods.pair.heads import pretrain_heads
-from pair.study.jobs.input_files import local_folder
+from pair.study.input_files import local_folder
 from pair.tasks.chains.problems import ChainGrader, generate
 
 PROMPTS, GROUP_SIZE, PROBE_TOKENS = 128, 16, 200_000

@@ -15,7 +15,7 @@ from pair.backends.training.actor import Actor
 from pair.core.problems import Prompt
 from pair.core.rollouts import Group
 from pair.core.settings import Compute, Generation, Model
-from pair.study.jobs.input_files import local_folder
+from pair.study.input_files import local_folder
 from pair.tasks.chains.problems import ChainGrader, generate
 
 PROMPTS, GROUP_SIZE, CONTINUATIONS, MAX_TOKENS = 1024, 16, 2, 288

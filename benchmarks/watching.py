@@ -20,7 +20,7 @@ from pair.core.settings import Compute, Generation, Model
 from pair.core.storage.lines import read_lines
 from pair.methods.base import Context
 from pair.methods.registry import method_class
-from pair.study.jobs.input_files import local_folder
+from pair.study.input_files import local_folder
 from pair.tasks.chains.problems import ChainGrader, generate
 
 BUDGET_TOKENS = 100_000

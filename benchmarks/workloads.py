@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pair.core.problems import Grade, Grader, Problem
 from pair.core.settings import Model
-from pair.study.jobs.input_files import local_folder
+from pair.study.input_files import local_folder
 from pair.tasks.chains.problems import ChainGrader, generate
 
 POOL = 512
@@ -64,7 +64,7 @@ def chats(name: str, questions: Sequence[tuple[str, int]]) -> tuple[Path, list[P
     from huggingface_hub import snapshot_download
     from transformers import AutoTokenizer
 
-    from pair.study.jobs.input_files import PATTERNS
+    from pair.study.input_files import PATTERNS
 
     folder = Path(snapshot_download(name, allow_patterns=[*PATTERNS], ignore_patterns="*/*"))
     tokenizer, problems = AutoTokenizer.from_pretrained(folder), []

@@ -1,7 +1,5 @@
-import copy
 import gc
 import os
-from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -89,7 +87,7 @@ def jobs_in_this_process(tmp_path, monkeypatch):
     from pair.study.jobs.manifest import write_manifest
 
     def run_job(job):
-        import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
+        job.resolved().run()
         write_manifest(job, "test", 0)
 
     monkeypatch.chdir(tmp_path)

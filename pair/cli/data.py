@@ -44,7 +44,7 @@ def data(
     ] = None,
 ) -> None:
     """Describe a problem file: count its usable problems, duplicates and bad gold answers."""
-    from pair.study.exporting import export_problems
+    from pair.study.outputs import export_problems
     from pair.tasks.loading.overlap import find_overlap
 
     sets = _load(file, split, **_reading_keys(keys or []))

@@ -33,10 +33,9 @@ def report(
 
 def _report_so_far(configfile: Files, config: Overrides, more: list[str] | None) -> None:
     from pair.study.links import link_result
-    from pair.study.local import run_job
+    from pair.study.local import run_job, stage
     from pair.study.planning.plan import plan_partial_report
     from pair.study.progress import write_progress
-    from pair.study.staging import stage
 
     plan = plan_partial_report(chosen_study(configfile, config, more))
     ((path, folder),) = plan.links.items()
@@ -44,7 +43,7 @@ def _report_so_far(configfile: Files, config: Overrides, more: list[str] | None)
     if progress:
         print(f"The unfinished runs are in {progress}")
     if not any(name.startswith("train:") for name in plan.jobs[folder].inputs):
-        name = plan.planner.study.study
+        name = plan.study.study
         require(
             progress is not None,
             f"no run of the study {name} has taken a step to show yet; for another study, name its "

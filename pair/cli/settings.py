@@ -29,7 +29,7 @@ def merged_settings(files: list[Path], overrides: Overrides, more: MoreOverrides
 
 
 def chosen_study(files: Files, overrides: Overrides, more: MoreOverrides) -> "Study":
-    from pair.study.naming import open_study
+    from pair.study.planning.plan import open_study
 
     return open_study(files or [DEFAULT_STUDY], _words(overrides, more))
 

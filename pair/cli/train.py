@@ -20,7 +20,7 @@ def train(
     Reports ignore the run.
     """
     from pair.study.config.arms import pick_arms, resolve_arms
-    from pair.study.foreground import train_in_foreground
+    from pair.study.local import train_in_foreground
 
     study = chosen_study(configfile, config, more)
     arms = pick_arms(resolve_arms(study), [arm], "pair train")

@@ -61,7 +61,7 @@ def load(reference: str) -> Any:
 
 def sources(settings: object) -> dict[str, str]:
     """The text of each file that is named anywhere in nested settings, and of its local imports."""
-    programs = (_program(_split(reference)[0]) for reference in _references(settings))
+    programs = (_program(_split(reference)[0]) for reference in references(settings))
     return {file: text for program in programs for file, text in program.texts.items()}
 
 
@@ -111,12 +111,12 @@ def _split(reference: str) -> tuple[str, str]:
     return match["file"], match["name"]
 
 
-def _references(value: Any) -> Iterator[str]:
+def references(value: Any) -> Iterator[str]:
     if is_reference(value):
         yield value
     elif isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _references(item)
+            yield from references(item)
 
 
 def _program(file: str) -> Program:

@@ -55,4 +55,4 @@ def _report_folder(name: str) -> Path:
 
 def _load(folder: Path) -> Results:
     job = Job.read(folder)
-    return load_results(job.settings, job.inputs)
+    return load_results(job.stored_settings, job.inputs)

@@ -1,11 +1,16 @@
 """Tells a command's earlier output, which it may replace, from files that it did not write."""
 
+import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from pair.core.digests import file_digest
+from pair.core.problems import Problem
 from pair.errors import UserError, require
 from pair.study.jobs.job import JOB_FILE
 from pair.study.links import is_our_link
+from pair.tasks.loading.columns import exported
 
 _OPENING_BYTES = 4096
 
@@ -52,3 +57,21 @@ def _require_outside_jobs(folder: Path) -> None:
     for each in (real, *real.parents):
         is_job = each.parts[-3:-2] == ("versions",) and (each / JOB_FILE).is_file()
         require(not is_job, f"{folder} belongs to a stored job; write elsewhere")
+
+
+def export_problems(path: Path, problems: Sequence[Problem]) -> None:
+    """Write JSONL. An export looks like any problem file, so a hidden file records its hash."""
+    lines = [f"{json.dumps(exported(problem))}\n".encode() for problem in problems]
+    receipt = path.parent / f".{path.name}.exported"
+    try:
+        if path.is_file() and not is_own_file(receipt, file_digest(path)):
+            with path.open("rb") as earlier:
+                if not set(lines).issuperset(earlier):
+                    raise not_ours(path)
+        with path.open("wb") as file:
+            file.writelines(lines)
+        # /dev/stdout is a link, and may lead to a file.
+        if path.is_file() and not path.is_symlink():
+            receipt.write_text(file_digest(path))
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}") from error

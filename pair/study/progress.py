@@ -6,6 +6,7 @@ from pair.analysis.report.progress import UnfinishedRun, progress_page
 from pair.core.storage.documents import replacing
 from pair.study.jobs import lease
 from pair.study.jobs.job import Job
+from pair.study.kinds.train import TrainJob
 from pair.study.outputs import is_own_file, require_own_file
 from pair.study.planning.plan import Plan
 
@@ -17,13 +18,12 @@ def write_progress(plan: Plan, report: Job) -> Path | None:
 
     This is not a job, since every training step would outdate it.
     """
-    page = plan.root / "progress.html"
+    page, reported = plan.root / "progress.html", set(report.inputs.values())
     runs = [
         UnfinishedRun(job.title, _state(job), job.folder)
-        for job in plan.jobs.values()
-        if job.kind == "train"
-        and job.folder not in report.inputs.values()
-        and not (job.settings["labels"]["trial"] and job.manifest.exists())
+        for job in plan.of_kind(TrainJob)
+        if job.folder not in reported
+        and not (job.labels.trial and job.manifest.exists())
         and (job.folder / "steps.jsonl").exists()
     ]
     if not runs:
@@ -32,7 +32,7 @@ def write_progress(plan: Plan, report: Job) -> Path | None:
         return None
     require_own_file(page, _TITLE_END)
     with replacing(page) as scratch:
-        scratch.write_text(progress_page(plan.planner.study.study, runs), encoding="utf-8")
+        scratch.write_text(progress_page(plan.study.study, runs), encoding="utf-8")
     return page
 
 

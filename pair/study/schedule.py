@@ -7,21 +7,20 @@ missing manifest; nothing else about a file, such as its age, may make a job run
 import re
 import shlex
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
 from pair.errors import require
 from pair.study.config.schema import Study
-from pair.study.jobs.faults import has_faulted, log_exceeded_limit
 from pair.study.jobs.handover import start_server
-from pair.study.jobs.job import PREPARING, Job
-from pair.study.jobs.launch import layout
+from pair.study.jobs.job import CRASH_FILE, Job
+from pair.study.jobs.slurm import has_faulted
 from pair.study.links import SUMMARIES, links_on_disk, relative, update_links
-from pair.study.planning.notices import Command, notices, require_whole_inputs
+from pair.study.local import snapshot, stage
 from pair.study.planning.plan import Plan, plan_study
-from pair.study.staging import snapshot, stage
+from pair.study.planning.status import Command, notices, require_whole_inputs
 
 _FOR_ONE_COMMAND = re.compile(r"-n|--dry-?run|(rerun|only)=.*")
 
@@ -69,27 +68,24 @@ class Schedule:
 
     def job(self, folder: Path) -> Job:
         """A file from `versions/` may be asked for although the study no longer uses it."""
-        stored = self._plan.stored.named(folder.parent.name, folder.name)
+        stored = self._plan.disk.own.at(folder)
         return self._jobs.get(folder) or (stored.job if stored else Job.read(folder))
 
-    def inputs(self, folder: Path, kind: str | None = None) -> list[Path]:
-        """The manifests that a job reads, of one kind or of all."""
+    def inputs(self, folder: Path) -> list[Path]:
+        """The manifests that a job reads."""
         plan = self.plan
         if folder in self._reasons:
-            manifests = [each / MANIFEST for each in self._jobs[folder].inputs.values()]
-        else:
-            # A finished job keeps its recorded inputs, and does not wait for any that is being
-            # remade.
-            stored = plan.stored.named(folder.parent.name, folder.name)
-            inputs = stored.job.inputs.values() if stored else ()
-            manifests = [each / MANIFEST for each in inputs if (each / MANIFEST).exists()]
-        return [each for each in dict.fromkeys(manifests) if kind in (None, each.parts[-3])]
+            return [each / MANIFEST for each in dict.fromkeys(self._jobs[folder].inputs.values())]
+        # A finished job keeps its recorded inputs, and does not wait for any that is being remade.
+        stored = plan.disk.own.at(folder)
+        inputs = dict.fromkeys(stored.job.inputs.values() if stored else ())
+        return [each / MANIFEST for each in inputs if (each / MANIFEST).exists()]
 
     def checks(self, folder: Path) -> list[Path]:
         """What a job waits for without reading it, so that faults show before compute is spent."""
         plan, job = self.plan, self.job(folder)
         prepared = plan.root / "versions" / ".marks" / "prepared"
-        if job.kind in PREPARING:
+        if job.prepares:
             return []
         checks = [prepared]
         if plan.probe and job.kind not in ("preflight", "probe") and not job.reused_from:
@@ -103,13 +99,13 @@ class Schedule:
         return checks
 
     def preparations(self) -> list[Path]:
-        return [job.manifest for job in self.plan.jobs.values() if job.kind in PREPARING]
+        return [job.manifest for job in self.plan.jobs.values() if job.prepares]
 
     def replanning(self) -> list[Path]:
-        """The output of the checkpoint after which a provisional plan is made again."""
+        """The output of the checkpoint after which the plan is made again, if it must be."""
         plan = self.plan
-        name = digest([folder.name for folder in plan.preparing])
-        return [plan.root / "versions" / ".marks" / f"replan-{name}"] if plan.is_provisional else []
+        name = digest([folder.name for folder in plan.awaited])
+        return [plan.root / "versions" / ".marks" / f"replan-{name}"] if plan.awaited else []
 
     def describe(self, folder: Path) -> str:
         job = self.job(folder)
@@ -124,7 +120,7 @@ class Schedule:
     def is_stale(self, link: Path) -> bool:
         folder = self.plan.links[link]
         is_set = link.is_symlink() and link.readlink() == relative(link, folder)
-        return not is_set or folder in self._reasons or self.plan.is_provisional
+        return not is_set or folder in self._reasons or bool(self.plan.awaited)
 
     def link_marker(self, link: Path) -> Path:
         root = self.plan.root
@@ -136,7 +132,7 @@ class Schedule:
         folders = dict.fromkeys(path.parent for path in outputs if path.name == MANIFEST)
         jobs = [self._jobs[folder] for folder in folders if folder in self._jobs]
         require(
-            self._on_cluster or all(layout(job)[0] == 1 for job in jobs),
+            self._on_cluster or all(job.layout[0] == 1 for job in jobs),
             f"compute.nodes is {self.study.compute.nodes}, which needs --profile slurm",
         )
         stage(self._plan, jobs)
@@ -149,23 +145,22 @@ class Schedule:
 
     def is_beyond_retry(self, folder: Path) -> bool:
         """For a job that is not running: whether another attempt would end as the last did."""
-        if folder not in self._jobs:
-            return False
-        log_exceeded_limit(self._jobs[folder])
-        return has_faulted(self._jobs[folder])
+        return folder in self._jobs and has_faulted(self._jobs[folder])
 
-    def failures(self) -> list[str]:
+    def failures(self) -> Iterator[str]:
         for job in self._jobs.values():
-            log_exceeded_limit(job)
-        causes = ((job.failure(), job) for job in self._jobs.values())
-        return [f"Error: {cause} ({job.log})" for cause, job in causes if cause]
+            if has_faulted(job):
+                cause = job.failure()
+                crash = job.folder / CRASH_FILE
+                has_trace = crash.exists() and crash.stat().st_size
+                yield f"Error: {cause} ({crash if has_trace else job.log})"
 
     @property
     def plan(self) -> Plan:
-        """The plan. A provisional one is remade and staged once its `preparing` jobs finish."""
+        """The plan, which is made again and staged once the jobs that it awaits have finished."""
         plan = self._plan
-        waiting = (folder for folder in plan.preparing if not (folder / MANIFEST).exists())
-        if self._started and plan.is_provisional and not any(waiting):
+        waiting = (folder for folder in plan.awaited if not (folder / MANIFEST).exists())
+        if self._started and plan.awaited and not any(waiting):
             self._adopt(plan.planner.plan())
             due = (self._jobs[folder].manifest for folder in self._reasons)
             self.start(due)
@@ -175,7 +170,7 @@ class Schedule:
         require_whole_inputs(plan, self._command)
         self._plan = plan
         self._jobs |= plan.jobs
-        self._reasons = {folder: str(plan.states[folder].due) for folder in plan.due}
+        self._reasons = {folder: str(plan.planned[folder].due) for folder in plan.due}
         if self._on_cluster:
             self._jobs[plan.preflight.folder] = plan.preflight
             self._reasons[plan.preflight.folder] = "it tries a run before other jobs are queued"
@@ -198,7 +193,7 @@ def study_command(arguments: Sequence[str]) -> Command:
 
 
 def _resources(job: Job) -> str:
-    if job.reused_from or job.kind in (*PREPARING, "tune"):
+    if job.reused_from or job.is_local:
         return "on this machine"
     asked = job.resources
     count = asked.get("gpu") or asked.get("gres", "").rpartition(":")[2]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from pair.study.config.load import load_for_evaluation
 from pair.study.config.model_config import context_length, model_config
 from pair.study.config.schema import Study
 from pair.study.jobs.job import JOB_FILE, Job
+from pair.study.kinds.data import DataJob
+from pair.study.kinds.train import TrainJob
 from pair.study.links import link_result
 from pair.study.local import run_here
 from pair.study.outputs import require_own_file, require_own_folder
@@ -107,15 +109,16 @@ def _settings_of_run(folder: Path) -> dict[str, dict[str, Any]]:
     if not (folder / JOB_FILE).is_file():
         return {}
     run = Job.read(folder.resolve())
-    require(run.kind == "train", f"{folder} is a {run.kind} job, not a run")
+    if not isinstance(run, TrainJob):
+        raise UserError(f"{folder} is a {run.kind} job, not a run")
     require((folder / MANIFEST).exists(), f"the run {folder} has not finished")
     found = {
-        "generation": run.settings["generation"],
-        "grading": {"answer_prefix": run.settings["grading"]["answer_prefix"]},
+        "generation": asdict(run.generation),
+        "grading": {"answer_prefix": run.grading.answer_prefix},
     }
     if (run.inputs["data"] / JOB_FILE).is_file():
-        data = Job.read(run.inputs["data"]).settings
-        found["data"] = data["prompts"] | {"max_prompt_tokens": data["max_prompt_tokens"]}
+        data = DataJob.read(run.inputs["data"])
+        found["data"] = asdict(data.prompts) | {"max_prompt_tokens": data.max_prompt_tokens}
     return found
 
 

@@ -124,7 +124,7 @@ def assert_remade(job, *names):
 def check_study_file():
     study = load_study(merged_settings([Path("study.yaml")], None, None))
     (report,) = jobs("report")
-    stored = report.settings["study"]
+    stored = report.study
     assert list(study.arms) == list(stored.pop("arms"))
     for key in study.unset:
         *sections, name = key.split(".")
@@ -155,12 +155,12 @@ def check_problems():
     for job in jobs("data"):
         assert load_prompts(assert_remade(job, "summary.json")) == load_prompts(job.folder)
     assert_remade(*jobs("overlap"), "overlap.json")
-    return [Path(job.settings["set"]["source"]) for job in jobs("data")]
+    return [Path(job.set.source) for job in jobs("data")]
 
 
 def check_models():
     (start,) = jobs("model")
-    folders = [Path(start.settings["model"]["name"]), start.folder / "model"]
+    folders = [Path(start.model.name), start.folder / "model"]
     for job in jobs("train"):
         folders += [each.model for each in read_run_record(job.folder).checkpoints]
     for folder in folders:
@@ -257,7 +257,7 @@ def check_audit():
 
 def check_frozen_population():
     """The reference's tally follows from the stored rollouts and their stored scores."""
-    (job,) = (each for each in jobs("replay") if each.settings["method"] == "rloo")
+    (job,) = (each for each in jobs("replay") if each.method == "rloo")
     with patch("pair.analysis.audit.frozen.SKETCH_WIDTH", SKETCH_WIDTH):
         assert_remade(job, "tallies.safetensors")
 
@@ -284,7 +284,7 @@ def check_report():
         lines = read(path.with_suffix(".csv")).height + 1
         assert path.read_text().count(r"\\") == lines * path.read_text().count(r"\begin")
     if (job.folder / "study.yaml").exists():
-        assert read_study([job.folder / "study.yaml"], []).seeds == job.settings["study"]["seeds"]
+        assert read_study([job.folder / "study.yaml"], []).seeds == job.study["seeds"]
         latex.append(job.folder / "study.yaml")
     return latex
 
@@ -352,7 +352,7 @@ def newest(tmp_path, monkeypatch):
 
 def test_every_method_that_keeps_state_has_a_sample(newest):
     stateful = {name for name in METHODS if method_class(name).state_dict is not Method.state_dict}
-    assert stateful == {job.settings["method"] for job in jobs("train", finished=False)}
+    assert stateful == {job.method for job in jobs("train", finished=False)}
 
 
 def raise_version(path):

@@ -9,7 +9,6 @@ import shutil
 import sys
 import tempfile
 from contextlib import chdir
-from importlib import import_module
 from itertools import islice, product
 from pathlib import Path
 from unittest.mock import patch
@@ -25,11 +24,11 @@ from pair.core.storage.documents import FORMAT_VERSION
 from pair.methods.base import Method
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.load import load_study
+from pair.study.input_files import local_folder
 from pair.study.jobs.deadline import DEADLINE, OutOfTime
-from pair.study.jobs.input_files import local_folder
 from pair.study.jobs.manifest import write_manifest
+from pair.study.local import stage
 from pair.study.planning.plan import plan_study
-from pair.study.staging import stage
 from pair.study.tracking.destination import Receipts
 
 STUDY = """\
@@ -66,8 +65,8 @@ DRAWINGS = (".html", ".pdf", ".png")
 
 
 def run_step(job):
-    usercode.pin(job.settings["user_code"])
-    import_module(f"pair.study.steps.{job.kind}").run(job)
+    usercode.pin(job.user_code)
+    job.resolved().run()
 
 
 def interrupt(job):

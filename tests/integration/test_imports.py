@@ -23,7 +23,10 @@ def imports_of(*folders):
 
 
 def test_planning_needs_no_torch():
-    script = imports_of("study/config", "estimator", "study/planning") + "import pair.steps\n"
+    script = (
+        imports_of("study/config", "estimator", "study/planning", "study/kinds")
+        + "import pair.steps\n"
+    )
     run_without("torch transformers vllm wandb snakemake", script + PLAN_EVERY_METHOD)
 
 

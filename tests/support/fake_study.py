@@ -13,7 +13,7 @@ from pair.core.storage.documents import write_document
 from pair.core.storage.tables import write_table
 from pair.methods.registry import method_class
 from pair.study.config.schema import Data, Evaluation, Study
-from pair.study.study_file import study_file
+from pair.study.kinds.report import study_file
 from pair.tasks.store import save_prompts
 
 SIZES = {"easy": 10, "hard": 20}

@@ -4,8 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from pair.study.jobs.job import Job
-from pair.study.steps import model as model_step
+from support.jobs import job_of
 from support.models import ATTENTION, END, SHAPE, VOCABULARY
 
 DENSE = SHAPE | ATTENTION | {"head_dim": 8}
@@ -94,5 +93,5 @@ def save_checkpoint(family, folder, **changes):
 
 def prepared(origin, folder):
     folder.mkdir()
-    model_step.run(Job("model", folder, {"model": {"name": str(origin)}}, {}))
+    job_of("model", folder, {"model": {"name": str(origin)}}, {}).run()
     return folder / "model"

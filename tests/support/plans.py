@@ -8,15 +8,12 @@ import yaml
 from pair.core.problems import Problem, Prompt
 from pair.core.storage.documents import write_document
 from pair.study.config.load import load_study
-from pair.study.jobs.manifest import write_manifest
-from pair.study.jobs.reuse import copy_result
-from pair.study.jobs.source import Source
-from pair.study.jobs.used_code import used_code
+from pair.study.jobs.manifest import copy_result, write_manifest
+from pair.study.jobs.source import Source, used_code
 from pair.study.links import update_links
-from pair.study.planning.notices import notices
+from pair.study.local import stage
 from pair.study.planning.plan import plan_study
-from pair.study.staging import stage
-from pair.study.status import statuses
+from pair.study.planning.status import notices, statuses
 from pair.tasks.store import save_prompts
 
 SOURCE = Source()
@@ -46,11 +43,9 @@ def finish(planned, only=None, kind="chain", held_out=()):
             continue
         if job.kind == "data":
             dropped = list(held_out) if "overlap" in job.inputs else []
-            names = [
-                name for name in ("a", "b", str(job.settings.get("files"))) if name not in dropped
-            ]
+            names = [name for name in ("a", "b", str(job.files)) if name not in dropped]
             save_prompts(job.folder, [Prompt(Problem(name, "", "", kind), (1,)) for name in names])
-            summary = {"overlapping_ids": dropped, "settings": str(job.settings["set"])}
+            summary = {"overlapping_ids": dropped, "settings": str(job.set)}
             write_document(job.folder / "summary.json", summary)
         elif job.kind == "overlap":
             found = {name: {"matches": {"x": list(held_out)}} for name in job.inputs}

@@ -2,14 +2,14 @@
 
 RUN = r"(runs|responses|evaluations)/[^/]+/seed-\d+"
 LINK = rf"({RUN}|audit|report)"
-FOLDER = r"(/model|/snapshots(/step-\d+)?|/tables|/figures)?"
+SUBFOLDER = r"(/model|/snapshots(/step-\d+)?|/tables|/figures)?"
 
-if workflow.is_main_process:
+if IS_MAIN_PROCESS:
     # Newer than any result, so that a link is set again even if its result is an old one.
     NOW = NamedTemporaryFile(prefix="pair-links-are-stale-")
 
 
-if workflow.is_main_process:
+if IS_MAIN_PROCESS:
 
     rule link:
         """Point a documented path at its result, once that has finished."""
@@ -36,7 +36,7 @@ if workflow.is_main_process:
         output:
             directory("results/{study}/{path}"),
         wildcard_constraints:
-            path=LINK + FOLDER,
+            path=LINK + SUBFOLDER,
 
     rule result_file:
         """Ask for one of their files, such as results/quickstart/report/index.html."""

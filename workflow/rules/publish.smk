@@ -1,5 +1,5 @@
 # A cluster job has no plan, and never runs this rule.
-if workflow.is_main_process:
+if IS_MAIN_PROCESS:
 
     rule publish:
         """Send what has finished to Weights & Biases. It has no inputs, so it trains nothing."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pair.backends.models.configs import trainable_config
-from pair.core.sections import build_section, checked, located
+from pair.core.sections import build_section, check_keys, checked, located
 from pair.core.settings import (
     BUILTIN_MODELS,
     BUILTIN_REWARD,
@@ -23,6 +23,7 @@ from pair.methods.registry import method_class
 from pair.study.config.arms import Arm, audited_arms, pick_arms, resolve_arms
 from pair.study.config.defaults import apply_defaults, is_two_digit
 from pair.study.config.schema import Data, Seeds, Study
+from pair.study.jobs.job import job_class, kind_names
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
 from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
 from pair.tasks.loading.locations import (
@@ -46,6 +47,10 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
     arms = resolve_arms(study)
     _check_contrasts(study, [arm.name for arm in arms])
+    for key in ("memory_gb", "hours"):
+        if rules := getattr(study.cluster, key):
+            queued = [kind for kind in kind_names() if not job_class(kind).is_local]
+            check_keys(rules, queued, f"cluster.{key}")
     for arm in arms:
         _check_range(arm, study.grading)
     repeated = [name for name in study.rerun if name not in repeated_states(study)]

@@ -11,7 +11,7 @@ from pair.core.settings import Model
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.integrity import read_json
 from pair.errors import UserError
-from pair.study.jobs.input_files import local_folder
+from pair.study.input_files import local_folder
 
 HUB_SECONDS = 10
 

@@ -32,10 +32,6 @@ from pair.core.settings import (
 )
 from pair.errors import require
 
-CLUSTER_RULES = (
-    *("preflight", "probe", "heads", "train", "generate", "grade"),
-    *("freeze", "replay", "audit", "report"),
-)
 # The audit compares every pair of prompts.
 MAX_AUDITED_PROMPTS = 2048
 # Beyond this, the choice of problems decides a score's error, and more samples add little.
@@ -54,9 +50,6 @@ Rates = Annotated[
 # On the command line, `only=grpo,pair` arrives as text.
 Names = Annotated[
     list[str], BeforeValidator(lambda raw: raw.split(",") if isinstance(raw, str) else raw)
-]
-ClusterRule = Annotated[
-    str, must(f"be one of the rules {', '.join(CLUSTER_RULES)}", lambda name: name in CLUSTER_RULES)
 ]
 GpuName = Annotated[str, must("be one name, such as h100", re.compile(r"[A-Za-z0-9_.]+").fullmatch)]
 
@@ -166,8 +159,8 @@ class Audit(Checked):
 class Cluster(Checked):
     """What a job asks of the scheduler, by rule. Changing it invalidates no result."""
 
-    memory_gb: dict[ClusterRule, Positive] = field(default_factory=dict)
-    hours: dict[ClusterRule, Positive] = field(default_factory=dict)
+    memory_gb: dict[str, Positive] = field(default_factory=dict)
+    hours: dict[str, Positive] = field(default_factory=dict)
     gpu_model: GpuName | None = None
 
 

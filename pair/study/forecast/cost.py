@@ -6,12 +6,15 @@ from functools import cached_property
 from math import ceil
 from pathlib import Path
 
-from pair.analysis.evaluation.responses import benchmark_folders
 from pair.methods.base import Method
 from pair.methods.registry import method_class
 from pair.study.forecast.pace import Core, find_machine, find_pace, measure_core
 from pair.study.forecast.sizes import Shape, set_size, study_shape
-from pair.study.jobs.job import SHARDED, Job
+from pair.study.jobs.job import Job
+from pair.study.kinds.data import DataJob
+from pair.study.kinds.heads import HeadsJob
+from pair.study.kinds.replay import ReplayJob
+from pair.study.kinds.train import TrainJob
 from pair.study.planning import durations
 from pair.study.planning.durations import SetSize
 from pair.study.planning.plan import Plan
@@ -70,7 +73,7 @@ class Work:
 
 class Forecast:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.study = plan, plan.planner.study
+        self.plan, self.study = plan, plan.study
         self.shape, self.shape_origin = study_shape(self.study, plan)
         self.machine = find_machine(self.study)
         self.pace = find_pace(self.study, plan, self.shape, self.machine)
@@ -98,11 +101,13 @@ class Forecast:
         return self.sets_of(self.plan.jobs[self.plan.links[untrained]])
 
     def sets_of(self, generate: Job) -> dict[str, SetSize]:
-        return {name: self.size(each) for name, each in benchmark_folders(generate.inputs).items()}
+        return {name: self.size(each) for name, each in generate.inputs_of("benchmark").items()}
 
     def size(self, data: Path, enough: int | None = None) -> SetSize:
         if (data, enough) not in self._sizes:
-            self._sizes[data, enough] = set_size(self.plan.jobs[data], enough)
+            job = self.plan.jobs[data]
+            assert isinstance(job, DataJob)
+            self._sizes[data, enough] = set_size(job, enough)
         return self._sizes[data, enough]
 
     def pool_of(self, job: Job) -> SetSize:
@@ -136,43 +141,43 @@ class Forecast:
         pool, cap = self.pool_of(job), self.study.generation.max_tokens
         if job.kind == "probe":
             return [Batch(PROBED_RESPONSES / 2, PROBED_RESPONSES / 2, pool, cap)]
-        if job.kind == "heads":
+        if isinstance(job, HeadsJob):
             # Its rounds are of groups of four, and shrink as the budget runs out.
-            responses = min(1024, max(1, job.settings["budget_tokens"] / cap / 2))
+            responses = min(1024, max(1, job.budget_tokens / cap / 2))
             return [Batch(ceil(responses / 4), responses, pool, cap)]
         if job.kind == "freeze":
             prompts = max(1, min(16, self.audited_prompts(job)))
             return [Batch(prompts, prompts * self.study.audit.group_size, pool, cap)]
-        training = job.settings.get("training", vars(self.study.training))
-        return [Batch(training["prompts"], training["prompts"] * training["group_size"], pool, cap)]
+        training = job.training if isinstance(job, TrainJob) else self.study.training
+        return [Batch(training.prompts, training.prompts * training.group_size, pool, cap)]
 
     def tokens_of(self, job: Job) -> float:
         length, audit = self.pace.response_tokens, self.study.audit
         if job.kind == "probe":
             return PROBED_RESPONSES * length
-        if job.kind == "heads":
-            return job.settings["budget_tokens"]
-        if job.kind == "train":
+        if isinstance(job, HeadsJob):
+            return job.budget_tokens
+        if isinstance(job, TrainJob):
             # A trial of the search may have a smaller budget than the study's.
-            training, heads = job.settings["training"], job.inputs.get("heads")
-            if steps := training["budget_steps"]:
-                return steps * training["prompts"] * training["group_size"] * length
+            training, heads = job.training, job.inputs.get("heads")
+            if steps := training.budget_steps:
+                return steps * training.prompts * training.group_size * length
             spent = self.tokens_of(self.plan.jobs[heads]) if heads else 0
-            return training["budget_tokens"] - spent
+            return training.budget_tokens - spent
         if job.kind == "generate":
             batches = self.evaluated(job)
             tokens = sum(each.responses * min(length, each.max_tokens) for each in batches)
             return self.checkpoints_of(job) * tokens
         if job.kind == "freeze":
             return audit.head_tokens + self._population_tokens(job)
-        if job.kind == "replay":
+        if isinstance(job, ReplayJob):
             # An upper bound, since variants may share a warm-up.
-            method = method_class(job.settings["method"])
+            method = method_class(job.method)
             warm_up = max(
                 audit.head_tokens, method.remembers_prompts * self._population_tokens(job)
             )
             warms_up = method.state_dict is not Method.state_dict
-            return warms_up * len(job.settings["variants"]) * warm_up
+            return warms_up * len(job.variants) * warm_up
         return 0
 
     def grading_seconds(self, grade: Job) -> float:
@@ -230,17 +235,17 @@ class Forecast:
         return each * self.tokens_of(job) / self.pace.response_tokens
 
     def _seconds_at_speed(self, job: Job) -> float | None:
-        speed = self.pace.by_method.get(job.settings.get("method", ""), self.pace.speed)
+        speed = self.pace.by_method.get(getattr(job, "method", ""), self.pace.speed)
         if speed is None:
             return None
         tokens = self.tokens_of(job)
-        if job.kind == "replay":
-            tokens += REPLAY_COST * len(job.settings["variants"]) * self._population_tokens(job)
+        if isinstance(job, ReplayJob):
+            tokens += REPLAY_COST * len(job.variants) * self._population_tokens(job)
         return tokens / speed
 
     def _on_gpu(self, job: Job, compiles: bool) -> Work:
         study, seconds = self.study, self._seconds_at_speed(job)
-        gpus = study.compute.ranks if job.kind in SHARDED else 1
+        gpus = study.compute.ranks if job.is_sharded else 1
         # A measured speed already includes the wait for the sandbox.
         is_code = job.kind != "generate" and self.pool_of(job).kind == "code"
         if seconds is not None and is_code and not self.pace.is_measured:

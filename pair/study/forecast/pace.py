@@ -21,8 +21,8 @@ from pair.core.storage.tables import read_table
 from pair.errors import UserError
 from pair.study.config.schema import Study
 from pair.study.forecast.sizes import Shape, shape_of
+from pair.study.jobs.job import Job, has_local_gpu
 from pair.study.planning.plan import Plan
-from pair.study.planning.resources import job_resources, takes_local_gpu
 
 PROFILE = Path("slurm/config.yaml")
 ASSUMED_CARD_BYTES = 80 * 2**30
@@ -53,12 +53,12 @@ class Machine:
     def unit(self) -> str:
         return "GPU-hours" if self.has_gpu else "processor-hours"
 
-    def hours_allowed(self, study: Study, kind: str) -> float:
-        return (1 + self.retries) * job_resources(kind, study)["runtime"] / 60
+    def hours_allowed(self, job: Job) -> float:
+        return (1 + self.retries) * job.resources["runtime"] / 60
 
 
 def find_machine(study: Study) -> Machine:
-    has_gpu = takes_local_gpu("train", study.compute)
+    has_gpu = has_local_gpu(study.compute)
     # Slurm gives GPUs only to `device: cuda`, and a login node's card says nothing of those.
     has_slurm, is_cuda = shutil.which("sbatch") is not None, study.compute.device == "cuda"
     card = _smallest_card() if has_gpu and not (has_slurm and is_cuda) else None

@@ -32,12 +32,12 @@ def level_of(plan: Plan) -> float:
     It is that of the contrast if there is one. Otherwise it is that of the clearest of the declared
     contrasts, or of the largest difference.
     """
-    if contrasts := plan.planner.study.contrasts:
+    if contrasts := plan.study.contrasts:
         return LEVEL / len(contrasts)
     report = plan.jobs[plan.links[plan.root / "report"]]
     reported = {name.split(":")[1] for name in report.inputs if name.startswith("train:")}
     comparisons = len(reported) - 1
-    return LEVEL / max(1, min(2, comparisons) if plan.planner.study.contrast else comparisons)
+    return LEVEL / max(1, min(2, comparisons) if plan.study.contrast else comparisons)
 
 
 def power(

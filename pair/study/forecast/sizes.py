@@ -12,8 +12,8 @@ from pair.core.storage.documents import read_document
 from pair.errors import require
 from pair.study.config.model_config import model_config
 from pair.study.config.schema import Study
-from pair.study.jobs.input_files import problem_files
-from pair.study.jobs.job import Job
+from pair.study.input_files import problem_files
+from pair.study.kinds.data import DataJob
 from pair.study.planning.durations import SetSize, declared_size
 from pair.study.planning.plan import Plan
 from pair.tasks.loading.columns import Columns
@@ -110,10 +110,10 @@ def shape_of(config: Mapping[str, Any]) -> Shape | None:
         return None
 
 
-def set_size(data: Job, enough: int | None = None) -> SetSize:
+def set_size(data: DataJob, enough: int | None = None) -> SetSize:
     """The problems of a `data` job. A local file is read no further than `enough` rows."""
     # `Job.section` would check the settings again, which is slow.
-    problems = ProblemSet(**data.settings["set"])
+    problems = data.set
     declared, path = declared_size(problems), local_path(problems)
     if data.manifest.exists():
         summary = read_document(data.folder / "summary.json")

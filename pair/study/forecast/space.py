@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
-from pair.core.settings import ProblemSet
 from pair.errors import UserError, require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.schema import Study
-from pair.study.forecast.cost import STAGES, Forecast, Work
+from pair.study.forecast.cost import STAGES, Forecast
 from pair.study.forecast.pace import PROFILE
 from pair.study.forecast.sizes import Shape, local_bytes
-from pair.study.jobs.job import SHARDED, Job
+from pair.study.jobs.job import Job
+from pair.study.kinds.data import DataJob
+from pair.study.kinds.replay import ReplayJob
+from pair.study.kinds.train import TrainJob
 from pair.study.planning.durations import declared_size, snapshots_per_run
 from pair.study.planning.plan import Plan
 from pair.tasks.loading.locations import RELEASE_ROWS
@@ -32,7 +34,7 @@ _LIBRARIES = GIB / 2
 
 def check_disk(plan: Plan) -> None:
     """Refuse a plan that is not known to keep within `max_disk_gb`."""
-    bound = plan.planner.study.max_disk_gb
+    bound = plan.study.max_disk_gb
     if bound is None or not plan.due:
         return
     forecast = Forecast(plan)
@@ -56,15 +58,15 @@ def check_disk(plan: Plan) -> None:
 def peak_disk(forecast: Forecast, shape: Shape) -> dict[str, float]:
     """By what takes it."""
     works, jobs = forecast.works, forecast.plan.jobs.values()
-    runs = [work for work in works if work.job.kind == "train"]
+    runs = forecast.plan.of_kind(TrainJob)
     checkpoint = resume_bytes(shape, forecast.study.training.lora_rank)
     evaluated = sum(work.tokens for work in works if work.job.kind == "generate")
     return {
-        "models": 4 * shape.parameters + sum(_saved(forecast, shape, run.job) for run in runs),
+        "models": 4 * shape.parameters + sum(_saved(forecast, shape, run) for run in runs),
         "resume checkpoints": 2 * runs_at_once(forecast) * checkpoint,
         "rollouts": sum(_rollouts(forecast, run) for run in runs),
         "responses": _RESPONSE_TOKEN * evaluated,
-        "problem sets": sum(_stored_set(job) or 0 for job in jobs if job.kind == "data"),
+        "problem sets": sum(_stored_set(job) or 0 for job in forecast.plan.of_kind(DataJob)),
         "audit": sum(_audited(forecast, job) for job in jobs if job.kind in ("freeze", "replay")),
         "logs and report": _JOB_RECORDS * len(jobs) + _CODE_AND_REPORT,
     }
@@ -72,8 +74,8 @@ def peak_disk(forecast: Forecast, shape: Shape) -> dict[str, float]:
 
 def unsized_sets(forecast: Forecast) -> list[str]:
     """The problem sets that `peak_disk` leaves out."""
-    sets = [job for job in forecast.plan.jobs.values() if job.kind == "data"]
-    return sorted({job.settings["set"]["source"] for job in sets if _stored_set(job) is None})
+    sets = forecast.plan.of_kind(DataJob)
+    return sorted({job.set.source for job in sets if _stored_set(job) is None})
 
 
 def runs_at_once(forecast: Forecast) -> int:
@@ -90,26 +92,27 @@ def resume_bytes(shape: Shape, lora_rank: int | None) -> int:
     return 12 * shape.trainable(lora_rank)
 
 
-def _saved(forecast: Forecast, shape: Shape, run: Job) -> int:
+def _saved(forecast: Forecast, shape: Shape, run: TrainJob) -> int:
     """The final model in float32, and earlier snapshots at the precision of sampling."""
     precision = forecast.study.generation.precision
     halved = precision == "bfloat16" or (precision == "auto" and forecast.machine.has_gpu)
     # A trial of the search keeps only its final model.
-    earlier = 0 if run.settings["labels"]["trial"] else snapshots_per_run(forecast.study) - 1
+    earlier = 0 if run.labels.trial else snapshots_per_run(forecast.study) - 1
     return shape.parameters * (4 + earlier * (2 if halved else 4))
 
 
-def _rollouts(forecast: Forecast, run: Work) -> float:
-    rollouts, batch = run.tokens / forecast.pace.response_tokens, run.job.settings["training"]
-    steps = rollouts / (batch["prompts"] * batch["group_size"])
-    texts = min(forecast.study.compute.response_megabytes * 2**20, _RESPONSE_TOKEN * run.tokens)
+def _rollouts(forecast: Forecast, run: TrainJob) -> float:
+    tokens = forecast.tokens_of(run)
+    rollouts = tokens / forecast.pace.response_tokens
+    steps = rollouts / (run.training.prompts * run.training.group_size)
+    texts = min(forecast.study.compute.response_megabytes * 2**20, _RESPONSE_TOKEN * tokens)
     return _ROLLOUT_ROW * rollouts + _STEP_ROW * steps + texts
 
 
-def _stored_set(data: Job) -> float | None:
+def _stored_set(data: DataJob) -> float | None:
     if data.manifest.exists():
         return sum(path.stat().st_size for path in data.folder.iterdir() if path.is_file())
-    problems = ProblemSet(**data.settings["set"])
+    problems = data.set
     if on_disk := local_bytes(problems):
         return on_disk
     count = declared_size(problems).problems
@@ -120,8 +123,8 @@ def _stored_set(data: Job) -> float | None:
 
 def _audited(forecast: Forecast, job: Job) -> float:
     prompts = forecast.audited_prompts(job)
-    if job.kind == "replay":
-        return prompts * len(job.settings["variants"]) * _SKETCH
+    if isinstance(job, ReplayJob):
+        return prompts * len(job.variants) * _SKETCH
     rollouts = prompts * forecast.study.audit.group_size
     return rollouts * (_SKETCH + _FROZEN_TOKEN * forecast.pace.response_tokens)
 
@@ -175,7 +178,7 @@ def main_memory(forecast: Forecast, shape: Shape, job: Job) -> float:
     enough = max(256, 10_000_000 // (shape.layers * shape.hidden))
     tokens = max(min(compute.micro_batch_tokens, enough), longest)
     working = max(sampling, 2 * _activations(shape, study, tokens))
-    if job.kind not in SHARDED:
+    if not job.is_sharded:
         return _LIBRARIES + 2 * weights + working
     has_copy = compute.ranks > 1 or lora_rank is not None
     copies = has_copy + _has_reference(study) + (lora_rank is not None)

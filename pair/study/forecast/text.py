@@ -26,6 +26,7 @@ from pair.study.forecast.pace import PROFILE, measure_core
 from pair.study.forecast.power import Design, Target
 from pair.study.forecast.sizes import Shape
 from pair.study.jobs.job import Job
+from pair.study.kinds.train import TrainJob
 from pair.study.planning import durations
 from pair.study.planning.durations import SetSize
 from pair.study.planning.plan import Plan
@@ -128,7 +129,7 @@ def _jobs(plan: Plan) -> Iterator[str]:
         yield _row(kind, str(count), f"{finished[kind]} finished")
     yield _row("all", str(len(plan.jobs)), f"{finished.total()} finished")
     if trials := sum(map(_is_trial, plan.jobs.values())):
-        search = plan.planner.study.search
+        search = plan.study.search
         yield _note(
             f"{trials} of the train jobs are trials of the learning-rate search, each with "
             f"{100 * search.budget_share:g}% of a run's budget."
@@ -136,11 +137,11 @@ def _jobs(plan: Plan) -> Iterator[str]:
 
 
 def _is_trial(job: Job) -> bool:
-    return job.kind == "train" and job.settings["labels"]["trial"]
+    return isinstance(job, TrainJob) and job.labels.trial
 
 
 def _is_finished(plan: Plan, job: Job) -> bool:
-    return not plan.states[job.folder].due
+    return not plan.planned[job.folder].due
 
 
 def _problems(forecast: Forecast) -> Iterator[str]:
@@ -368,8 +369,9 @@ def _warnings(forecast: Forecast) -> Iterator[str]:
     longest = {"grade": max(forecast.grading_hours)}
     for work in forecast.works:
         longest[work.job.kind] = max(work.elapsed_hours, longest.get(work.job.kind, 0))
+    jobs = {job.kind: job for job in forecast.plan.jobs.values()}
     for kind, hours in longest.items() if machine.is_cluster else ():
-        if hours > (allowed := machine.hours_allowed(study, kind)):
+        if hours > (allowed := machine.hours_allowed(jobs[kind])):
             yield (
                 f"a {kind} job takes about {hours:,.1f} hours, but on Slurm its time limit and "
                 f"the retries in {PROFILE} allow {allowed:,g}; raise cluster.hours.{kind}."
@@ -421,7 +423,7 @@ class Price:
                 job = forecast.plan.jobs[job.inputs["generate"]]
             busy, start = (work.hours or 0, work.start_hours) if is_timed else (work.tokens, 0)
             is_seeded = job.kind in ("heads", "train", "generate")
-            if not is_seeded or job.settings["seed"] not in study.seeds:
+            if not is_seeded or job.cache_key["seed"] not in study.seeds:
                 self._fixed += start + busy
             elif job.kind == "generate":
                 self._per_seed += share * start

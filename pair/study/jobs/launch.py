@@ -1,20 +1,38 @@
-"""Starts the ranks of a job: srun gives each node one task, and torchrun there starts its ranks."""
+"""Starts the ranks of a job, each node with a private cache for what it compiles.
 
+srun gives each node one task, and torchrun there starts its ranks.
+"""
+
+import json
+import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+from zipfile import BadZipFile, ZipFile
 
 from pair.backends.parallel.processes import torchrun_options
-from pair.core.settings import Compute
 from pair.errors import require
 from pair.study.jobs import slurm
 from pair.study.jobs.deadline import TRY_AGAIN, OutOfTime
-from pair.study.jobs.job import SHARDED, Job
+from pair.study.jobs.job import Job
 
+log = logging.getLogger(__name__)
+
+_VARIABLES = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "VLLM_CACHE_ROOT": "vllm",
+}
 # These mark the processes that srun and torchrun start for us.
 AS_NODE, AS_RANK = "--as-node", "--as-rank"
 # The host and port at which the nodes meet.
@@ -32,16 +50,8 @@ class RanksFailed(Exception):
         self.status = status
 
 
-def layout(job: Job) -> tuple[int, int]:
-    """The job's nodes, and its ranks on each."""
-    if job.kind not in SHARDED or job.reused_from:
-        return 1, 1
-    compute = job.section("compute", Compute)
-    return compute.nodes, compute.ranks_per_node
-
-
 def start_nodes(job: Job) -> None:
-    nodes, _ = layout(job)
+    nodes, _ = job.layout
     require(slurm.job_id() is not None, f"compute.nodes is {nodes}, which needs --profile slurm")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -63,7 +73,7 @@ def start_ranks(job: Job) -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.run import main as torchrun
 
-    (nodes, ranks), device = layout(job), job.settings["compute"]["device"]
+    (nodes, ranks), device = job.layout, job.compute.device
     gpus = torch.cuda.device_count()
     require(
         device == "cpu" or gpus >= ranks or (device, gpus) == ("auto", 0),
@@ -98,3 +108,70 @@ def _check(status: int) -> None:
         raise OutOfTime
     if status:
         raise RanksFailed(status if status > 0 else 128 - status)
+
+
+@contextmanager
+def compile_caches(job: Job, node: int = 0) -> Iterator[None]:
+    """Keep what Triton, Inductor and vLLM compile from one cluster job to the next.
+
+    On a shared file system their caches are slow, and jobs corrupt each other's. So a job compiles
+    in a private folder on its node, which it fills from an archive. The first job of each kind
+    leaves an archive for each node, since vLLM files its work by rank. Nothing writes into one.
+    """
+    store = job.folder.parents[1] / ".compiled"
+    own, first = (store / f"{kind}-{node}.zip" for kind in (job.kind, "preflight"))
+    with TemporaryDirectory(prefix="pair-compiled-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        os.environ.update({key: str(folder / part) for key, part in _VARIABLES.items()})
+        if job.kind == "preflight":
+            # The preflight starts with no cache, to prove that the node can compile. It runs
+            # whenever the study has changed, so it also deletes the old archives.
+            for archive in store.glob(f"*-{node}.zip"):
+                archive.unlink(missing_ok=True)
+        else:
+            _unpack(own if own.exists() else first, folder)
+        try:
+            yield
+        except OutOfTime:
+            _pack(folder, own)
+            raise
+        # A job that failed or was killed may have left a file half written.
+        _pack(folder, own)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    try:
+        with ZipFile(archive) as packed:
+            packed.extractall(folder)
+        for index in folder.rglob("__grp__*.json"):
+            # Triton lists a kernel's files by absolute path, and compiles again if they are gone.
+            group = json.loads(index.read_bytes())
+            group["child_paths"] = {
+                name: str(index.with_name(name)) for name in group["child_paths"]
+            }
+            index.write_text(json.dumps(group))
+        log.info("starting from the compiled code in %s", archive)
+    except (BadZipFile, EOFError, KeyError, OSError, ValueError) as error:
+        shutil.rmtree(folder)
+        folder.mkdir(mode=0o700)
+        if not isinstance(error, FileNotFoundError):
+            log.warning("compiling afresh, since %s cannot be unpacked: %s", archive, error)
+            archive.unlink(missing_ok=True)
+
+
+def _pack(folder: Path, archive: Path) -> None:
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    if archive.exists() or not files:
+        return
+    # Jobs on two nodes may have the same process id.
+    scratch = archive.with_name(f".{uuid4().hex}-{archive.name}")
+    try:
+        archive.parent.mkdir(exist_ok=True)
+        with ZipFile(scratch, "w", strict_timestamps=False) as packed:
+            for path in files:
+                packed.write(path, path.relative_to(folder))
+        scratch.replace(archive)
+    except OSError as error:
+        log.warning("the compiled code was not kept: %s", error)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
-"""The record of how a job's files were made."""
+"""The manifest, which finishes a job: its files, and how they were made or whence copied."""
 
+import logging
 import os
 import platform
 import re
@@ -16,8 +17,10 @@ from pair.core.digests import digest, file_digest
 from pair.core.storage.documents import MANIFEST, read_document, replacing, write_document
 from pair.core.storage.integrity import is_complete
 from pair.core.usercode import files_read
-from pair.errors import DamagedFile
-from pair.study.jobs.job import JOB_FILE, Job
+from pair.errors import DamagedFile, UserError, require
+from pair.study.jobs.job import CRASH_FILE, JOB_FILE, LOG_FILE, STATE_FILE, Job
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = (
     "cvxpy",
@@ -33,7 +36,7 @@ _LIBRARIES = (
     "vllm",
 )
 _SPARE = ".manifest.json"
-_BOOKKEEPING = (JOB_FILE, "log.txt", "code", "lease", "resume", MANIFEST)
+_BOOKKEEPING = (JOB_FILE, STATE_FILE, CRASH_FILE, LOG_FILE, "code", "lease", "resume", MANIFEST)
 # A larger file is checked by the length that its own header gives, since weights take long to hash.
 _HASHED_BYTES = 2**20
 
@@ -48,7 +51,7 @@ def write_manifest(
     made = {
         "outputs": outputs,
         "hash": digest(outputs),
-        "settings": job.settings,
+        "settings": job.stored_settings,
         "release": __version__,
         "code_version": code_version,
         "code": dict(code),
@@ -57,10 +60,10 @@ def write_manifest(
         "hardware": _hardware(),
         "seconds": round(seconds, 3),
     }
-    seal(job, made)
+    _store(job, made)
 
 
-def seal(job: Job, made: Manifest) -> None:
+def _store(job: Job, made: Manifest) -> None:
     """Finish a job's folder. `made` lists its files and says how they were made."""
     inputs = {
         name: {"identity": folder.name, "hash": read_document(folder / MANIFEST)["hash"]}
@@ -127,7 +130,7 @@ def _libraries() -> dict[str, str]:
 
 def _hardware() -> dict[str, Any]:
     gpus = []
-    # A step that never loaded torch used no GPU, and loading it takes seconds.
+    # A job that never loaded torch used no GPU, and loading it takes seconds.
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
         gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
@@ -145,3 +148,33 @@ def _processor() -> str:
         if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return named[1]
     return platform.machine()
+
+
+def copy_result(job: Job) -> None:
+    """From another study, so that this one does not depend on that folder."""
+    origin = Path(str(job.reused_from))
+    manifest = read_manifest(origin)
+    if manifest is None:
+        raise UserError(f"reuse: {origin} is no longer there; give the same command again")
+    for name, expected in manifest["outputs"].items():
+        copy = job.folder / name
+        require(
+            copy.resolve().is_relative_to(job.folder.resolve()),
+            f"reuse: the manifest of {origin} names a file outside its folder, {name!r}",
+        )
+        if job.has_weights and "/" in name and not (origin / name).exists():
+            # Its weights were deleted to save disk, and its evaluation may be reused without them.
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(origin / name, copy)
+        except OSError as error:
+            raise UserError(f"reuse: {origin / name} cannot be copied: {error.strerror}") from None
+        require(
+            file_digest(copy) == expected,
+            f"reuse: {origin / name} is damaged; mend that study, or take it out of reuse",
+        )
+    # The record of how it was made stays, with its code, hardware and time.
+    settings = job.stored_settings | {"compute": manifest["settings"]["compute"]}
+    _store(job, manifest | {"settings": settings, "reused_from": job.reused_from})
+    log.info("copied from %s", origin)

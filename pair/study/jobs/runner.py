@@ -1,7 +1,9 @@
 """Runs one planned job, as the only writer of its folder."""
 
+import ast
 import faulthandler
 import gc
+import inspect
 import logging
 import os
 import shlex
@@ -9,32 +11,31 @@ import shutil
 import signal
 import sys
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from traceback import format_exception_only
 from typing import NoReturn
 
 from pair.core import usercode
 from pair.errors import DamagedFile, UserError
 from pair.study.jobs import deadline, lease, slurm
-from pair.study.jobs.compile_caches import compile_caches
-from pair.study.jobs.faults import has_faulted, is_lost_contact
 from pair.study.jobs.handover import THREAD_LIMITS
-from pair.study.jobs.job import ON_GPU, SLURM_ATTEMPT, Job
+from pair.study.jobs.job import CRASH_FILE, Job, JobState
 from pair.study.jobs.launch import (
     AS_NODE,
     AS_RANK,
     RanksFailed,
     Terminated,
+    compile_caches,
     end_with_torchrun,
-    layout,
     start_nodes,
     start_ranks,
 )
-from pair.study.jobs.manifest import restore_manifest, write_manifest
-from pair.study.jobs.reuse import copy_result
-from pair.study.jobs.source import Source
-from pair.study.jobs.used_code import used_code
+from pair.study.jobs.manifest import copy_result, restore_manifest, write_manifest
+from pair.study.jobs.source import Source, used_code
 
 log = logging.getLogger("pair.steps")
 
@@ -80,13 +81,11 @@ def main(folder: Path, role: str | None = None) -> int:
                 slurm.requeue_if_preempted()
         return error.status
     except DamagedFile as error:
-        log.error("%s; %s", error, _mending(job, error.path))
-        return 1
+        return _fail(job, f"{error}; {_repair(job, error.path)}")
     except UserError as error:
-        log.error("%s", " ".join(str(error).splitlines()))
-        return 1
+        return _fail(job, " ".join(str(error).splitlines()))
     except (Exception, SystemExit) as error:
-        _log_unexpected(job, error)
+        _record_unexpected(job, error)
         return 1
     return 0
 
@@ -96,39 +95,42 @@ def _hold_and_run(job: Job) -> None:
     _set_threads(job)
     os.environ[usercode.READS_VARIABLE] = str(job.reads.absolute())
     with lease.holding(job.folder):
+        job.record(JobState(began=time.time(), slurm_job=slurm.job_id() if _on_cluster() else None))
+        (job.folder / CRASH_FILE).unlink(missing_ok=True)
         if not job.saved_work:
             job.reads.unlink(missing_ok=True)
         if _on_cluster():
-            log.info("%s %s", SLURM_ATTEMPT, slurm.job_id())
+            log.info("runs as Slurm job %s", slurm.job_id())
         if restore_manifest(job):
             log.info("an earlier attempt has finished this job")
-        elif layout(job)[0] > 1:
+        elif job.layout[0] > 1:
             start_nodes(job)
         else:
             _run_on_node(job, 0)
+        (job.folder / CRASH_FILE).unlink(missing_ok=True)
 
 
 def _run_on_node(job: Job, node: int) -> None:
-    with compile_caches(job, node) if _on_cluster() and job.kind in ON_GPU else nullcontext():
-        if layout(job) == (1, 1):
+    with compile_caches(job, node) if _on_cluster() and job.uses_gpu else nullcontext():
+        if job.layout == (1, 1):
             _run(job, leads=True)
         else:
             start_ranks(job)
 
 
 def _run(job: Job, leads: bool) -> None:
-    job.settings["compute"]["threads"] = int(os.environ["OMP_NUM_THREADS"])
-    usercode.pin(job.settings["user_code"])
+    granted = replace(job.compute, threads=int(os.environ["OMP_NUM_THREADS"]))
+    job = replace(job, compute=granted)
+    usercode.pin(job.user_code)
     source, start = Source(), time.monotonic()
     log.info("%s job %s starts, with code version %s", job.kind, job.folder.name, source.version)
     if job.reused_from:
         return copy_result(job)
-    # Imports make a million lasting objects, and scanning them again and again costs seconds.
-    gc.disable()
-    step = import_module(f"pair.study.steps.{job.kind}")
-    gc.freeze()
-    gc.enable()
-    step.run(job)
+    job = job.resolved()
+    with _tracing_crashes(job):
+        if not job.prepares:
+            import_libraries(type(job))
+        job.run()
     if leads:
         lease.confirm()
         write_manifest(job, source.version, time.monotonic() - start, used_code(job, source))
@@ -136,7 +138,38 @@ def _run(job: Job, leads: bool) -> None:
         log.info("finished")
 
 
-def _mending(job: Job, damaged: Path) -> str:
+def import_libraries(kind: type[Job]) -> None:
+    """Import what a kind of job, and those that it derives from, import only as they run."""
+    # Imports make a million lasting objects, and scanning them again and again costs seconds.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    for each in kind.__mro__[: kind.__mro__.index(Job)]:
+        for node in ast.walk(ast.parse(inspect.getsource(sys.modules[each.__module__]))):
+            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("pair."):
+                import_module(str(node.module))
+    gc.freeze()
+    if was_enabled:
+        gc.enable()
+
+
+@contextmanager
+def _tracing_crashes(job: Job) -> Iterator[None]:
+    """A crash in compiled code would otherwise leave no trace, and pass for a lost node."""
+    with (job.folder / CRASH_FILE).open("a") as file:
+        faulthandler.enable(file)
+        try:
+            yield
+        finally:
+            faulthandler.disable()
+
+
+def _fail(job: Job, cause: str) -> int:
+    log.error("%s", cause)
+    job.record_failure(cause)
+    return 1
+
+
+def _repair(job: Job, damaged: Path) -> str:
     if damaged.is_relative_to(job.folder):
         return f"to start this job afresh, run: rm -r {shlex.quote(str(job.folder / 'resume'))}"
     return "to make it again, add `--config rerun=damaged` to the study's command"
@@ -152,12 +185,21 @@ def _terminate(number: int, _: object) -> NoReturn:
     raise Terminated(128 + number)
 
 
-def _log_unexpected(job: Job, error: BaseException) -> None:
+def _record_unexpected(job: Job, error: BaseException) -> None:
     # If a preflight's ranks lose contact, the network between the nodes may be the fault.
-    if is_lost_contact(error) and (job.kind != "preflight" or has_faulted(job)):
+    if _is_lost_contact(error) and (job.kind != "preflight" or job.failure()):
         log.warning("lost contact with another rank: %s", error)
     else:
         log.error("unexpected failure", exc_info=error)
+        job.record_failure("".join(format_exception_only(error)).rstrip().rpartition("\n")[2])
+
+
+def _is_lost_contact(error: BaseException) -> bool:
+    """Whether a process failed only because another one has gone."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    # Gloo raises a plain RuntimeError, which names the source file of its transport.
+    is_distributed = kinds & {"DistError", "RendezvousError"} or "gloo/transport" in str(error)
+    return bool(is_distributed) and "out of memory" not in str(error)
 
 
 def _start_logging(job: Job, leads: bool) -> None:
@@ -170,12 +212,10 @@ def _start_logging(job: Job, leads: bool) -> None:
     logging.basicConfig(handlers=[file, terminal])
     logging.getLogger("pair").setLevel(logging.INFO if leads else logging.ERROR)
     logging.captureWarnings(True)
-    # A crash in compiled code would otherwise leave no trace, and pass for a lost node.
-    faulthandler.enable(file.stream or sys.stderr)
 
 
 def _set_threads(job: Job) -> None:
     """Libraries read these as they load. Snakemake sets the first to what it could grant."""
-    wanted, (_, ranks) = job.settings["compute"]["threads"], layout(job)
+    wanted, (_, ranks) = job.compute.threads, job.layout
     granted = int(os.environ.get("OMP_NUM_THREADS", wanted * ranks)) // ranks
     os.environ.update(dict.fromkeys(THREAD_LIMITS, str(max(1, min(wanted, granted)))))

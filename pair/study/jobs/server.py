@@ -1,4 +1,4 @@
-"""One start-up for many small jobs: a server imports each step once, and forks the jobs.
+"""One start-up for many small jobs: a server imports their libraries once, and forks the jobs.
 
 Importing torch and transformers takes longer than most jobs of a small study. `handover.py` starts
 this server, and is the other end of its socket.
@@ -19,10 +19,8 @@ from pathlib import Path
 from socketserver import BaseRequestHandler, ForkingMixIn, UnixStreamServer
 from typing import Any
 
-from pair.core.settings import Compute
 from pair.study.jobs import runner
-from pair.study.jobs.job import Job
-from pair.study.planning.resources import takes_local_gpu
+from pair.study.jobs.job import Job, has_local_gpu
 
 # torch and transformers import these only when a model is first loaded or trained.
 _LATE_IMPORTS = (
@@ -35,10 +33,9 @@ _LATE_IMPORTS = (
 
 def survives_fork(job: Job) -> bool:
     """Thread pools and CUDA do not, and the server's libraries have loaded with one thread."""
-    compute = job.section("compute", Compute)
-    is_vllm = job.settings.get("generation", {}).get("engine") == "vllm"
-    is_single = compute.threads == compute.ranks == 1
-    return is_single and not is_vllm and not takes_local_gpu("train", compute)
+    is_vllm = job.cache_key.get("generation.engine") == "vllm"
+    is_single = job.compute.threads == job.compute.ranks == 1
+    return is_single and not is_vllm and not has_local_gpu(job.compute)
 
 
 def has_worker_threads() -> bool:
@@ -56,14 +53,14 @@ class JobServer(ForkingMixIn, UnixStreamServer):
         self.socket, self._parent = listener, parent
 
     def verify_request(self, request: Any, _: Any) -> bool:
-        """Import the job's step. A job that is turned down runs by itself, and shows any fault."""
+        """Import what the job needs. One that is refused runs by itself, and shows any fault."""
         try:
             with request.makefile("rb") as lines:
                 self.order = json.loads(lines.readline())
             job = Job.read(Path(self.order["directory"], self.order["folder"]))
             if job.reused_from or not survives_fork(job):
                 return False
-            import_module(f"pair.study.steps.{job.kind}")
+            runner.import_libraries(type(job))
             for module in _LATE_IMPORTS if "transformers" in sys.modules else ():
                 import_module(module)
             gc.freeze()

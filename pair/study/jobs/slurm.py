@@ -1,17 +1,20 @@
-"""What a job asks of Slurm once it has been queued, and what Slurm says of its end."""
+"""What is asked of Slurm: before any job is queued, from within a job, and after one has ended."""
 
+import getpass
 import os
 import re
 import subprocess
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from pair.study.jobs.job import SLURM_ATTEMPT, Job
+from pair.errors import UserError, require
+from pair.study.jobs.job import JOB_FILE, Job
 
 # Slurm's messages with cgroups (before and after 23.02), and with polled memory limits.
 _OUT_OF_MEMORY = re.compile(r"oom[-_]kill event|exceeded memory limit|Exceeded \w+ memory limit")
-# These kinds save no work, so another attempt would stop at the same place.
-_START_AFRESH = ("preflight", "audit", "report")
+_WHERE = "in slurm/config.yaml"
 
 
 def job_id() -> str | None:
@@ -31,17 +34,35 @@ def requeue_if_preempted() -> None:
         _scontrol("requeue", number)
 
 
-def exceeded_limit(job: Job) -> str | None:
+def has_faulted(job: Job) -> bool:
+    """For a job that is not running: whether it met a fault under the current command.
+
+    Another attempt would end as that one did. Repeating the command allows one, since every
+    command writes the job's file again as it starts.
+    """
+    try:
+        was_attempted = job.log.stat().st_mtime_ns > (job.folder / JOB_FILE).stat().st_mtime_ns
+    except FileNotFoundError:
+        return False
+    if not was_attempted or job.manifest.exists():
+        return False
+    # A job that Slurm killed at a limit could not record the cause itself.
+    if not job.failure() and (cause := _exceeded_limit(job)):
+        job.record_failure(cause)
+    return job.failure() is not None
+
+
+def _exceeded_limit(job: Job) -> str | None:
     """The cause, if Slurm ended the last attempt at a limit that the next would meet again."""
-    numbers = re.findall(rf"{SLURM_ATTEMPT} (\d+)", job.log.read_text("utf-8", "replace"))
-    record = _record(numbers[-1]) if numbers else {}
+    number = job.state().slurm_job
+    record = _record(number) if number else {}
     state, output = record.get("JobState"), ""
     # If only a step of the job runs out of memory, the job's state does not say so.
     with suppress(KeyError, OSError):
         output = Path(record["StdOut"]).read_text("utf-8", "replace")
     if state == "OUT_OF_MEMORY" or _OUT_OF_MEMORY.search(output):
         return f"the job ran out of memory; raise cluster.memory_gb.{job.kind}"
-    if state == "TIMEOUT" and job.kind in _START_AFRESH:
+    if state == "TIMEOUT" and not job.saves_work:
         return f"the job reached its time limit; raise cluster.hours.{job.kind}"
     return None
 
@@ -59,3 +80,88 @@ def _scontrol(*arguments: str) -> str:
         return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
+
+
+def check_queues(requests: Iterable[Mapping[str, Any]]) -> None:
+    """Check the accounts and partitions in the Snakemake resources of each job.
+
+    The Slurm plugin looks at them only as it submits, and before version 2.8 a bad one makes it
+    hang without a word. The commands here are the ones that it asks.
+    """
+    accounts: set[str] = set()
+    partitions: dict[str | None, set[str]] = {}
+    for request in requests:
+        accounts |= _names(request.get("slurm_account"))
+        cluster = request.get("cluster") or request.get("clusters") or request.get("slurm_cluster")
+        partitions.setdefault(cluster, set()).update(_names(request.get("slurm_partition")))
+    for cluster, named in partitions.items():
+        _check_partitions(named, cluster)
+    if accounts:
+        _check_accounts(accounts)
+
+
+def check_options(jobs: Iterable[Any]) -> None:
+    """Puts Snakemake's jobs through the plugin's own checks of `slurm_extra` and `gres`."""
+    from snakemake_executor_plugin_slurm.utils import set_gres_string
+    from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
+    from snakemake_interface_common.exceptions import WorkflowError
+
+    for job in jobs:
+        try:
+            validate_slurm_extra(job)
+            set_gres_string(job)
+        except WorkflowError as error:
+            raise UserError(f"a resource {_WHERE} cannot be used: {error}") from error
+
+
+def _check_partitions(named: set[str], cluster: str | None) -> None:
+    clusters = [f"--clusters={cluster}"] if cluster else []
+    listed = _ask("sinfo", "--all", "--noheader", "-o", "%P", *clusters)
+    # A star marks the default partition.
+    known = {name.rstrip("*") for name in listed}
+    for name in sorted(named):
+        require(
+            name in known,
+            f"Slurm has no partition {name!r}; set slurm_partition {_WHERE} "
+            f"to one of: {', '.join(sorted(known))}",
+        )
+
+
+def _check_accounts(named: set[str]) -> None:
+    try:
+        known = _ask(
+            "sacctmgr", "-n", "-s", "list", "user", getpass.getuser(), "format=account%256"
+        )
+    except UserError as error:
+        if isinstance(error.__cause__, OSError):
+            raise
+        known = []
+    try:
+        known = known or _ask("sshare", "-U", "--format", "Account%256", "--noheader")
+    except UserError as error:
+        raise UserError(
+            f"the account {min(named)!r} cannot be checked, since {error}; "
+            f"if the cluster keeps no accounts, remove slurm_account {_WHERE}"
+        ) from error
+    for name in sorted(named):
+        require(
+            not known or name.lower() in map(str.lower, known),
+            f"you have no Slurm account {name!r}; set slurm_account {_WHERE} "
+            f"to one of: {', '.join(sorted(set(known)))}",
+        )
+
+
+def _names(value: object) -> set[str]:
+    return set(re.findall(r"[^,\s]+", str(value or "")))
+
+
+def _ask(*command: str) -> list[str]:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    except OSError as error:
+        raise UserError(f"Slurm's {command[0]} does not start: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise UserError(f"Slurm's {command[0]} does not answer") from error
+    said = " ".join(done.stderr.split())
+    require(done.returncode == 0, f"Slurm's {command[0]} failed ({said})")
+    return done.stdout.split()

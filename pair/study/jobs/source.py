@@ -1,4 +1,9 @@
-"""The package's own files, read once, so that the code that is hashed is the code that runs."""
+"""The package's own files, and which of them decide a job's result.
+
+They are read once, so that the code that is hashed is the code that runs. What a job uses is read
+from the imports, and not from what its process loaded: a forked job starts with other jobs'
+modules, a grader loads its own in a worker, and a job that has not run must be compared too.
+"""
 
 import ast
 import hashlib
@@ -11,8 +16,10 @@ from tempfile import TemporaryDirectory
 
 from pair.core.digests import digest
 from pair.core.python_source import syntax_digest
-
-PACKAGE = Path(__file__).parents[2]
+from pair.core.storage.documents import MANIFEST
+from pair.methods.registry import METHODS, method_class
+from pair.study.installed import PACKAGE
+from pair.study.jobs.job import BEGUN_WITH, Job
 
 
 class Source:
@@ -27,24 +34,24 @@ class Source:
             for name in self.files
             if name.endswith(".py")
         }
-        self._meanings: dict[str, str] = {}
+        self._hashes: dict[str, str] = {}
         self.version = self.digest_of(self.files)
 
     def digest_of(self, files: Iterable[str]) -> str:
         """A hash of the files' bytes."""
         return digest({name: hashlib.sha256(self.files[name]).hexdigest() for name in files})
 
-    def meaning(self, file: str) -> str | None:
+    def ast_hash(self, file: str) -> str | None:
         """A hash that comments and docstrings do not change. None if there is no such file."""
-        if file not in self._meanings and file in self.files:
+        if file not in self._hashes and file in self.files:
             is_python = file.endswith(".py")
             hashed = syntax_digest(self.files[file]) if is_python else self.digest_of([file])
-            self._meanings[file] = hashed[:16]
-        return self._meanings.get(file)
+            self._hashes[file] = hashed[:16]
+        return self._hashes.get(file)
 
-    def changed(self, meanings: Mapping[str, str | None]) -> list[str]:
+    def changed(self, hashes: Mapping[str, str | None]) -> list[str]:
         """Those of the files that now mean something else."""
-        return [file for file, meaning in meanings.items() if self.meaning(file) != meaning]
+        return [file for file, was in hashes.items() if self.ast_hash(file) != was]
 
     def reached(self, modules: Iterable[str], follows: Callable[[str, str], bool]) -> list[str]:
         """The files of `modules` and of all that they import, however indirectly.
@@ -96,3 +103,82 @@ def _names(text: str | bytes, package: str) -> Iterator[str]:
             yield node.value.partition(":")[0]
             if node.value.endswith(".py"):
                 yield f"{package}.{node.value.removesuffix('.py')}"
+
+
+# These keep the books and decide no result. The values of settings count apart.
+_BOOKKEEPING = (
+    *("pair.study.jobs", "pair.study.planning", "pair.study.tracking", "pair.study.input_files"),
+    *("pair.core.sections", "pair.core.storage", "pair.core.usercode"),
+    *("pair.errors", "pair.methods.registry"),
+)
+_GRADERS = {
+    "chain": "pair.tasks.chains",
+    "math": "pair.tasks.maths",
+    "code": "pair.tasks.code",
+    "gym": "pair.tasks.gym",
+}
+_TEMPLATES = "pair/analysis/templates/"
+
+
+def used_code(job: Job, source: Source) -> dict[str, str | None]:
+    """Each file with the hash of its syntax tree."""
+    untaken, bases = _untaken_branches(job), {each.__module__ for each in type(job).__mro__}
+
+    def follows(importer: str, imported: str) -> bool:
+        if imported.startswith("pair.study.kinds"):
+            # A kind imports others to plan its inputs, and their code counts through their results.
+            return imported in bases
+        if importer in bases and imported == "pair.tasks.loading.locations":
+            # Likewise it asks where a set comes from only to plan.
+            return False
+        if imported.startswith("pair.study.config"):
+            return imported == "pair.study.config.schema"
+        return imported != "pair" and not imported.startswith(
+            (*_BOOKKEEPING, *untaken.get(importer, ()))
+        )
+
+    modules = [type(job).__module__]
+    if (method := job.stored_settings.get("method")) in METHODS:
+        modules.append(method_class(method).__module__)
+    for text in job.user_code.values():
+        modules += [name for name in imported_names(text) if follows("", name)]
+    files = source.reached(modules, follows)
+    if "pair/analysis/pages.py" in files:
+        files += [file for file in source.files if file.startswith(_TEMPLATES)]
+    hashes = {file: source.ast_hash(file) for file in files}
+    if (job.folder / BEGUN_WITH).exists():
+        earlier = Source(job.folder / BEGUN_WITH / "pair")
+        hashes |= {file: earlier.ast_hash(file) for file in earlier.changed(hashes)}
+    return hashes
+
+
+def _untaken_branches(job: Job) -> dict[str, list[str]]:
+    """For each module that chooses among others, those that it does not choose for this job."""
+    settings = job.stored_settings
+    # A data job only checks that the sandbox starts, and that each problem can be graded.
+    untaken = {"pair.study.kinds.data": ["pair.tasks.code.sandbox", "pair.tasks.grading"]}
+    if "generation" in settings:
+        other = "transformers" if settings["generation"]["engine"] == "vllm" else "vllm"
+        untaken["pair.backends.engines.factory"] = [f"pair.backends.engines.{other}"]
+    if "grading" in settings:
+        from pair.tasks.store import problem_kinds
+
+        sets = [folder for folder in job.inputs.values() if folder.parent.name == "data"]
+        kinds = {
+            kind
+            for folder in sets
+            for kind in (problem_kinds(folder) if (folder / MANIFEST).exists() else _GRADERS)
+        }
+        graders = [package for kind, package in _GRADERS.items() if kind not in kinds]
+        grading = settings["grading"]
+        own = [] if grading["reward"] or grading["rewards"] else ["pair.tasks.reward"]
+        if grading["maths_checker"] != "math-verify":
+            graders.append("pair.tasks.maths.math_verify")
+        untaken["pair.tasks.grading"] = graders + own
+    if "set" in settings:
+        files = settings.get("files")
+        is_chains = files is None and settings["set"]["source"].startswith("chains/")
+        untaken["pair.tasks.sources"] = ["pair.tasks.loading" if is_chains else "pair.tasks.chains"]
+        if files is not None or not settings["set"]["source"].startswith("reasoning_gym/"):
+            untaken["pair.tasks.sources"].append("pair.tasks.gym")
+    return untaken

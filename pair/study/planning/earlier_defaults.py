@@ -37,7 +37,7 @@ class Defaults:
     def of(cls, study: Study) -> "Defaults":
         arms = resolve_arms(study)
         arms += [each.arm for each in audited_arms(study)] if study.audit.enabled else []
-        methods = {arm.method: _todays(arm.method) for arm in arms if arm.method in METHODS}
+        methods = {arm.method: method_defaults(arm.method) for arm in arms if arm.method in METHODS}
         return cls(default_values(study), methods, study.file_stem)
 
     def of_study(self, study: Study) -> dict[str, Any]:
@@ -50,12 +50,12 @@ class Defaults:
 
     def of_method(self, arm: Arm) -> dict[str, Any]:
         """Likewise for the settings of an arm's method."""
-        settings = asdict(arm.settings)
+        settings = vars(arm.settings)
         return {
             key: value
             for key, value in self.methods.get(arm.method, {}).items()
             if key in settings.keys() - arm.given
-            and value not in (settings[key], _todays(arm.method)[key])
+            and value not in (settings[key], method_defaults(arm.method)[key])
         }
 
 
@@ -82,6 +82,10 @@ def study_wide(records: Sequence[Defaults], study: Study) -> list[Mapping[str, A
     return list(_distinct([*choices, {}]))
 
 
+def method_keys(method: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{method}'s {name}": value for name, value in settings.items()}
+
+
 def _fits(key: str, value: Any, study: Study) -> bool:
     """An earlier default must not overrule a key that the user has set since."""
     if key == "evaluation.samples":
@@ -94,7 +98,7 @@ def _distinct(items: Sequence[Any]) -> Iterator[Any]:
 
 
 @cache
-def _todays(method: str) -> dict[str, Any]:
-    """Tuples are lists, as they are once stored."""
+def method_defaults(method: str) -> dict[str, Any]:
+    """Today's, of a built-in method. Tuples are lists, as they are once stored."""
     defaults = asdict(method_class(method).Settings())
     return {key: list(each) if isinstance(each, tuple) else each for key, each in defaults.items()}

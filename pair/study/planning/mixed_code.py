@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 from pathlib import Path
 
-from pair.study.jobs.source import Source
-from pair.study.jobs.used_code import used_code
-from pair.study.planning.freshness import State
+from pair.study.jobs.source import Source, used_code
+from pair.study.planning.cache import PlannedJob
 
 _METHODS = ("pair/methods/", "pair/estimator/")
 
@@ -27,26 +26,26 @@ class _Maker:
         )
 
 
-def unequally_graded(states: Mapping[Path, State]) -> list[Path]:
+def unequally_graded(planned: Mapping[Path, PlannedJob]) -> list[Path]:
     """The grade jobs to run again, so that one version of the code grades all that is compared.
 
     The trials of a search that has finished stand, since the runs were trained on its choice.
     """
-    searches = [each for each in states.values() if each.job.kind == "tune"]
+    searches = [each for each in planned.values() if each.job.kind == "tune"]
     trials = {folder for each in searches for folder in each.job.inputs.values()}
     compared = [
-        states.keys() - trials,
+        planned.keys() - trials,
         *(each.job.inputs.values() for each in searches if each.due),
     ]
     found = []
     for folders in compared:
-        grades = [states[each] for each in folders if states[each].job.kind == "grade"]
+        grades = [planned[each] for each in folders if planned[each].job.kind == "grade"]
         if any(each.changed_code != grades[0].changed_code for each in grades):
             found += [each.job.folder for each in grades if each.changed_code]
     return found
 
 
-def mixed_pairs(arms: Mapping[str, Sequence[State]], source: Source) -> list[list[str]]:
+def mixed_pairs(arms: Mapping[str, Sequence[PlannedJob]], source: Source) -> list[list[str]]:
     """The pairs of arms that different code trained or sampled. An arm may be paired with itself.
 
     `arms` has the jobs that trained and sampled each arm.
@@ -67,13 +66,13 @@ def mixed_pairs(arms: Mapping[str, Sequence[State]], source: Source) -> list[lis
     return list(map(list, pairs))
 
 
-def _maker(state: State, source: Source) -> _Maker:
-    manifest = state.result and state.result.manifest
+def _maker(made: PlannedJob, source: Source) -> _Maker:
+    manifest = made.result and made.result.manifest
     used = {*(manifest["code"] or ()), *manifest["user_files"]} if manifest else set()
-    used = used or set(used_code(state.job, source))
-    used |= {f"={key}" for option in state.options for key in option.defaults}
-    defaults = {(f"={key}", repr(value)) for key, value in state.changed_defaults.items()}
-    return _Maker(frozenset({*state.changed_code.items(), *defaults}), frozenset(used))
+    used = used or set(used_code(made.job, source))
+    used |= {f"={key}" for option in made.options for key in option.defaults}
+    defaults = {(f"={key}", repr(value)) for key, value in made.changed_defaults.items()}
+    return _Maker(frozenset({*made.changed_code.items(), *defaults}), frozenset(used))
 
 
 def _may_be_its_own(name: str) -> bool:

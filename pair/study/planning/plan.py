@@ -1,173 +1,140 @@
 """Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pair.core import usercode
-from pair.core.digests import digest, text_digests
-from pair.core.settings import Model
-from pair.core.storage.migrations.jobs import runnable
+from pair.core.digests import digest
+from pair.core.settings import UNTRAINED, Model
+from pair.core.storage.migrations.jobs import RELEASED_STUDY_NAME, is_released
 from pair.errors import UserError
 from pair.study.config.arms import Arm, pick_arms, resolve_arms
 from pair.study.config.defaults import with_values
+from pair.study.config.files import read_study
 from pair.study.config.load import repeated_states
 from pair.study.config.schema import Study
+from pair.study.input_files import FileDigests
 from pair.study.installed import RESULTS
-from pair.study.jobs.digests import FileDigests
-from pair.study.jobs.job import PREPARING, Job
+from pair.study.jobs.job import Job
 from pair.study.jobs.source import Source
-from pair.study.planning.audits import Checkpoint, plan_audit, study_checkpoints
-from pair.study.planning.earlier_defaults import Defaults, history, study_wide
-from pair.study.planning.freshness import Freshness, Kept, Repeats, State
-from pair.study.planning.graph import JobGraph
+from pair.study.kinds.audit import plan_audit, study_checkpoints
+from pair.study.kinds.data import benchmarks
+from pair.study.kinds.freeze import Checkpoint
+from pair.study.kinds.generate import plan_generate
+from pair.study.kinds.grade import plan_grade
+from pair.study.kinds.model import plan_model
+from pair.study.kinds.preflight import PreflightJob, preflight_of
+from pair.study.kinds.probe import plan_probe
+from pair.study.kinds.report import plan_report
+from pair.study.kinds.train import TrainJob
+from pair.study.kinds.tune import plan_run
+from pair.study.links import links_on_disk
+from pair.study.planning.cache import Disk, PlannedJob, Reruns, ResultCache
+from pair.study.planning.earlier_defaults import history, study_wide
+from pair.study.planning.graph import JobGraph, Kind
 from pair.study.planning.mixed_code import unequally_graded
-from pair.study.planning.reports import plan_report
-from pair.study.planning.resources import job_resources
-from pair.study.planning.versions import Versions, other_studies
+from pair.study.planning.stored import StoredJobs, other_studies
 
-NO_REPEATS = Repeats()
-Goal = Callable[[Callable[[], JobGraph]], tuple[JobGraph, dict[str, Path]]]
-"""Takes a factory of empty graphs, and returns a graph of the wanted jobs and their links."""
-
-
-class Disk:
-    """What a study's folder, and those that it reuses, hold at one moment."""
-
-    def __init__(self, study: Study, root: Path, source: Source) -> None:
-        self.own, self.others = Versions(root), other_studies(study.reuse, root)
-        self.digests = FileDigests(root / "versions" / "digests.json")
-        self.history: list[Defaults] = history(root)
-        for each in self.others:
-            try:
-                self.history += history(each.root)
-            except UserError as error:
-                each.skipped.append(str(error))
-        self._source = source
-
-    def graph(self, study: Study, repeats: Repeats, kept: Kept) -> JobGraph:
-        freshness = Freshness(self.own, self.others, self._source, self.digests, repeats, kept)
-        return JobGraph(study, freshness, self.history)
-
-    def whole(self, study: Study, repeats: Repeats = NO_REPEATS) -> Mapping[Path, State]:
-        """The jobs of every arm, and of the audit."""
-        graph = self.graph(study, repeats, Kept())
-        _links(graph, resolve_arms(study))
-        return graph.states
-
-    def defaults_to_keep(self, study: Study) -> Mapping[str, Any]:
-        """The earlier defaults under which most of the study's runs are stored, if any."""
-        choices = study_wide(self.history, study)
-        if len(choices) == 1:
-            return {}
-
-        planned: dict[str, list[State]] = {}
-
-        def stored(values: Mapping[str, Any]) -> list[State]:
-            if (key := digest(values)) not in planned:
-                planned[key] = []
-                # The user's own settings may not fit these values.
-                with suppress(UserError):
-                    states = self.whole(with_values(study, values)).values()
-                    planned[key] = [each for each in states if each.version]
-            return planned[key]
-
-        def weight(values: Mapping[str, Any]) -> tuple[bool, int]:
-            jobs = [each for each in stored(values) if each.job.kind == "train"]
-            runs = sum(not each.job.settings["labels"]["trial"] for each in jobs)
-            is_usable = not values or any(each.has_begun for each in jobs)
-            return is_usable, runs + bool(jobs)
-
-        def begun(values: Mapping[str, Any]) -> set[Path]:
-            return {each.job.folder for each in stored(values) if each.has_begun}
-
-        kept = max(choices, key=weight)
-        found = begun(kept) if kept else set()
-        # A section from which no result has come, such as a new search, takes today's defaults.
-        for section in dict.fromkeys(key.partition(".")[0] for key in kept):
-            fewer = {key: each for key, each in kept.items() if not key.startswith(f"{section}.")}
-            if begun(fewer) >= found:
-                kept = fewer
-        return kept
+Links = dict[str, Path]
+"""From each documented path, within the study's folder, to the job that it leads to."""
+Goal = Callable[[JobGraph], Links]
+"""Adds the jobs that a command wants to an empty graph."""
+NO_RERUNS = Reruns()
 
 
-@dataclass(frozen=True)
-class Planner:
-    todays: Study
-    """The study under today's defaults."""
-    root: Path
-    goal: Goal
-    source: Source
-    kept: Mapping[str, Any] = field(default_factory=dict)
-    """The earlier defaults that the whole study keeps."""
+def whole_study(graph: JobGraph) -> Links:
+    """The goal of `snakemake`."""
+    study, arms = graph.study, list(graph.arms.values())
+    links = _runs_and_audit(graph, pick_arms(arms, study.only, "only") or arms)
+    if study.only:
+        # The other arms' runs stay in the report, if they need no more than grading.
+        trial = graph.emptied()
+        for arm, seed in product(arms, study.seeds):
+            jobs = (trial.planned[each] for each in _run(trial, arm, seed).values())
+            if not any(each.due and each.job.kind != "grade" for each in jobs):
+                links |= _run(graph, arm, seed)
+    if study.probe:
+        probe = plan_probe(graph)
+        # A study that is under way is past the point where the probe could save it anything.
+        if graph.planned[probe].due and _begun_runs(graph.planned.values()):
+            del graph.planned[probe]
+    return links | {"report": plan_report(graph, links)}
 
-    @cached_property
-    def study(self) -> Study:
-        return with_values(self.todays, self.kept) if self.kept else self.todays
 
-    def plan(self, repeats: Repeats = NO_REPEATS) -> "Plan":
-        """From what is on disk now."""
-        disk = Disk(self.study, self.root, self.source)
+def _runs_and_audit(graph: JobGraph, arms: Iterable[Arm]) -> Links:
+    links: Links = {}
+    for seed, arm in product(graph.study.seeds, (None, *arms)):
+        links |= _run(graph, arm, seed)
+    if graph.study.audit.enabled:
+        links["audit"] = plan_audit(graph, study_checkpoints(graph))
+    return links
 
-        def make(repeats: Repeats) -> tuple[JobGraph, dict[str, Path]]:
-            kept = Kept(self.kept, disk.whole(self.todays, repeats).keys() if self.kept else ())
-            return self.goal(lambda: disk.graph(self.study, repeats, kept))
 
-        graph, links = make(repeats)
-        if regraded := unequally_graded(graph.states):
-            versions = (graph.states[folder].version for folder in regraded)
-            stored = {each.job.folder for each in versions if each}
-            graph, links = make(replace(repeats, regraded=stored))
-        placed = {self.root / path: folder for path, folder in links.items()}
-        return Plan(self, graph.states, placed, disk)
+def _run(graph: JobGraph, arm: Arm | None, seed: int) -> Links:
+    """One run and its evaluation. An `arm` of None means the untrained model."""
+    name, trained = (arm.name, plan_run(graph, arm, seed)) if arm else (UNTRAINED, None)
+    responses = plan_generate(graph, f"{name}, seed {seed}", trained, seed, benchmarks(graph))
+    folders = {"runs": trained, "responses": responses, "evaluations": plan_grade(graph, responses)}
+    return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
 
 
 @dataclass(frozen=True)
 class Plan:
-    planner: Planner
-    states: dict[Path, State]
-    """By folder, each after its inputs."""
+    graph: JobGraph
     links: dict[Path, Path]
-    """From each fixed path to the folder of its current version."""
-    disk: Disk
+    """From each documented path to the folder of its current job."""
+    planner: "Planner"
 
     @property
-    def stored(self) -> Versions:
-        return self.disk.own
-
-    @property
-    def digests(self) -> FileDigests:
-        return self.disk.digests
+    def study(self) -> Study:
+        return self.graph.study
 
     @property
     def root(self) -> Path:
         return self.planner.root
 
+    @property
+    def disk(self) -> Disk:
+        return self.graph.cache.disk
+
+    @property
+    def planned(self) -> dict[Path, PlannedJob]:
+        """By folder, each after its inputs."""
+        return self.graph.planned
+
     @cached_property
     def jobs(self) -> dict[Path, Job]:
-        return {folder: state.job for folder, state in self.states.items()}
+        return {folder: each.job for folder, each in self.planned.items()}
+
+    @cached_property
+    def link_to(self) -> dict[Path, Path]:
+        """The first documented path that leads to each folder."""
+        return {folder: link for link, folder in reversed(self.links.items())}
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [job for job in self.jobs.values() if isinstance(job, kind)]
 
     @cached_property
     def due(self) -> list[Path]:
-        return [folder for folder, state in self.states.items() if state.due]
+        return [folder for folder, each in self.planned.items() if each.due]
 
     @cached_property
-    def preparing(self) -> list[Path]:
-        """The due jobs that come first, so that bad input shows before compute is spent."""
-        return [folder for folder in self.due if self.jobs[folder].kind in PREPARING]
+    def awaited(self) -> list[Path]:
+        """The due jobs after which the plan must be made again, since they may change it."""
+        is_provisional = any(each.provisional for each in self.planned.values())
+        return [folder for folder in self.due if is_provisional and self.jobs[folder].prepares]
 
     @cached_property
     def probe(self) -> Job | None:
         return next((job for job in self.jobs.values() if job.kind == "probe"), None)
 
     @cached_property
-    def is_provisional(self) -> bool:
-        """Whether the plan must be made again once the `preparing` jobs have finished."""
-        return any(state.provisional for state in self.states.values())
+    def preflight(self) -> PreflightJob:
+        return preflight_of(self.graph)
 
     @cached_property
     def needed_and_damaged(self) -> list[Path]:
@@ -176,49 +143,73 @@ class Plan:
         for job in (self.jobs[folder] for folder in self.due):
             reads_weights = job.kind != "report" and not job.reused_from
             for folder in (job.folder, *job.inputs.values()):
-                state = self.states[folder]
-                if state.damage and (reads_weights or not state.lacks_only_weights):
+                each = self.planned[folder]
+                if each.damage and (reads_weights or not each.lacks_only_weights):
                     found.append(folder)
         return found
 
-    @cached_property
-    def preflight(self) -> Job:
-        """The job that rehearses training on a run's ranks.
-
-        It is new whenever the due work changes.
-        """
-        study = self.planner.study
-        runs = [job for job in self.jobs.values() if job.kind == "train"]
-        due = [job for job in runs if self.states[job.folder].due and not job.reused_from]
-        arms: dict[str, dict[str, Any]] = {}
-        for job in due:
-            # The first point of a grid stands for the others.
-            entry = job.settings["labels"]["arm"].partition("+")[0]
-            arm = {key: job.settings[key] for key in ("method", "training")}
-            arm["method_settings"] = runnable(arm["method"], job.settings["method_settings"])
-            arms.setdefault(entry, arm)
-        sections = ("generation", "compute", "grading", "training")
-        settings: dict[str, Any] = {name: asdict(getattr(study, name)) for name in sections}
-        settings["arms"] = arms
-        texts = usercode.sources(settings)
-        settings |= {"seed": 0, "user_code": texts, "user_digests": text_digests(texts)}
-        sets = {f"data:{each.name}": each for each in self.jobs if self.jobs[each].kind == "data"}
-        inputs = {name: (due or runs)[0].inputs[name] for name in ("model", "data")} | sets
-        resources = job_resources("preflight", study)
-        work = [folder.name for folder in self.due if folder not in self.preparing]
-        name = digest([settings, resources, work, [folder.name for folder in inputs.values()]])
-        folder = self.root / "versions" / "preflight" / name
-        return Job("preflight", folder, settings, inputs, resources, "of a training run")
-
-    def again(self, forced: Collection[Path] = (), mended: Collection[Path] = ()) -> "Plan":
+    def again(self, forced: Collection[Path] = (), repaired: Collection[Path] = ()) -> "Plan":
         """The plan in which the jobs of these folders run once more."""
+        reruns = Reruns(_stored(self.graph, forced), _stored(self.graph, repaired))
+        return self.planner.plan(reruns, self.disk) if reruns.forced or reruns.repaired else self
 
-        def stored(folders: Collection[Path]) -> set[Path]:
-            versions = (self.states[folder].version for folder in folders)
-            return {version.job.folder for version in versions if version}
 
-        repeats = Repeats(stored(forced), stored(mended))
-        return self.planner.plan(repeats) if repeats.forced or repeats.mended else self
+@dataclass(frozen=True)
+class Planner:
+    todays: Study
+    """The study under today's defaults."""
+    root: Path
+    goal: Goal
+    source: Source = field(default_factory=Source)
+    kept: Mapping[str, Any] = field(default_factory=dict)
+    """The earlier defaults that the whole study keeps."""
+
+    def plan(self, reruns: Reruns = NO_RERUNS, disk: Disk | None = None) -> Plan:
+        """From what is on disk now."""
+        disk = disk or self._read_disk()
+        study = with_values(self.todays, self.kept) if self.kept else self.todays
+
+        def make(reruns: Reruns) -> tuple[JobGraph, Links]:
+            unaffected = _every_job(self.todays, disk, reruns).keys() if self.kept else ()
+            graph = JobGraph(study, ResultCache(disk, reruns, self.kept, unaffected))
+            return graph, self.goal(graph)
+
+        graph, links = make(reruns)
+        if regraded := unequally_graded(graph.planned):
+            graph, links = make(replace(reruns, regraded=_stored(graph, regraded)))
+        return Plan(graph, {self.root / path: folder for path, folder in links.items()}, self)
+
+    def plan_keeping_defaults(self) -> Plan:
+        """Under the earlier defaults with which most of the study's runs are stored, if any."""
+        disk = self._read_disk()
+        return replace(self, kept=_defaults_to_keep(self.todays, disk)).plan(disk=disk)
+
+    def _read_disk(self) -> Disk:
+        own, others = StoredJobs(self.root), other_studies(self.todays.reuse, self.root)
+        defaults = history(self.root)
+        for each in others:
+            try:
+                defaults += history(each.root)
+            except UserError as error:
+                each.skipped.append(str(error))
+        linked = own.with_inputs(links_on_disk(self.root).values())
+        digests = FileDigests(self.root / "versions" / "digests.json")
+        return Disk(own, others, linked, defaults, self.source, digests)
+
+
+def open_study(files: Sequence[Path], overrides: Sequence[str]) -> Study:
+    """One with no name takes its file's, unless an earlier release has stored it under another."""
+
+    def begun(study: Study) -> list[Path]:
+        return _begun_runs(plan_as_it_stands(replace(study, reuse=[])).planned.values())
+
+    study = read_study(files, overrides)
+    earlier = replace(study, study=RELEASED_STUDY_NAME)
+    records = history(RESULTS / earlier.study) if study.file_stem else []
+    if not records or begun(study):
+        return study
+    is_moved_in = any(each.file_stem == study.file_stem for each in records)
+    return earlier if is_moved_in or any(map(is_released, begun(earlier))) else study
 
 
 def plan_study(
@@ -229,43 +220,24 @@ def plan_study(
     forces: Callable[[Plan], Collection[Path]] = lambda plan: (),
 ) -> Plan:
     """`forces` picks the jobs that must run again, besides those that the key `rerun` names."""
-
-    def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        graph = new_graph()
-        arms = resolve_arms(graph.study)
-        chosen = pick_arms(arms, study.only, "only") or arms
-        links = _links(graph, chosen)
-        if study.only:
-            # The other arms' runs stay in the report, if they need no more than grading.
-            whole = new_graph()
-            for arm, seed in product(arms, study.seeds):
-                states = (whole.states[each] for each in whole.run(arm, seed).values())
-                if not any(each.due and each.job.kind != "grade" for each in states):
-                    links |= graph.run(arm, seed)
-        runs = [each for each in graph.states.values() if each.job.kind == "train"]
-        if study.probe:
-            probe = graph.probe()
-            # A study that is under way is past the point where the probe could save it anything.
-            if graph.states[probe].due and any(each.has_begun for each in runs):
-                del graph.states[probe]
-        return graph, links | {"report": plan_report(graph, links)}
-
-    arms, wanted = resolve_arms(study), repeated_states(study)
-    plan = _planner(study, results, goal, source, keeps="outdated" not in wanted).plan()
-    repeated = pick_arms(arms, [name for name in study.rerun if name not in wanted], "rerun")
+    wanted = repeated_states(study)
+    planner = Planner(study, results / study.study, whole_study, source or Source())
+    plan = planner.plan() if "outdated" in wanted else planner.plan_keeping_defaults()
+    named = [name for name in study.rerun if name not in wanted]
+    repeated = pick_arms(resolve_arms(study), named, "rerun")
     runs = (plan.root / f"runs/{arm.name}/seed-{seed}" for arm in repeated for seed in study.seeds)
     forced = [*(plan.links[run] for run in runs), *forces(plan)]
-    mended = [
+    repaired = [
         folder
-        for folder, state in plan.states.items()
-        if ("outdated" in wanted and (state.changed_code or state.changed_defaults))
-        or (state.damage and ("deleted" if state.lacks_only_weights else "damaged") in wanted)
+        for folder, each in (plan.planned.items() if wanted else ())
+        if ("outdated" in wanted and (each.changed_code or each.changed_defaults))
+        or (each.damage and ("deleted" if each.lacks_only_weights else "damaged") in wanted)
     ]
-    redone = plan.again(forced, mended)
+    redone = plan.again(forced, repaired)
     if "damaged" in wanted and redone.needed_and_damaged:
         # Deleted weights are made again only where a job needs them.
-        needed = plan.states.keys() & redone.needed_and_damaged
-        redone = plan.again(forced, [*mended, *needed])
+        needed = plan.planned.keys() & redone.needed_and_damaged
+        redone = plan.again(forced, [*repaired, *needed])
     return redone
 
 
@@ -277,69 +249,96 @@ def plan_as_it_stands(study: Study) -> Plan:
 def plan_partial_report(study: Study) -> Plan:
     """Its one link leads to a report that reads only what has finished."""
 
-    def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        graph = new_graph()
-        folder = plan_report(graph, _links(graph, resolve_arms(graph.study)), finished_only=True)
-        return graph, {"partial-report": folder}
+    def goal(graph: JobGraph) -> Links:
+        links = _runs_and_audit(graph, graph.arms.values())
+        return {"partial-report": plan_report(graph, links, partial=True)}
 
-    return _planner(study, RESULTS, goal).plan()
-
-
-def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
-    """An audit of the study's model, and of any others, with no training."""
-
-    def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        graph = new_graph()
-        checkpoints = {study.model.name: Checkpoint(graph.training_inputs["model"])}
-        checkpoints |= {model.name: Checkpoint(graph.model(model)) for model in later_models}
-        return graph, {"audit": plan_audit(graph, checkpoints)}
-
-    return _up_to_date(Planner(study, root, goal, Source()).plan())
-
-
-def plan_evaluation_alone(study: Study, root: Path) -> Plan:
-    """The study's model on its benchmarks, with no training."""
-
-    def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        graph, seed = new_graph(), study.seeds[0]
-        responses, grades = graph.evaluate(f"seed {seed}", None, seed, graph.benchmarks)
-        return graph, {"responses": responses, "grades": grades}
-
-    return _up_to_date(Planner(study, root, goal, Source()).plan())
+    return Planner(study, RESULTS / study.study, goal).plan_keeping_defaults()
 
 
 def plan_one_run(study: Study, arm: Arm, seed: int) -> Plan:
     """Its one link leads to the arm's training job."""
 
-    def goal(new_graph: Callable[[], JobGraph]) -> tuple[JobGraph, dict[str, Path]]:
-        graph = new_graph()
-        return graph, {f"runs/{arm.name}/seed-{seed}": graph.train(arm, seed)}
+    def goal(graph: JobGraph) -> Links:
+        return {f"runs/{arm.name}/seed-{seed}": plan_run(graph, arm, seed)}
 
-    return _planner(study, RESULTS, goal).plan()
+    return Planner(study, RESULTS / study.study, goal).plan_keeping_defaults()
 
 
-def _planner(
-    study: Study, results: Path, goal: Goal, source: Source | None = None, keeps: bool = True
-) -> Planner:
-    root, source = results / study.study, source or Source()
-    kept = Disk(study, root, source).defaults_to_keep(study) if keeps else {}
-    return Planner(study, root, goal, source, kept)
+def plan_audit_alone(study: Study, later_models: Sequence[Model], root: Path) -> Plan:
+    """An audit of the study's model, and of any others, with no training."""
+
+    def goal(graph: JobGraph) -> Links:
+        models = {each.name: plan_model(graph, each) for each in (study.model, *later_models)}
+        return {"audit": plan_audit(graph, {name: Checkpoint(models[name]) for name in models})}
+
+    return _up_to_date(Planner(study, root, goal).plan())
+
+
+def plan_evaluation_alone(study: Study, root: Path) -> Plan:
+    """The study's model on its benchmarks, with no training."""
+
+    def goal(graph: JobGraph) -> Links:
+        seed = study.seeds[0]
+        responses = plan_generate(graph, f"seed {seed}", None, seed, benchmarks(graph))
+        return {"responses": responses, "grades": plan_grade(graph, responses)}
+
+    return _up_to_date(Planner(study, root, goal).plan())
 
 
 def _up_to_date(plan: Plan) -> Plan:
     """Rerun outdated and damaged results automatically, for commands that train nothing."""
+    planned = plan.planned.items()
     stale = [
-        folder
-        for folder, state in plan.states.items()
-        if state.changed_code or state.changed_defaults or state.damage
+        at for at, each in planned if each.changed_code or each.changed_defaults or each.damage
     ]
-    return plan.again(mended=stale)
+    return plan.again(repaired=stale)
 
 
-def _links(graph: JobGraph, arms: Sequence[Arm]) -> dict[str, Path]:
-    links: dict[str, Path] = {}
-    for seed, arm in product(graph.study.seeds, (None, *arms)):
-        links |= graph.run(arm, seed)
-    if graph.study.audit.enabled:
-        links["audit"] = plan_audit(graph, study_checkpoints(graph))
-    return links
+def _defaults_to_keep(study: Study, disk: Disk) -> Mapping[str, Any]:
+    choices = study_wide(disk.history, study)
+    if len(choices) == 1:
+        return {}
+    found: dict[str, list[PlannedJob]] = {}
+
+    def stored(values: Mapping[str, Any]) -> list[PlannedJob]:
+        if (key := digest(values)) not in found:
+            found[key] = []
+            # The user's own settings may not fit these values.
+            with suppress(UserError):
+                planned = _every_job(with_values(study, values), disk, NO_RERUNS).values()
+                found[key] = [each for each in planned if each.stored]
+        return found[key]
+
+    def weight(values: Mapping[str, Any]) -> tuple[bool, int]:
+        jobs = [each.job for each in stored(values) if isinstance(each.job, TrainJob)]
+        runs = sum(not job.labels.trial for job in jobs)
+        return not values or bool(_begun_runs(stored(values))), runs + bool(jobs)
+
+    def begun(values: Mapping[str, Any]) -> set[Path]:
+        return {each.job.folder for each in stored(values) if each.has_begun}
+
+    kept = max(choices, key=weight)
+    results = begun(kept) if kept else set()
+    # A section from which no result has come, such as a new search, takes today's defaults.
+    for section in dict.fromkeys(key.partition(".")[0] for key in kept):
+        fewer = {key: each for key, each in kept.items() if not key.startswith(f"{section}.")}
+        if begun(fewer) >= results:
+            kept = fewer
+    return kept
+
+
+def _every_job(study: Study, disk: Disk, reruns: Reruns) -> Mapping[Path, PlannedJob]:
+    graph = JobGraph(study, ResultCache(disk, reruns))
+    _runs_and_audit(graph, graph.arms.values())
+    return graph.planned
+
+
+def _begun_runs(planned: Iterable[PlannedJob]) -> list[Path]:
+    return [each.job.folder for each in planned if each.job.kind == "train" and each.has_begun]
+
+
+def _stored(graph: JobGraph, folders: Iterable[Path]) -> set[Path]:
+    """Where these jobs' stored results are, which for a reused one is in another study."""
+    found = (graph.planned[folder].stored for folder in folders)
+    return {each.job.folder for each in found if each}

@@ -145,7 +145,7 @@ def _searches(plan: Plan) -> dict[Path, RunSpec]:
             for grades in job.inputs.values():
                 responses = plan.jobs[grades].inputs["generate"]
                 trial = plan.jobs[responses].inputs["train"]
-                arm = plan.jobs[trial].settings["labels"]["arm"]
+                arm = plan.jobs[trial].stored_settings["labels"]["arm"]
                 run = shared_run(plan.root.name, "search", f"{arm} search")
                 runs |= dict.fromkeys((trial, responses, grades, folder), run)
     return runs

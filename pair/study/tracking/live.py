@@ -19,7 +19,7 @@ from threading import Lock, Thread
 from typing import Any
 
 from pair.study.config.schema import Tracking
-from pair.study.jobs.job import Job
+from pair.study.kinds.train import TrainJob
 from pair.study.tracking.runs import RunSpec, arm_run, step_metrics
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ StepRow = dict[str, Any]
 
 @contextmanager
 def live_metrics(
-    job: Job, leads: bool, earlier: Sequence[StepRow]
+    job: TrainJob, leads: bool, earlier: Sequence[StepRow]
 ) -> Iterator[Callable[[StepRow], None]]:
     """Yield the function that takes each new step. `earlier` holds a resumed job's steps."""
-    if not (leads and job.settings.get("wandb", {}).get("live")):
+    if not (leads and job.wandb.live):
         yield lambda row: None
         return
     feed = _Feed(job)
@@ -50,7 +50,7 @@ def live_metrics(
 
 
 class _Feed:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainJob) -> None:
         self._messages: SimpleQueue[dict[str, Any]] = SimpleQueue()
         self._relay: subprocess.Popen[str] | None = None
         self._warned = Lock()
@@ -69,7 +69,7 @@ class _Feed:
         if self._relay:
             self._relay.kill()
 
-    def _serve(self, job: Job) -> None:
+    def _serve(self, job: TrainJob) -> None:
         try:
             message = _opening(job)
             self._relay = relay = subprocess.Popen(
@@ -98,11 +98,11 @@ class _Feed:
             log.warning("live metrics stopped, and `publish` can send the rest: %s", cause)
 
 
-def _opening(job: Job) -> dict[str, Any]:
-    root, labels = job.folder.parents[2], job.settings["labels"]
-    job_type = "trial" if labels["trial"] else "train"
-    spec = arm_run(labels["study"], labels["arm"], job_type, job.folder, job.settings)
-    return {"root": str(root), "wandb": job.settings["wandb"], "run": asdict(spec)}
+def _opening(job: TrainJob) -> dict[str, Any]:
+    root, labels = job.folder.parents[2], job.labels
+    job_type = "trial" if labels.trial else "train"
+    spec = arm_run(labels.study, labels.arm, job_type, job.folder, job.stored_settings)
+    return {"root": str(root), "wandb": asdict(job.wandb), "run": asdict(spec)}
 
 
 def relay(lines: Iterable[str]) -> None:

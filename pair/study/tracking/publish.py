@@ -223,7 +223,7 @@ def _blocks(charted: Sequence[FinishedJob]) -> list[object]:
     if grades:
         names = benchmark_folders(grades[0].job.inputs)
         metrics = [f"accuracy/{name}" for name in ("average", *names)]
-        grading = grades[0].job.settings["grading"]
+        grading = grades[0].job.stored_settings["grading"]
         if grading["reward"] or grading.get("rewards"):
             metrics.append("mean_reward/average")
         blocks += [wr.H1("Evaluation"), _curves(grades, metrics)]

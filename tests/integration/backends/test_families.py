@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.families import PLAIN, WRAPPED, prepared, save_checkpoint
+from support.jobs import job_of
 from support.models import VOCABULARY, RuleGrader, make_method, reference_logprobs, toy_prompts
 from support.references import SEQUENCES, assert_matches_reference
 from transformers import AutoModelForCausalLM
@@ -22,9 +23,7 @@ from pair.core.digests import file_digest
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError
 from pair.methods.base import Context
-from pair.study.jobs.input_files import model_files
-from pair.study.jobs.job import Job
-from pair.study.steps import model as model_step
+from pair.study.input_files import model_files
 
 MAX_TOKENS = 8
 
@@ -115,9 +114,9 @@ def test_a_multimodal_checkpoint_must_be_the_one_that_was_planned(tmp_path):
     save_checkpoint("mistral3", origin := tmp_path / "origin")
     (origin / "chat_template.json").write_text('{"chat_template": "b"}')
     planned = {name: file_digest(path) for name, path in model_files(origin).items()}
-    job = Job("model", tmp_path, {"model": {"name": str(origin)}, "files": planned}, {})
-    model_step.run(job)
+    job = job_of("model", tmp_path, {"model": {"name": str(origin)}, "files": planned}, {})
+    job.run()
     assert load_tokenizer(tmp_path / "model").chat_template == "b"
     save_checkpoint("gemma3", origin)
     with pytest.raises(UserError, match="has changed since the study was planned"):
-        model_step.run(job)
+        job.run()

@@ -12,11 +12,11 @@ from pair.study.config import defaults
 from pair.study.config.arms import resolve_arms
 from pair.study.config.files import read_study
 from pair.study.config.schema import Evaluation, Search
+from pair.study.kinds.report import study_file
+from pair.study.local import stage
 from pair.study.planning import earlier_defaults
 from pair.study.planning.plan import plan_study
 from pair.study.schedule import study_command
-from pair.study.staging import stage
-from pair.study.study_file import study_file
 
 # The published shapes: width, layers and context.
 SHAPES = {"smol": (576, 30, 8192), "qwen": (2048, 28, 40960), "short": (768, 12, 1024)}
@@ -74,7 +74,7 @@ def test_the_mismatch_of_vllm_is_corrected_unless_the_user_declines():
     def caps(text):
         planned = plan(f"{{generation: {{engine: vllm}}, {text}}}")
         runs = (planned.jobs[run_of(planned, arm)] for arm in ("pair", "grpo"))
-        return [job.settings["training"]["mismatch_cap"] for job in runs]
+        return [job.training.mismatch_cap for job in runs]
 
     assert study().training.mismatch_cap is None
     assert caps("") == [2.0, 2.0]
@@ -96,13 +96,13 @@ def test_a_changed_rate_outdates_its_runs_and_a_new_arm_takes_the_new_one(monkey
     kept = plan(smol)
     assert due(kept) == {"report": 1} and outdated(kept) == BOTH
     assert "earlier defaults (training.learning_rate: 5e-06)" in said(kept)
-    assert report_of(kept).settings["arms"]["grpo"]["learning_rate"] == 5e-6
-    assert not report_of(kept).settings["mixed_code"]
+    assert report_of(kept).arms["grpo"]["learning_rate"] == 5e-6
+    assert not report_of(kept).mixed_code
 
     grown = plan(smol + "arms: {pair: , grpo: , rloo: }")
     assert due(grown) == ONE_RUN
-    assert grown.jobs[run_of(grown, "rloo")].settings["training"]["learning_rate"] == 9e-6
-    assert report_of(grown).settings["mixed_code"] == [["pair", "rloo"], ["grpo", "rloo"]]
+    assert grown.jobs[run_of(grown, "rloo")].training.learning_rate == 9e-6
+    assert report_of(grown).mixed_code == [["pair", "rloo"], ["grpo", "rloo"]]
 
     assert due(plan(smol + "training: {learning_rate: 9e-6}"))["train"] == 2, "the user's own edit"
     assert not outdated(plan(smol + "training: {learning_rate: 5e-6}"))
@@ -127,10 +127,10 @@ def test_a_changed_cap_is_kept_by_the_whole_study_until_it_is_redone(monkeypatch
     grown = plan(smol + "seeds: [0, 1]")
     assert due(grown)["train"] == 2 and "new runs also take the earlier defaults" in said(grown)
     runs = [job for job in grown.jobs.values() if job.kind == "train"]
-    assert {job.settings["generation"]["max_tokens"] for job in runs} == {1024}
+    assert {job.generation.max_tokens for job in runs} == {1024}
 
     edited = finish(plan(smol + "training: {kl_weight: 0.1}"))
-    assert edited.planner.study.generation.max_tokens == 512 and not outdated(edited)
+    assert edited.study.generation.max_tokens == 512 and not outdated(edited)
     assert not plan(smol).due, "undoing the edit finds the first runs"
 
     redo = plan(smol + "rerun: outdated")
@@ -150,7 +150,7 @@ def test_a_finished_search_stands_and_a_new_one_takes_the_new_defaults(monkeypat
         return finish(plan_study(loaded))
 
     before("study: plain")
-    assert plan("study: plain\n" + searched).planner.study.search.rule == "stable"
+    assert plan("study: plain\n" + searched).study.search.rule == "stable"
     first = before(searched)
     kept = plan(searched)
     assert due(kept) == {"report": 1} and run_of(kept) == run_of(first)
@@ -170,12 +170,14 @@ def test_a_changed_setting_of_a_method_outdates_only_the_arms_that_left_it_unset
             resolve(settings)
 
         before.setattr(PairPlusSettings, "__post_init__", without_history)
-        before.setattr(earlier_defaults, "_todays", earlier_defaults._todays.__wrapped__)
+        before.setattr(
+            earlier_defaults, "method_defaults", earlier_defaults.method_defaults.__wrapped__
+        )
         first = finish(plan(text))
     kept = plan(text)
     assert due(kept) == {"report": 1} and outdated(kept) == {"plus seed-0", "audit"}
     assert run_of(kept, "plus") == run_of(first, "plus") != run_of(kept, "set")
-    assert report_of(kept).settings["arms"]["plus"]["settings"]["history"] is False
+    assert report_of(kept).arms["plus"]["settings"]["history"] is False
     redo = finish(plan(text + "\nrerun: outdated"))
     assert due(redo) == ONE_RUN | {"replay": 1, "audit": 1}
     assert not said(plan(text))
@@ -184,14 +186,14 @@ def test_a_changed_setting_of_a_method_outdates_only_the_arms_that_left_it_unset
 def test_the_reports_study_file_repeats_the_study_after_its_defaults_change(monkeypatch):
     text = "{model: {name: smol}, arms: {pair_plus: , few: {method: rloo, group_size: 4}}, audit: }"
     first = finish(plan(text))
-    Path("again.yaml").write_text(study_file(report_of(first).settings))
+    Path("again.yaml").write_text(study_file(report_of(first).stored_settings))
     for name in ("BUILTIN_WEIGHTS", "SMALL_CAP", "STEPS"):
         monkeypatch.setattr(defaults, name, 99)
     again = read_study([Path("again.yaml")], ["probe=false"])
     assert not plan_study(again).due and not said(plan_study(again))
     assert again.evaluation != Evaluation()
     assert [asdict(arm.settings) for arm in resolve_arms(again)] == [
-        asdict(arm.settings) for arm in resolve_arms(first.planner.study)
+        asdict(arm.settings) for arm in resolve_arms(first.study)
     ]
 
 
@@ -203,7 +205,7 @@ def test_an_earlier_prompt_limit_stays_with_the_training_set_and_not_with_a_new_
     assert due(plan(sets % "")) == {"report": 1}
     grown = plan(sets % ", b: {source: aime24}")
     jobs = (job for job in grown.jobs.values() if job.kind == "data")
-    limits = {job.title: job.settings["max_prompt_tokens"] for job in jobs}
+    limits = {job.title: job.max_prompt_tokens for job in jobs}
     assert limits == {"benchmark a": None, "benchmark b": None, "training problems": 1024}
     assert "train" not in due(grown)
 

@@ -32,8 +32,8 @@ from pair.study.forecast.sizes import QWEN3, shape_of
 from pair.study.forecast.space import gpu_memory, resume_bytes
 from pair.study.forecast.text import describe
 from pair.study.jobs.source import PACKAGE
+from pair.study.kinds.grade import GradeJob
 from pair.study.planning.plan import plan_study
-from pair.study.planning.resources import job_resources
 from pair.study.schedule import Schedule
 
 STUDY = str(PACKAGE.parent / "config/qwen3-1.7b.yaml")
@@ -208,7 +208,7 @@ def test_grading_is_forecast_and_asked_for():
     programs, answers = 4 * 16 * 300, 4 * (16 * (500 + 675) + 32 * (30 + 40))
     hours = (60 + (programs * (0.05 + 40 * 0.005 + 1 + 0.6) + answers * 0.01) / 8) / 3600
     assert figure(plan(TWO_ARMS, *overrides), "longest job") == pytest.approx(hours, abs=0.005)
-    asked = job_resources("grade", read_study([Path(STUDY)], overrides))
+    asked = grade_resources(read_study([Path(STUDY)], overrides))
     assert asked["runtime"] == pytest.approx(2 * 60 * hours, abs=1)
     assert asked["mem_mb"] == 2048 + 8 * 2048
     assert "raise cluster.hours.grade" in plan(TWO_ARMS, *overrides, "cluster={hours: {grade: 1}}")
@@ -366,9 +366,13 @@ def test_no_total_hides_a_set_of_unknown_size(tmp_path, device):
     assert re.search(r"all at least [\d,]+ without validation", text)
 
 
+def grade_resources(study):
+    return plan_study(study).of_kind(GradeJob)[0].resources
+
+
 def test_a_grade_job_of_unknown_size_still_gets_time(tmp_path):
     sets = {"own": {"source": "someone/set", "kind": "code"}}
-    assert job_resources("grade", local_study(tmp_path, data={"benchmarks": sets}))["runtime"] > 60
+    assert grade_resources(local_study(tmp_path, data={"benchmarks": sets}))["runtime"] > 60
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])

@@ -7,39 +7,41 @@ import subprocess
 import sys
 
 import pytest
+from support.jobs import job_of
 
 from pair.study.jobs.handover import THREAD_LIMITS, VARIABLE, start_server
-from pair.study.jobs.job import Job
 from pair.study.jobs.lease import is_held
 from pair.study.jobs.source import Source
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the server")
 
-STEP = """
+PROBE = """
 import os, sys, time
 import numpy as np
 from pair.errors import require
+from pair.study.jobs.job import Job
 
 IMPORTER = os.getpid()
 np.random.random()
 
-def run(job):
-    forked = IMPORTER != os.getpid()
-    print(forked, os.environ["COLOUR"], os.getcwd(), np.random.random(), flush=True)
-    require(job.title != "fails", "a setting is wrong")
-    if job.title == "exits":
-        sys.exit(3)
-    if job.title == "dies":
-        os.kill(os.getpid(), 9)
-    if job.title == "waits":
-        time.sleep(60)
+class ProbeJob(Job):
+    def run(self):
+        forked = IMPORTER != os.getpid()
+        print(forked, os.environ["COLOUR"], os.getcwd(), np.random.random(), flush=True)
+        require(self.title != "fails", "a setting is wrong")
+        if self.title == "exits":
+            sys.exit(3)
+        if self.title == "dies":
+            os.kill(os.getpid(), 9)
+        if self.title == "waits":
+            time.sleep(60)
 """
 
 
 @pytest.fixture(scope="module")
 def snapshot(tmp_path_factory):
     source = Source()
-    source.files["pair/study/steps/probe.py"] = STEP.encode()
+    source.files["pair/study/kinds/probe.py"] = PROBE.encode()
     root = source.snapshot(tmp_path_factory.mktemp("code"))
     start_server(root)
     return root, os.environ.pop(VARIABLE)
@@ -48,8 +50,9 @@ def snapshot(tmp_path_factory):
 @pytest.fixture
 def launch(snapshot, tmp_path):
     def start(title, **compute):
-        settings = {"compute": {"threads": 1, "device": "cpu"} | compute, "user_code": {}}
-        job = Job("probe", tmp_path / "probe" / title, settings, {}, title=title)
+        settings = {"compute": {"device": "cpu"} | compute, "generation": {}, "grading": {}}
+        settings |= {"budget_tokens": 1, "budget_is_in_steps": False, "cap_is_chosen": False}
+        job = job_of("probe", tmp_path / "probe" / title, settings, {}, title=title)
         job.folder.mkdir(parents=True)
         job.write()
         environment = {"PYTHONPATH": str(snapshot[0]), VARIABLE: snapshot[1], "COLOUR": title}
@@ -99,12 +102,15 @@ def test_the_fork_ends_with_its_command(launch, number):
     assert not is_held(job.folder) and not job.manifest.exists()
 
 
-def test_the_steps_start_no_worker_thread_as_they_are_imported():
+def test_the_jobs_libraries_start_no_worker_thread_as_they_are_imported():
     script = """
-import importlib, pkgutil, polars, pair.study.steps as steps
+import sys, polars
+from pair.study.jobs.job import job_class, kind_names
+from pair.study.jobs.runner import import_libraries
 from pair.study.jobs.server import has_worker_threads
-for module in pkgutil.iter_modules(steps.__path__, "pair.study.steps."):
-    importlib.import_module(module.name)
+for kind in kind_names():
+    import_libraries(job_class(kind))
+assert "torch" in sys.modules
 assert not has_worker_threads()
 polars.DataFrame({"a": [2, 1]}).sort("a")
 assert has_worker_threads()

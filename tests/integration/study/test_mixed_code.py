@@ -11,7 +11,7 @@ from support.projects import environment
 
 from pair.core import usercode
 from pair.core.digests import file_digest
-from pair.study.staging import stage
+from pair.study.local import stage
 
 THREE = "arms: {pair: , grpo: , rloo: }"
 TRAINER, GRADER = "backends/training/loss.py", "tasks/chains/problems.py"
@@ -34,7 +34,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("rerun: grpo", TRAINER, ["pair grpo"]),
         (THREE, TRAINER, ["pair rloo", "grpo rloo"]),
         (THREE, "methods/losses.py", ["pair rloo", "grpo rloo"]),
-        (THREE, "study/steps/generate.py", ["untrained rloo", "pair rloo", "grpo rloo"]),
+        (THREE, "study/kinds/generate.py", ["untrained rloo", "pair rloo", "grpo rloo"]),
         ("seeds: [0, 1]", "methods/grpo.py", ["grpo grpo"]),
         (
             "arms: {grpo: , few: {method: grpo, prompts: 2}}",
@@ -46,7 +46,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def test_the_report_is_told_which_arms_differ_in_shared_code(text, file, expected):
     finish(plan())
     planned = plan(text, edited(file))
-    assert [" ".join(each) for each in report_of(planned).settings["mixed_code"]] == expected
+    assert [" ".join(each) for each in report_of(planned).mixed_code] == expected
     finish(planned)
     assert not plan(text.replace("rerun: grpo", ""), edited(file)).due
 
@@ -60,7 +60,7 @@ def test_once_any_arm_is_graded_by_new_code_all_are(rest):
     (run_of(first, "pair", "evaluations") / ".manifest.json").unlink()
     again = finish(plan(rest, source))
     assert due(again) == {"grade": 3, "report": 1}
-    assert not report_of(again).settings["mixed_code"]
+    assert not report_of(again).mixed_code
     assert not plan(rest, source).due
 
 

@@ -19,9 +19,9 @@ from pair.core.storage.trees import read_tree
 from pair.errors import UserError
 from pair.methods.registry import METHODS
 from pair.study.config.load import load_study
+from pair.study.jobs import node
 from pair.study.jobs.source import PACKAGE
 from pair.study.planning.plan import plan_study
-from pair.study.steps import node, preflight
 from pair.tasks.chains.problems import generate
 from pair.tasks.prompts import prompt_tokenizer
 from pair.tasks.store import save_prompts
@@ -71,7 +71,7 @@ def job():
 
 def refused(job, message):
     with pytest.raises(UserError, match=f"^on the node .*{message}") as error:
-        preflight.run(job)
+        job.run()
     assert "\n" not in str(error.value)
 
 
@@ -96,7 +96,7 @@ def test_every_method_takes_a_step_and_the_largest_update_is_made(monkeypatch):
     monkeypatch.setattr(Policy, "forward", watched_forward)
     monkeypatch.setattr(Learner, "update", watched_update)
     monkeypatch.setattr("pair.backends.training.preflight.read_tree", watched_read)
-    preflight.run(job)
+    job.run()
 
     assert passes.count((400, 128, True)) == 2
     stored = dict(zip(METHODS, states, strict=True))
@@ -152,7 +152,7 @@ def test_vllm_is_needed_by_a_study_that_uses_it(monkeypatch):
 
 def test_the_sandbox_is_needed_only_for_code(job, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    node.check_node(job)
+    node.check_node(job, job.generation.engine == "vllm")
     benchmark, *_ = set(job.inputs.values()) - {job.inputs["model"], job.inputs["data"]}
     save_prompts(benchmark, [Prompt(Problem("1", "Sort", "{}", "code"), (1,))])
     refused(job, "bubblewrap")

@@ -1,7 +1,6 @@
 """A study that cannot learn stops before it trains, and says which key to change."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -13,8 +12,8 @@ from pair.errors import UserError
 from pair.study.config import defaults
 from pair.study.jobs.job import PREPARING
 from pair.study.jobs.manifest import write_manifest
+from pair.study.local import stage
 from pair.study.schedule import Schedule
-from pair.study.staging import stage
 
 TWO_DIGIT = "model: {name: builtin-two-digit}, data: {train: {source: chains/two_digit/train}}"
 
@@ -26,10 +25,10 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def probe(text):
     planned = plan(f"{{probe: true, {text}}}")
-    for job in (planned.jobs[each] for each in (*planned.preparing, planned.probe.folder)):
+    for job in (*(each for each in planned.jobs.values() if each.prepares), planned.probe):
         job.folder.mkdir(parents=True)
-        usercode.pin(job.settings["user_code"])
-        import_module(f"pair.study.steps.{job.kind}").run(job)
+        usercode.pin(job.user_code)
+        job.resolved().run()
         write_manifest(job, "test", 0)
     return read_document(planned.probe.folder / "probe.json")
 

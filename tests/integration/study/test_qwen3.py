@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
-from importlib import import_module
 
 import polars as pl
 import pytest
@@ -208,8 +207,8 @@ def test_every_arm_trains_for_two_steps(project, small, name):
         if job.kind in ("embed", "heads", "train") and not job.manifest.exists():
             job.folder.mkdir(parents=True)
             job.write()
-            usercode.pin(job.settings["user_code"])
-            import_module(f"pair.study.steps.{job.kind}").run(job)
+            usercode.pin(job.user_code)
+            job.resolved().run()
             write_manifest(job, "test", 0)
     for arm in resolve_arms(study):
         steps = pl.read_parquet(plan.links[plan.root / f"runs/{arm.name}/seed-0"] / "steps.parquet")

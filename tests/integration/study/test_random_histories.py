@@ -8,7 +8,6 @@ import json
 import random
 import shutil
 from contextlib import chdir, suppress
-from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -74,12 +73,11 @@ def run(settings, forced=(), jobs=None):
     ]:
         job = schedule.job(missing[0].parent)
         job.log.touch()
-        step = import_module(f"pair.study.steps.{job.kind}")
         if jobs == 0:
             with suppress(Killed), patch.object(Run, "save", save_and_die):
-                step.run(job)
+                job.resolved().run()
             return study
-        step.run(copy.deepcopy(job))
+        job.resolved().run()
         write_manifest(job, "test", 0)
         shutil.rmtree(job.folder / "resume", ignore_errors=True)
         jobs = jobs and jobs - 1
@@ -116,7 +114,7 @@ def fresh(tmp_path_factory):
         return known[key]
 
     # Drawing would be most of the time, and holds no figure that the table lacks.
-    with patch("pair.study.steps.report.write_report", write_tables):
+    with patch("pair.study.kinds.report.write_report", write_tables):
         yield figures_of
 
 

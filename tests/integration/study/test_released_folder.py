@@ -19,8 +19,7 @@ from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
 from pair.core.settings import Training
 from pair.study.jobs.source import PACKAGE
-from pair.study.naming import open_study
-from pair.study.planning.plan import plan_study
+from pair.study.planning.plan import open_study, plan_study
 
 # Each release, with the modules that plan, stage and run its jobs.
 RELEASES = {
@@ -38,15 +37,17 @@ seal = lambda plan, job: write_manifest(job, plan.source.version, 0)
 from pair.study.config.load import load_study
 from pair.study.jobs.deadline import DEADLINE, OutOfTime
 from pair.study.jobs.manifest import write_manifest
-from pair.study.jobs.used_code import used_code
+from pair.study.jobs import used_code
 from pair.study.links import update_links
 from pair.study.planning.plan import plan_study
-from pair.study.staging import stage
+from pair.study import staging
 STEPS = "pair.study.steps"
-prepare = lambda plan: (stage(plan, plan.jobs.values()), update_links(plan.root, plan.links))
+prepare = lambda plan: (
+    staging.stage(plan, plan.jobs.values()), update_links(plan.root, plan.links)
+)
 def seal(plan, job):
     source = plan.planner.source
-    write_manifest(job, source.version, 0, used_code(job, source))
+    write_manifest(job, source.version, 0, used_code.used_code(job, source))
 """,
 }
 FIRST, LAST = RELEASES

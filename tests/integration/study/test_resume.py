@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -54,7 +53,7 @@ main(Path(folder))
 
 def run_here(job):
     job.folder.mkdir(parents=True, exist_ok=True)
-    import_module(f"pair.study.steps.{job.kind}").run(job)
+    job.resolved().run()
     write_manifest(job, "test", 0)
 
 
@@ -128,7 +127,7 @@ def test_a_run_killed_mid_step_and_in_a_save_ends_like_an_unbroken_one(prepare):
 
 def test_a_job_saves_and_stops_before_its_time_limit(prepare):
     _, job = prepare()
-    job.settings["compute"]["checkpoint_minutes"] = 20
+    job = replace(job, compute=replace(job.compute, checkpoint_minutes=20))
     job.write()
     assert start(job, **{LIMIT: "0.01"}) == 75
     assert [path.name for path in job.folder.glob("resume/*")] == ["step-1"]
@@ -187,7 +186,7 @@ def test_a_failed_reward_loses_no_step_and_changes_nothing(judged, monkeypatch, 
 
 def test_a_reward_that_fails_on_one_rank_is_saved_by_both(judged):
     _, job = judged(arms={"grpo": {}})
-    job.settings["compute"]["ranks"] = 2
+    job = replace(job, compute=replace(job.compute, ranks=2))
     job.write()
     assert start(job, OUTAGE_AT="1") != 0
     assert len(list(job.folder.glob("resume/step-1/rank-*"))) == 2
@@ -214,7 +213,7 @@ def test_storing_responses_changes_neither_the_job_nor_its_training(prepare):
     stored, job = prepare()
     same, _ = prepare(compute=STUDY["compute"] | {"response_megabytes": 0})
     assert same.folder == stored.folder
-    job.settings["compute"]["response_megabytes"] = 0
+    job = replace(job, compute=replace(job.compute, response_megabytes=0))
     run_here(job)
     assert (stored.folder / "responses.jsonl").exists()
     assert not (job.folder / "responses.jsonl").exists()
@@ -327,7 +326,7 @@ def test_a_writer_that_was_replaced_ends_itself(quick_lease):
 
 def test_two_ranks_train_and_resume_the_run_that_one_would(prepare):
     unbroken, job = prepare()
-    job.settings["compute"] |= {"ranks": 2, "activation_checkpointing": True}
+    job = replace(job, compute=replace(job.compute, ranks=2, activation_checkpointing=True))
     job.write()
     assert start(job, **{LIMIT: "0.01"}) != 0
     assert len(list(job.folder.glob("resume/step-1/rank-*"))) == 2

@@ -6,13 +6,13 @@ Axes: K rates, S seeds, P problems.
 import json
 import re
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 import yaml
 from scipy.special import expit
+from support.jobs import job_of
 from support.projects import checkout, snakemake
 
 from pair.core.storage.documents import read_document
@@ -21,8 +21,8 @@ from pair.errors import UserError
 from pair.study.config.arms import resolve_arms
 from pair.study.config.load import load_study
 from pair.study.forecast.text import describe
+from pair.study.kinds import tune
 from pair.study.planning.plan import plan_study
-from pair.study.steps import tune
 
 RATES = [1e-4, 2e-4, 4e-4, 8e-4]
 SEARCH = "learning_rates: [1.0e-4, 2.0e-4], seeds: [7, 8]"
@@ -91,7 +91,7 @@ def run_search(folder, solved, rule):
             )
             write_table(trial / "grades.parquet", grades.sample(400, shuffle=True, seed=count))
     settings = {"learning_rates": RATES, "seeds": seeds, "rule": rule}
-    tune.run(SimpleNamespace(settings=settings, inputs=inputs, folder=folder, title="duet"))
+    job_of("tune", folder, settings, inputs, title="duet").run()
     return read_document(folder / "search.json")
 
 
@@ -145,9 +145,9 @@ def test_a_trial_is_the_run_of_a_study_with_that_share_of_the_budget(key, whole)
     small = plan_study(study(f"{training(whole // 4)}, seeds: [7]"))
     trial, *_, run = jobs(searched, "train")
     (short,) = jobs(small, "train")
-    assert trial.settings["training"] == short.settings["training"]
+    assert trial.training == short.training
     assert trial.inputs == short.inputs
-    assert run.settings["training"][key] == whole
+    assert getattr(run.training, key) == whole
 
 
 def test_the_forecast_counts_short_trials_and_none_for_an_inherited_rate():
@@ -184,7 +184,7 @@ def test_a_rate_passes_down_a_line_of_arms_even_if_only_the_last_runs():
     fixed = resolve_arms(study(arms + "{learning_rate: 0.3}}"))
     assert [arm.learning_rate for arm in fixed] == [0.3] * 3
     plan = plan_study(study(arms + f"}}, only: [rloo], search: {{{SEARCH}}}"))
-    assert Counter(job.settings["method"] for job in jobs(plan, "train")) == {"grpo": 4, "rloo": 1}
+    assert Counter(job.method for job in jobs(plan, "train")) == {"grpo": 4, "rloo": 1}
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,9 @@ def error_in(output):
 def in_one_process(folder):
     """The folder of the same job, run again without Slurm and without ranks."""
     job = Job.read(folder)
-    twin = replace(job, folder=folder.with_name("twin"))
-    twin.settings["compute"] |= {"nodes": 1, "ranks": 1}
+    twin = replace(
+        job, folder=folder.with_name("twin"), compute=replace(job.compute, nodes=1, ranks=1)
+    )
     twin.folder.mkdir()
     twin.write()
     subprocess.run([sys.executable, "-m", "pair.steps", twin.folder], check=True)

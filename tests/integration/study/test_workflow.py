@@ -14,6 +14,7 @@ from zipfile import ZipFile
 import polars as pl
 import pytest
 import yaml
+from support.jobs import job_of
 from support.projects import (
     SMOKE,
     checkout,
@@ -33,7 +34,6 @@ from pair.study.jobs.job import Job
 from pair.study.jobs.source import PACKAGE
 from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
-from pair.study.steps import model as model_step
 
 ONE_RUN = {"train": 1, "generate": 1, "grade": 1, "report": 1}
 BROKEN = """
@@ -99,7 +99,7 @@ def test_ages_rules_and_the_machine_rerun_nothing(project):
     for manifest in project.glob("results/smoke/versions/data/*/manifest.json"):
         manifest.touch()
     assert "Nothing to be done" in snakemake(project, *SMOKE, "--workflow-profile", "none")
-    rules = project / "workflow/rules/train.smk"
+    rules = project / "workflow/rules/jobs.smk"
     rules.write_text(rules.read_text().replace('"{params.command}"', '"time {params.command}"'))
     machine = ("compute={threads: 2}", "cluster={hours: {train: 9}}")
     assert "Nothing to be done" in snakemake(project, *SMOKE, "--config", *machine)
@@ -351,7 +351,7 @@ def test_a_file_that_changes_after_planning_is_refused(tmp_path, monkeypatch, ch
     plan = plan_study(load_study({"arms": {"grpo": {}}, "model": {"name": "own"}, "data": data}))
     Path(changed).write_text(Path(changed).read_text() + "\n")
     with pytest.raises(UserError, match="failed"):
-        run_here(plan, lambda plan: plan.preparing)
+        run_here(plan, lambda plan: [each for each in plan.due if plan.jobs[each].prepares])
     (cause,) = filter(None, (job.failure() for job in plan.jobs.values()))
     assert cause.startswith(f"{changed.split('/')[0]} has changed since the study was planned")
 
@@ -371,6 +371,6 @@ def test_an_unusable_model_is_refused(tmp_path, pattern, content, message):
     folder = Path(shutil.copytree(PACKAGE / "tasks/chains/model", tmp_path / "own"))
     for path in folder.glob(pattern):
         path.unlink() if content is None else path.write_text(content)
-    job = Job("model", tmp_path, {"model": {"name": str(folder)}}, {})
+    job = job_of("model", tmp_path, {"model": {"name": str(folder)}}, {})
     with pytest.raises(UserError, match=f"^model.name: '.*own' .*{message}"):
-        model_step.run(job)
+        job.run()

@@ -10,14 +10,14 @@ from weakref import WeakValueDictionary
 
 import polars as pl
 import pytest
+from support.jobs import job_of
 
 from pair.core.problems import Problem, Prompt
 from pair.core.retries import GradingError
 from pair.core.settings import Grading, ProblemSet
 from pair.core.storage.tables import read_table, write_table
 from pair.errors import UserError
-from pair.study.jobs.job import Job
-from pair.study.steps import grade
+from pair.study.kinds import grade
 from pair.tasks.code import grader
 from pair.tasks.code.suite import Suite
 from pair.tasks.grading import make_grader
@@ -108,7 +108,7 @@ def grade_job(root, responses, **grading):
     table = pl.DataFrame(rows).with_columns(token_ids=pl.lit(None, pl.List(pl.Int32)))
     write_table(generate / "responses.parquet", table)
     inputs = {"benchmark:code": data, "generate": generate}
-    return Job("grade", folder, {"grading": grading}, inputs)
+    return job_of("grade", folder, {"grading": grading}, inputs)
 
 
 def test_a_killed_grade_job_carries_on(tmp_path, monkeypatch):
@@ -117,11 +117,12 @@ def test_a_killed_grade_job_carries_on(tmp_path, monkeypatch):
     job.write()
     script = (
         "import pathlib, sys, time\n"
-        "from pair.study.steps import grade\n"
+        "from pair.study.kinds import grade\n"
         "grade.PROGRAMS_PER_PART = 2\n"
-        "write = grade.write_table\n"
-        "grade.write_table = lambda *part: (write(*part), time.sleep(600))\n"
-        "grade.run(grade.Job.read(pathlib.Path(sys.argv[1])))"
+        "from pair.core.storage import tables\n"
+        "write = tables.write_table\n"
+        "tables.write_table = lambda *part: (write(*part), time.sleep(600))\n"
+        "grade.Job.read(pathlib.Path(sys.argv[1])).run()"
     )
     with subprocess.Popen([sys.executable, "-c", script, job.folder]) as process:
         while not job.saved_work and process.poll() is None:
@@ -130,7 +131,7 @@ def test_a_killed_grade_job_carries_on(tmp_path, monkeypatch):
     (part,) = job.saved_work
     saved = part.stat()
     monkeypatch.setattr(grade, "PROGRAMS_PER_PART", 2)
-    grade.run(job)
+    job.run()
     assert part.stat().st_mtime_ns == saved.st_mtime_ns
     assert read_table(job.folder / "grades.parquet").drop("benchmark").rows() == [
         ("a", 1.0, "correct", "code"),
@@ -150,10 +151,10 @@ def test_a_grade_job_stops_in_an_outage_and_later_carries_on(tmp_path, monkeypat
     monkeypatch.setattr(grade, "PROGRAMS_PER_PART", 1)
     monkeypatch.setattr("pair.core.retries.PATIENCE_SECONDS", 0)
     with pytest.raises(GradingError, match="problem b: FileNotFoundError"):
-        grade.run(job)
+        job.run()
     assert not (job.folder / "grades.parquet").exists()
     first.rename(second)
-    grade.run(job)
+    job.run()
     assert read_table(job.folder / "grades.parquet")["status"].to_list() == ["correct"] * 2
 
 

@@ -378,6 +378,6 @@ def test_the_report_reads_the_untrained_models_population(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     audit = {"run": "grpo", "checkpoints": [1.0]}
     plan = plan_study(load_study({"arms": {"grpo": None}, "audit": audit}))
-    (report,) = (each.job for each in plan.states.values() if each.job.kind == "report")
-    frozen = plan.states[report.inputs["freeze"]].job
+    (report,) = (each.job for each in plan.planned.values() if each.job.kind == "report")
+    frozen = plan.planned[report.inputs["freeze"]].job
     assert frozen.kind == "freeze" and "train" not in frozen.inputs

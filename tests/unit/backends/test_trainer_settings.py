@@ -12,6 +12,7 @@ from pair.backends.training.checkpoints import Milestones
 from pair.backends.training.learner import FILLER, Learner, learning_rate
 from pair.backends.training.loop import train
 from pair.core.settings import Training
+from pair.core.storage.lines import encode_lines
 from pair.errors import UserError
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import ARM_TRAINING, resolve_arms
@@ -20,7 +21,6 @@ from pair.study.forecast.cost import Forecast
 from pair.study.forecast.sizes import QWEN3
 from pair.study.forecast.space import gpu_memory
 from pair.study.planning.plan import plan_study
-from pair.study.status import _progress
 
 DOCS = ROOT / "docs"
 CISPO = f"{DOCS}/examples/cispo.py:cispo"
@@ -210,7 +210,7 @@ def test_only_an_arm_that_changes_a_value_gets_a_run_of_its_own(tmp_path):
     arms = {"grpo": {"grid": {"kl_weight": [0, 0.1]}}, "plain": {"method": "grpo"}}
     study = load_study({"arms": arms})
     jobs = jobs_of("train", plan_study(study, tmp_path))
-    assert [job.settings["training"]["kl_weight"] for job in jobs] == [0, 0.1]
+    assert [job.training.kl_weight for job in jobs] == [0, 0.1]
     shape, plain = QWEN3["Qwen/Qwen3-4B"], load_study({"arms": {"grpo": {}}})
     extra = gpu_memory(shape, study, 0, 0).update - gpu_memory(shape, plain, 0, 0).update
     assert extra == 2 * shape.parameters
@@ -233,6 +233,9 @@ def test_the_plan_and_status_of_a_budget_in_steps(tmp_path, monkeypatch):
     assert tokens["train"] == 400 * forecast.pace.response_tokens
     assert tokens["heads"] == 0.05 * 400 * 64
     (job,) = jobs_of("train", plan)
-    assert job.settings["matched_steps"] == 40
-    monkeypatch.setattr(type(job), "last_attempt", lambda _: "step 10: 123456 tokens")
-    assert _progress(job) == ", at step 10 of 40 (25%), 123,456 tokens"
+    assert job.matched_steps == 40
+    job.folder.mkdir(parents=True)
+    (job.folder / "steps.jsonl").write_bytes(
+        encode_lines([{"step": 10, "generated_tokens": 123456}])
+    )
+    assert job.progress() == "at step 10 of 40 (25%), 123,456 tokens"

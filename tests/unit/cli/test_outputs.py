@@ -12,9 +12,9 @@ from pair.cli import app
 from pair.errors import UserError
 from pair.study.config.load import load_study
 from pair.study.links import link, links_on_disk, update_links
+from pair.study.local import stage
 from pair.study.planning.plan import plan_study
 from pair.study.recording import record
-from pair.study.staging import stage
 
 EVAL = "eval builtin --benchmark chains/test --limit 2 --max-tokens 4 --out out"
 AUDIT = "audit --model builtin --problems chains/train --out out"
@@ -143,7 +143,7 @@ def test_a_debugging_run_replaces_all_of_the_last_and_nothing_else(monkeypatch):
     write(folder / "notes.txt")
     pair("train grpo --configfile s.json")
     assert (folder / "model").is_dir()
-    monkeypatch.setattr("pair.study.steps.train.run", lambda job: None)
+    monkeypatch.setattr("pair.study.kinds.train.run", lambda job: None)
     pair("train grpo --configfile s.json")
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 

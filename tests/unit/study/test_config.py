@@ -67,7 +67,7 @@ def load(text=""):
         ),
         (
             "cluster: {hours: {trian: 1}}",
-            "cluster.hours.trian must be one of the rules preflight",
+            "cluster.hours.trian is not a setting; did you mean train?",
         ),
         ("cluster: {hours: {train: '2h'}}", "cluster.hours.train must be a number, not '2h'"),
         ("cluster: {memory_gb: {train: 0}}", "cluster.memory_gb.train must be above zero"),

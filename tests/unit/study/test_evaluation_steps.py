@@ -4,6 +4,7 @@ from tempfile import mkdtemp
 import polars as pl
 import pytest
 import torch
+from support.jobs import job_of
 from tokenizers import Tokenizer, decoders, models
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
@@ -11,8 +12,7 @@ from pair.core.problems import Problem, Prompt
 from pair.core.storage.documents import write_document
 from pair.core.storage.tables import read_table, write_table
 from pair.study.jobs.deadline import DEADLINE, OutOfTime
-from pair.study.jobs.job import Job
-from pair.study.steps import generate, grade
+from pair.study.kinds import generate
 from pair.tasks.store import save_prompts
 
 TOKENS = ["<eos>", "a", "b", "c"]
@@ -58,7 +58,7 @@ def evaluate(tmp_path, benchmarks):
         }
         inputs |= benchmarks | {"model": tmp_path / "start"}
         folder = folder or Path(mkdtemp(dir=tmp_path))
-        generate.run(Job("generate", folder, settings, inputs))
+        job_of("generate", folder, settings, inputs).run()
         return read_table(folder / "responses.parquet")
 
     return run
@@ -118,7 +118,7 @@ def test_responses_meet_the_gold_of_their_own_benchmark(tmp_path, benchmarks):
         }
     )
     write_table(tmp_path / "responses.parquet", stored)
-    grade.run(Job("grade", tmp_path, {"grading": {}}, benchmarks | {"generate": tmp_path}))
+    job_of("grade", tmp_path, {"grading": {}}, benchmarks | {"generate": tmp_path}).run()
     assert read_table(tmp_path / "grades.parquet").drop("kind").rows() == [
         ("second", "x", 1.0, "correct"),
         ("first", "x", 0.0, "wrong"),

@@ -4,31 +4,31 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.jobs import job_of
 
 from pair.core.settings import Compute
 from pair.errors import UserError
 from pair.study import schedule
-from pair.study.accounts import check_options, check_queues
 from pair.study.config.load import load_study
-from pair.study.jobs.compile_caches import compile_caches
 from pair.study.jobs.deadline import LIMIT, OutOfTime
-from pair.study.jobs.faults import has_faulted, log_exceeded_limit
-from pair.study.jobs.job import Job
+from pair.study.jobs.job import CRASH_FILE, JobState, job_class
+from pair.study.jobs.launch import compile_caches
+from pair.study.jobs.slurm import check_options, check_queues, has_faulted
 
-# The job's own entry point, with a step that does as it is told.
-STEP = """
-import os, signal, sys, types
+# The job's own entry point, with a job that does as it is told and imports no library.
+JOB = """
+import os, signal, sys
 from pathlib import Path
 from pair.study.jobs.deadline import OutOfTime
 from pair.study.jobs.launch import RanksFailed
 from pair.study.jobs.runner import main
-step = sys.modules["pair.study.steps.grade"] = types.ModuleType("grade")
-step.run = lambda job: exec(sys.argv[2])
+from pair.study.kinds.grade import GradeJob
+GradeJob.prepares = True
+GradeJob.run = lambda job: exec(sys.argv[2])
 sys.exit(main(Path(sys.argv[1])))
 """
 KILLED = "os.kill(os.getpid(), signal.SIGKILL)"
@@ -49,16 +49,22 @@ def command(tmp_path, monkeypatch):
 
 @pytest.fixture
 def job(tmp_path, command):
-    settings = {"compute": asdict(Compute()), "user_code": {}}
-    job = Job("grade", tmp_path / "versions/grade/job", settings, {}, {"cpus_per_task": 8})
+    job = job_of("grade", tmp_path / "versions/grade/job", {"grading": {}})
     job.folder.mkdir(parents=True)
     job.write()
     return job
 
 
+def of_kind(kind, job, **more):
+    """A job in the same folder, with only the traits of another kind."""
+    other = object.__new__(job_class(kind))
+    vars(other).update(vars(job) | more)
+    return other
+
+
 def attempt(job, action):
     environment = os.environ | {LIMIT: "60", "SLURM_JOB_ID": "7"}
-    arguments = [sys.executable, "-c", STEP, job.folder, action]
+    arguments = [sys.executable, "-c", JOB, job.folder, action]
     assert subprocess.run(arguments, env=environment, capture_output=True).returncode != 0
 
 
@@ -77,7 +83,6 @@ def attempt(job, action):
 )
 def test_only_a_fault_rules_out_a_retry(job, action, cause):
     attempt(job, action)
-    log_exceeded_limit(job)
     assert (has_faulted(job), job.failure()) == (cause is not None, cause)
 
 
@@ -89,12 +94,28 @@ def test_only_a_fault_rules_out_a_retry(job, action, cause):
     ],
 )
 def test_what_other_ranks_then_log_neither_makes_a_fault_nor_hides_its_cause(job, later):
-    job = replace(job, kind="train", settings={"compute": {"ranks": 2}})
+    """In the log of a job that resumes on a release whose jobs keep no state."""
     job.log.write_text(later)
     assert job.failure() is None
     error = "2026-01-01 10:00:00,000 ERROR pair.steps: unexpected failure\nTraceback\nKeyError: 1\n"
     job.log.write_text(error + later)
     assert job.failure() == "KeyError: 1"
+
+
+def test_a_rank_that_aborts_neither_makes_a_fault_nor_hides_its_cause(job):
+    job = of_kind("train", job, compute=Compute(ranks=2))
+    (job.folder / CRASH_FILE).write_text("Fatal Python error: Aborted\n")
+    assert job.failure() is None
+    job.record_failure("KeyError: 1")
+    assert job.failure() == "KeyError: 1"
+
+
+def test_a_new_attempt_forgets_the_last_ones_fault(job):
+    attempt(job, "os.abort()")
+    attempt(job, "{}['column']")
+    assert job.failure() == "KeyError: 'column'"
+    attempt(job, KILLED)
+    assert (job.failure(), job.state().slurm_job) == (None, "7")
 
 
 @pytest.mark.parametrize(
@@ -114,12 +135,12 @@ def test_what_other_ranks_then_log_neither_makes_a_fault_nor_hides_its_cause(job
     ],
 )
 def test_a_limit_that_a_retry_would_meet_again_is_a_fault(job, command, kind, state, output, key):
-    job, path = replace(job, kind=kind), job.folder / "slurm output.log"
+    job, path = of_kind(kind, job), job.folder / "slurm output.log"
     path.write_text(output)
     command("scontrol", f'[ "$3" = 7 ] && echo "JobId=7\n JobState={state} A=b\n StdOut={path}"')
-    job.log.write_text("runs as Slurm job 6\nruns as Slurm job 7\n")
+    job.log.touch()
+    job.record(JobState(slurm_job="7"))
     os.utime(job.folder / "job.json", (0, 0))
-    log_exceeded_limit(job)
     assert has_faulted(job) == bool(key)
     assert not key or job.failure().endswith(f"raise cluster.{key}")
 
@@ -181,7 +202,7 @@ def test_compiled_code_passes_from_job_to_job_and_no_job_spoils_anothers(job, mo
 
     def compile_in(kind, kernel, error=None):
         """Returns the kernels that the job found, by way of an index like Triton's."""
-        with compile_caches(replace(job, kind=kind)):
+        with compile_caches(of_kind(kind, job)):
             cache = Path(os.environ["TRITON_CACHE_DIR"])
             groups = [json.loads(path.read_text()) for path in cache.glob("*/__grp__*.json")]
             found = {Path(group["child_paths"]["cubin"]).read_text() for group in groups}

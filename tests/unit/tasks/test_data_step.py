@@ -4,12 +4,12 @@ import sys
 
 import pytest
 from support.characters import TURN, character_tokenizer, rendered
+from support.jobs import job_of
 
 from pair.core.problems import Problem, Prompt
 from pair.core.storage.documents import read_document
 from pair.errors import UserError
-from pair.study.jobs.job import Job
-from pair.study.steps import data, overlap
+from pair.study.kinds import data
 from pair.tasks.chains.problems import generate
 from pair.tasks.maths.answers import INSTRUCTION
 from pair.tasks.prompts import tokenise
@@ -53,7 +53,7 @@ def data_job(tmp_path, source, config, max_prompt_tokens=1000):
         "prompts": {},
         **{"model_was_unknown": False, "scored": False, "limits": None},
     }
-    return Job("data", folder, settings, {"model": model})
+    return job_of("data", folder, settings, {"model": model})
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def lengths_file(tmp_path):
 )
 def test_long_prompts_are_dropped_and_counted(tmp_path, lengths_file, config, max_prompt_tokens):
     job = data_job(tmp_path, lengths_file, config, max_prompt_tokens)
-    data.run(job)
+    job.run()
     assert [len(prompt.tokens) for prompt in load_prompts(job.folder)] == [19, 20]
     summary = read_document(job.folder / "summary.json")
     assert (summary["read"], summary["kept"], summary["too_long_ids"]) == (3, 2, ["21"])
@@ -84,7 +84,7 @@ def test_long_prompts_are_dropped_and_counted(tmp_path, lengths_file, config, ma
 @pytest.mark.parametrize(("context", "cause"), [(60, "every prompt"), (50, "leaves no room")])
 def test_a_set_that_cannot_fit_is_refused(tmp_path, lengths_file, context, cause):
     with pytest.raises(UserError, match=cause):
-        data.run(data_job(tmp_path, lengths_file, {"n_positions": context}))
+        data_job(tmp_path, lengths_file, {"n_positions": context}).run()
 
 
 def test_problems_are_stored_whole_without_importing_torch(tmp_path):
@@ -92,9 +92,8 @@ def test_problems_are_stored_whole_without_importing_torch(tmp_path):
     job.write()
     script = """
 import pathlib, sys
-from pair.study.steps import data
 from pair.study.jobs.job import Job
-data.run(Job.read(pathlib.Path(sys.argv[1])))
+Job.read(pathlib.Path(sys.argv[1])).run()
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, job.folder], check=True)
@@ -130,10 +129,10 @@ def test_overlapping_problems_are_dropped_before_the_limit(tmp_path, caplog):
     path.write_text("\n".join(json.dumps({"problem": text, "answer": 1}) for text in texts))
     job = data_job(tmp_path, path, {})
     save_prompts(tmp_path, [Prompt(Problem("held", shared, "21"), (1,))])
-    overlap.run(Job("overlap", tmp_path, job.settings, {"benchmark:test": tmp_path}))
+    job_of("overlap", tmp_path, job.stored_settings, {"benchmark:test": tmp_path}).run()
     assert "holds 1 of the 1 problems of test" in caplog.text
     job.inputs["overlap"] = tmp_path
-    data.run(job)
+    job.run()
     assert [prompt.problem.prompt for prompt in load_prompts(job.folder)] == list("abcdefgh")
     summary = read_document(job.folder / "summary.json")
     assert (summary["overlapping_ids"], summary["too_long_ids"]) == (["1"], ["2"])
@@ -145,7 +144,7 @@ def test_code_problems_need_the_sandbox_here_only_in_a_local_run(tmp_path, monke
     job = data_job(tmp_path, path, {})
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UserError, match="apt install bubblewrap"):
-        data.run(job)
+        job.run()
     monkeypatch.setenv(data.ON_CLUSTER, "1")
-    data.run(job)
+    job.run()
     assert [prompt.problem.kind for prompt in load_prompts(job.folder)] == ["code"]

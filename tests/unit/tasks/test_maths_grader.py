@@ -215,7 +215,7 @@ def test_kinds_can_be_mixed(grader):
 def test_grading_chains_imports_nothing_heavy():
     script = """
 import sys
-import pair.study.steps.grade
+import pair.study.kinds.grade
 from pair.core.settings import Grading
 from pair.tasks.chains.problems import generate
 from pair.tasks.grading import make_grader

@@ -128,7 +128,7 @@ def test_a_template_leaves_latex_and_cells_alone(read):
     assert problem.prompt == r"{{a}} \1 \frac{a}{b}^{{2}} x \boxed{}"
     with pytest.raises(UserError, match="row 1: no column 'b'"):
         read([{"a": "x", "answer": 1}], prompt_template="{{a}}{{b}}")
-    with pytest.raises(UserError, match="names no column"):
+    with pytest.raises(UserError, match="must name a column"):
         ProblemSet("a.csv", prompt_template="{question}")
 
 

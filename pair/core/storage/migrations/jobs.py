@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ _METHODS: dict[str, Settings] = {
 _MOVED = {
     "pair.storage": "pair.core.storage",
     "pair.engines.contract": "pair.core.engine",
+    "pair.sampling.ledger": "pair.core.metered",
     "pair.sampling": "pair.core",
 }
 # What the loaders of release 0.1 hashed to.
@@ -69,6 +71,10 @@ _LOADERS = {"data": "79b5a70edaff346c", "overlap": "4176dbd144f701bc"}
 # Marks the settings of format 1, which has no digests of files and no modules of the user's but
 # the one that the study names.
 UNRECORDED = "unrecorded"
+_START = re.compile(r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+) .* starts, with code version ")
+_CRASH = re.compile(r"Fatal Python error: ((?:Segmentation|Bus|Illegal|Floating).*)")
+# Where one entry of a log ends, and another of any rank begins.
+_NEXT_ENTRY = re.compile(r"\n(?:\d{4}-\d\d-\d\d \d\d:\d\d:\S+ [A-Z]+ |Fatal Python error: )")
 
 
 def job_from_1(job: Settings, path: Path) -> Settings:
@@ -178,18 +184,16 @@ def _report(settings: Settings) -> Settings:
     notes, arms = settings.get("code_notes", []), list(settings["arms"])
     is_mixed = any(_MIXES in note for note in notes)
     mixed = [[arm, arm] for arm in arms if is_mixed]
-    return settings | {"study": study, "code_notes": notes, "mixed_code": mixed}
+    return {"order": arms} | settings | {"study": study, "code_notes": notes, "mixed_code": mixed}
 
 
-def completed(settings: Settings, folder: Path, present: Settings) -> Settings:
-    """Stored settings, with what format 1 left unrecorded taken from the `present` ones.
+def unrecorded_settings(settings: Settings, folder: Path, present: Settings) -> Settings:
+    """What format 1 left unrecorded of a job's settings, taken from the `present` ones.
 
     That release hashed the digests of a job's files into its folder's name, which so confirms them.
     """
-    if UNRECORDED not in settings:
-        return settings
     files = {"files": present["files"]} if _was_made_from(folder, present.get("files")) else {}
-    return settings | files | {"user_code": present["user_code"] | settings["user_code"]}
+    return files | {"user_code": present["user_code"] | settings["user_code"]}
 
 
 def _was_made_from(folder: Path, files: Mapping[str, str] | None) -> bool:
@@ -220,9 +224,24 @@ def released_defaults(root: Path) -> list[Settings]:
     return [_RELEASED_DEFAULTS] if any(map(is_released, root.glob("versions/train/*"))) else []
 
 
-def is_set_aside(folder: Path) -> bool:
-    """Release 0.1 renamed a result when it was repeated."""
-    return re.fullmatch(r"[0-9a-f]{16}-earlier-\d+", folder.name) is not None
+def is_set_aside(name: str) -> bool:
+    """Release 0.1 renamed a result's folder when it was repeated."""
+    return re.fullmatch(r"[0-9a-f]{16}-earlier-\d+", name) is not None
+
+
+def state_from_log(log: Path) -> Settings:
+    """A job that runs on the code of formats 1 and 2 tells its state in its log alone."""
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    starts, numbers = _START.findall(text), re.findall(r"runs as Slurm job (\d+)", text)
+    attempt = text.rpartition(" starts, with code version ")[2].rpartition("runs as Slurm job")[2]
+    _, failed, rest = attempt.rpartition(" ERROR pair.steps: ")
+    failure = _NEXT_ENTRY.split(rest)[0].rstrip().rpartition("\n")[2] if failed else None
+    crashes = (f"the process crashed: {each}" for each in _CRASH.findall(attempt))
+    return {
+        "began": datetime.fromisoformat(starts[-1]).timestamp() if starts else None,
+        "slurm_job": numbers[-1] if numbers else None,
+        "failure": next(crashes, failure),
+    }
 
 
 def is_released(folder: Path) -> bool:

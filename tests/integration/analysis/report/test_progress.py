@@ -30,7 +30,7 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     FILES[0].write_text(STUDY)
     jobs = plan_study(chosen_study(FILES, None, None)).jobs.values()
-    return {job.settings["method"]: job for job in jobs if job.kind == "train"}
+    return {job.method: job for job in jobs if job.kind == "train"}
 
 
 def begin(job, steps, warnings=()):

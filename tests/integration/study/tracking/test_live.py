@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from importlib import import_module
+from dataclasses import replace
 
 import pytest
 from support.wandb_runs import STEPS, make_plan, no_account, of_kind, start  # noqa: F401
@@ -53,10 +53,7 @@ def test_no_account_costs_one_warning(job, monkeypatch, caplog):
 def test_nothing_starts_on_other_ranks_or_unless_asked(job, monkeypatch, caplog):
     monkeypatch.setattr(live, "RELAY", ("./no-such-program",))
     train(job, leads=False)
-    job.settings["wandb"]["live"] = False
-    train(job)
-    del job.settings["wandb"], job.settings["labels"]
-    train(job)
+    train(replace(job, wandb=replace(job.wandb, live=False)))
     assert not caplog.messages
 
 
@@ -85,7 +82,7 @@ def test_a_training_job_sends_the_steps_that_it_stores(tmp_path, heard):
     plan = make_plan(tmp_path, data=data, training=training, wandb={"live": True})
     for job in of_kind(plan, "model", "data", "train"):
         start(job)
-        import_module(f"pair.study.steps.{job.kind}").run(job)
+        job.resolved().run()
     opening, *steps, end = heard()
     assert (opening["run"]["group"], end) == ("toy/a+b", {"exit_code": 0})
     assert len(steps) > 1

@@ -1,9 +1,7 @@
 """Nothing that is made for sharing holds a user's source, whichever release stored the study."""
 
-import copy
 import hashlib
 import json
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -37,7 +35,7 @@ def test_a_stored_study_is_reported_recorded_and_published_without_it(
     version, tmp_path, monkeypatch
 ):
     def run_job(job):
-        import_module(f"pair.study.steps.{job.kind}").run(copy.deepcopy(job))
+        job.resolved().run()
         write_manifest(job, "test", 0)
 
     unpack(version, tmp_path / "study")

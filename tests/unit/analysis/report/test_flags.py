@@ -6,14 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 from support.fake_study import fake_results
+from support.jobs import blank_report
 
 from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.report.caveats import comparison_warnings
 from pair.analysis.report.claims import gates_table
 from pair.analysis.report.diagnostics import find_flags
 from pair.core.settings import Training
-from pair.study.jobs.job import Job
-from pair.study.steps import report
 
 SOUND = {"steps": [20, 40], "step_tokens": 100, "solved": [12, 18]}
 FELL = {"solved": [18, 1]}
@@ -89,8 +88,10 @@ def test_a_fall_far_below_the_untrained_model_shows_on_few_problems(tmp_path, co
 
 def test_a_collapse_is_in_the_terminal_on_the_page_and_in_the_seeds(tmp_path, monkeypatch, caplog):
     results = with_odd_run(tmp_path, FELL)
-    monkeypatch.setattr(report, "load_results", lambda settings, inputs: results)
-    report.run(Job("report", tmp_path, {}, {}))
+    monkeypatch.setattr(
+        "pair.analysis.report.loading.load_results", lambda settings, inputs: results
+    )
+    blank_report(tmp_path).run()
     warning = (
         "Runs that collapsed: pair (seed 1). The learning rate of 0.0001 is probably too high: "
         "lower training.learning_rate."

@@ -1,14 +1,12 @@
 """A reward for format raises the mean reward, and leaves accuracy where it was."""
 
-from types import SimpleNamespace
-
 import polars as pl
 import pytest
 from support import fake_study
+from support.jobs import job_of
 
 from pair.core.storage.documents import read_document
 from pair.core.storage.tables import write_table
-from pair.study.steps import tune
 
 pytestmark = pytest.mark.usefixtures("empty_pdfs")
 
@@ -41,7 +39,7 @@ def test_the_search_chooses_by_mean_reward(tmp_path):
         grades = pl.DataFrame({"id": ["a", "b"], "reward": rewards, "status": statuses})
         write_table(folder / "grades.parquet", grades)
     settings = {"learning_rates": list(trials), "seeds": [0], "rule": "best"}
-    tune.run(SimpleNamespace(settings=settings, inputs=inputs, folder=tmp_path, title="pair"))
+    job_of("tune", tmp_path, settings, inputs, title="pair").run()
     search = read_document(tmp_path / "search.json")
     assert search["learning_rate"] == 0.2
     assert [(t["accuracy"], t["mean_reward"]) for t in search["trials"]] == [(0.5, 0.5), (0, 0.9)]

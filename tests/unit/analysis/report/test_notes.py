@@ -4,13 +4,12 @@ import html
 
 import pytest
 from support.fake_study import ODD_TEXT, fake_results
+from support.jobs import blank_report
 
 from pair.analysis.report.caveats import comparison_warnings
 from pair.analysis.report.page import write_report
 from pair.analysis.report.targets import reach
 from pair.core.storage.documents import read_document
-from pair.study.jobs.job import Job
-from pair.study.steps import report
 
 pytestmark = pytest.mark.usefixtures("empty_pdfs")
 
@@ -25,8 +24,10 @@ def two_arms(folder, grpo, pair, **options):
 
 def test_code_notes_reach_the_page_the_verdict_and_the_terminal(tmp_path, monkeypatch, caplog):
     results = two_arms(tmp_path, {}, {}, code_notes=NOTES)
-    monkeypatch.setattr(report, "load_results", lambda settings, inputs: results)
-    report.run(Job("report", tmp_path, {}, {}))
+    monkeypatch.setattr(
+        "pair.analysis.report.loading.load_results", lambda settings, inputs: results
+    )
+    blank_report(tmp_path).run()
     assert caplog.messages == NOTES
     assert read_document(tmp_path / "verdict.json")["code_notes"] == NOTES
     top, _, rest = (tmp_path / "index.html").read_text("utf-8").partition("<h2>Verdict</h2>")

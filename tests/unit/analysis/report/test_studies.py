@@ -15,8 +15,8 @@ from pair.errors import UserError
 from pair.study.comparing import compare_studies
 from pair.study.config.arms import resolve_arms
 from pair.study.config.files import read_study
+from pair.study.kinds.report import study_file
 from pair.study.planning.plan import plan_partial_report
-from pair.study.study_file import study_file
 
 RUN = {"steps": [1, 2], "step_tokens": 10}
 OWN_ARMS = (
@@ -46,7 +46,7 @@ def test_the_reports_study_file_gives_the_same_study(tmp_path, monkeypatch, name
     study = read_study([Path(f"config/{name}.yaml")], overrides)
     plan = plan_partial_report(study)
     (folder,) = plan.links.values()
-    Path("study.yaml").write_text(study_file(plan.jobs[folder].settings))
+    Path("study.yaml").write_text(study_file(plan.jobs[folder].stored_settings))
     again = read_study([Path("study.yaml")], [])
 
     def meaning(study):

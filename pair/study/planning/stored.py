@@ -1,0 +1,187 @@
+"""The jobs that a study's folder holds under `versions/`, finished or not."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pair.core import usercode
+from pair.core.digests import digest, text_digests
+from pair.core.storage.integrity import is_complete
+from pair.core.storage.migrations.jobs import is_set_aside, unrecorded_settings
+from pair.errors import DamagedFile, UserError, require
+from pair.study.jobs.job import FAILURE_KEYS, Job, job_class, parse_job, without
+from pair.study.jobs.manifest import Manifest, first_damage, read_manifest
+
+
+@dataclass(eq=False)
+class StoredJob:
+    job: Job
+    manifest: Manifest | None
+    """None if it has not finished."""
+
+    def serves(self, wanted: Job) -> bool:
+        job = self.job
+        if job.unrecorded:
+            found = unrecorded_settings(job.stored_settings, job.folder, wanted.stored_settings)
+            job = replace(job, **found)
+        return job.serves(wanted)
+
+    @property
+    def code_version(self) -> str | None:
+        """The version of the code that made it or will finish it. None means the current code."""
+        if self.manifest:
+            return self.manifest["code_version"]
+        snapshot = resumes_on(self.job)
+        return snapshot.name if snapshot else None
+
+    @cached_property
+    def damage(self) -> Path | None:
+        """A file of its result, or of its saved work, that cannot be used."""
+        job = self.job
+        if self.manifest:
+            return first_damage(job.folder, self.manifest)
+        if job.manifest.exists():
+            # A running job may have finished since its folder was read.
+            return None if read_manifest(job.folder) else job.manifest
+        # A running job replaces its checkpoints at any time.
+        cut = (path for path in job.saved_work if is_complete(path) is False and path.exists())
+        return next(cut, None)
+
+    @property
+    def lacks_only_weights(self) -> bool:
+        path = self.damage if self.job.has_weights and self.manifest else None
+        return bool(path and path.parent != self.job.folder and not path.exists())
+
+
+class StoredJobs:
+    """Each kind is read when it is first asked for, and is indexed so that a lookup scans none."""
+
+    def __init__(self, root: Path, skips_unreadable: bool = False) -> None:
+        self.root = root
+        self.skipped: list[str] = []
+        """Why each job that was left out cannot be read."""
+        self._skips_unreadable = skips_unreadable
+        self._by_kind: dict[str, dict[str, StoredJob]] = {}
+        self._by_key: dict[tuple[str, object], list[StoredJob]] = defaultdict(list)
+        self._by_title: dict[tuple[str, str], list[StoredJob]] = defaultdict(list)
+
+    def of_kind(self, kind: str) -> list[StoredJob]:
+        return list(self._read(kind).values())
+
+    def serving(self, wanted: Job) -> list[StoredJob]:
+        self._read(wanted.kind)
+        indexes = (_index(wanted), _rough_index(wanted))
+        alike = (each for index in indexes for each in self._by_key.get((wanted.kind, index), ()))
+        return [each for each in alike if each.serves(wanted)]
+
+    def titled(self, kind: str, title: str) -> list[StoredJob]:
+        self._read(kind)
+        return self._by_title[kind, title]
+
+    def named(self, kind: str, name: str) -> StoredJob | None:
+        return self._read(kind).get(name)
+
+    def at(self, folder: Path) -> StoredJob | None:
+        return self.named(folder.parent.name, folder.name)
+
+    def with_inputs(self, folders: Iterable[Path]) -> set[Path]:
+        """The folders, and those of all the jobs that they were made from."""
+        found, waiting = set(), list(folders)
+        while waiting:
+            if (folder := waiting.pop()) not in found:
+                found.add(folder)
+                if stored := self.at(folder):
+                    waiting += stored.job.inputs.values()
+        return found
+
+    def _read(self, kind: str) -> dict[str, StoredJob]:
+        if kind not in self._by_kind:
+            self._by_kind[kind] = {}
+            parent = self.root / "versions" / kind
+            for name in sorted(os.listdir(parent)) if parent.is_dir() else ():  # noqa: PTH208
+                try:
+                    is_job = not (name.startswith(".") or is_set_aside(name))
+                    stored = _read_job(parent / name) if is_job else None
+                except UserError as error:
+                    if not self._skips_unreadable:
+                        raise
+                    self.skipped.append(str(error))
+                    continue
+                if stored:
+                    job = stored.job
+                    index = _rough_index(job) if job.unrecorded else _index(job)
+                    self._by_kind[kind][name] = stored
+                    self._by_key[kind, index].append(stored)
+                    self._by_title[kind, job.title].append(stored)
+        return self._by_kind[kind]
+
+
+def other_studies(places: Iterable[str], own: Path) -> list[StoredJobs]:
+    """Each place is a study's results, a `results` folder or the folder that holds one."""
+    roots: dict[Path, None] = {}
+    for place in places:
+        path = Path(place).expanduser()
+        try:
+            patterns = ("versions", "*/versions", "results/*/versions")
+            found = [each.parent for pattern in patterns for each in sorted(path.glob(pattern))]
+        except OSError as error:
+            raise UserError(f"reuse: {place} cannot be read: {error.strerror}") from None
+        require(bool(found), f"reuse: {place} holds no results; name a folder like results/<study>")
+        roots |= dict.fromkeys(each for each in found if each.resolve() != own.resolve())
+    return [StoredJobs(root, skips_unreadable=True) for root in roots]
+
+
+def resumes_on(job: Job) -> Path | None:
+    """The code snapshot on which an interrupted job resumes, so that one version makes its result.
+
+    A job that failed resumes on the current code instead, which may contain the fix.
+    """
+    snapshot = job.folder / "code"
+    if job.saved_work and (snapshot / "pair").is_dir() and not job.failure():
+        return snapshot.resolve()
+    return None
+
+
+def _index(job: Job) -> str:
+    return digest(without(job.cache_key, *FAILURE_KEYS))
+
+
+def _rough_index(job: Job) -> tuple[object]:
+    """For a job whose cache key is known only in part."""
+    return (job.cache_key.get("seed"),)
+
+
+def _read_job(folder: Path) -> StoredJob | None:
+    manifest = read_manifest(folder)
+    with suppress(DamagedFile):
+        return StoredJob(Job.read(folder), manifest)
+    with suppress(DamagedFile):
+        job = manifest and _job_of(manifest, folder)
+        return StoredJob(job, manifest) if job else None
+    return None
+
+
+def _job_of(manifest: Manifest, folder: Path) -> Job | None:
+    """A manifest says all that is needed to recognise a result, but for the user's source."""
+    settings, kind = manifest["settings"], folder.parent.name
+    texts: dict[str, str] = {}
+    if not job_class(kind).is_shared:
+        with suppress(UserError):
+            texts = usercode.sources(settings)
+        if not text_digests(texts).items() >= settings["user_digests"].items():
+            return None
+    inputs = {
+        name: folder.parents[1] / _input_kind(name) / each["identity"]
+        for name, each in manifest["inputs"].items()
+    }
+    found = {"user_code": texts, "inputs": inputs, "title": folder.name}
+    return parse_job(kind, folder, settings | found)
+
+
+def _input_kind(name: str) -> str:
+    kind = name.partition(":")[0]
+    return "data" if kind == "benchmark" else kind

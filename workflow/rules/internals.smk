@@ -1,0 +1,76 @@
+# All that the workflow asks of Snakemake and that its manual does not offer. No other rule file
+# names `workflow`. pyproject.toml caps Snakemake at the version that these were tested with.
+
+from pathlib import Path
+
+# A cluster job parses the rules again, and must not plan.
+IS_MAIN_PROCESS = workflow.is_main_process
+RULES_FOLDER = Path(workflow.basedir)
+
+
+def study_arguments():
+    """The files of --configfile and the words of --config, as the user gave them.
+
+    `config` will not do, since Snakemake drops a repeated key and reads `no` as false.
+    """
+    files = [Path(file) for file in dict.fromkeys(workflow.configfiles)]
+    return files, list(workflow.config_settings.config_args or [])
+
+
+def executor_name():
+    return workflow.executor_plugin.name
+
+
+def is_on_cluster():
+    """Whether this process queues jobs."""
+    return workflow.non_local_exec
+
+
+def is_touching():
+    return workflow.touch
+
+
+def forced_rules_and_files():
+    """A stored result is never overwritten, so the plan gives a forced job a new folder."""
+    return {rule.name for rule in workflow.dag.forcerules}, set(workflow.dag.forcefiles)
+
+
+def jobs_to_run():
+    """Only these are put on disk, so that a job which --until leaves out does not begin."""
+    return list(workflow.dag.needrun_jobs())
+
+
+def set_default_limits():
+    """These belong in a profile, but a study folder keeps the profile that it was made with."""
+    # Snakemake cannot tell a local job which GPU is free, so such jobs take turns.
+    if "local_gpu_jobs" not in workflow.global_resources:
+        workflow.register_resource("local_gpu_jobs", 1)
+    # Under a rate limit, each finished job leaves a timer that wakes the scheduler every second,
+    # and some hundreds of those take a core. The API accepts no limit, but no flag can say so.
+    limit = (
+        workflow.scheduling_settings
+        and workflow.scheduling_settings.max_jobs_per_timespan
+    )
+    if limit and (limit.max_jobs, limit.timespan) == (100, 1):
+        workflow.scheduling_settings.max_jobs_per_timespan = None
+
+
+class RetriesUntilFault(int):
+    """As many as --retries gives, but none after a fault.
+
+    Snakemake retries every failure alike, so a typo in a reward would queue for GPUs ten more
+    times. It evaluates `retries > attempts used` when a job fails. At that moment the job is listed
+    as neither running nor failed, which is how it is found here.
+    """
+
+    def __gt__(self, used):
+        if workflow.execution_settings.retries <= int(used):
+            return False
+        idle = (
+            set(jobs_to_run()) - workflow.scheduler.running - workflow.scheduler.failed
+        )
+        return not any(
+            schedule(job.wildcards.study).is_beyond_retry(folder_of(job.wildcards))
+            for job in idle
+            if job.rule.restart_times is self
+        )
