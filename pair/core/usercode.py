@@ -112,9 +112,11 @@ def _split(reference: str) -> tuple[str, str]:
 
 
 def references(value: Any) -> Iterator[str]:
+    """Each `file.py:name` in nested settings."""
     if is_reference(value):
         yield value
-    elif isinstance(value, Mapping | list):
+    # Most settings name no file, and their text says so sooner than a walk.
+    elif isinstance(value, Mapping | list) and ".py:" in repr(value):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from references(item)
 

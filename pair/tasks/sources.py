@@ -20,6 +20,7 @@ from pair.tasks.loading.files import read_rows
 from pair.tasks.loading.golds import same_gold
 from pair.tasks.loading.locations import (
     CHAINS,
+    DEFAULT_CHAIN_COUNT,
     MBPP_IDS,
     HubSet,
     download,
@@ -33,7 +34,6 @@ from pair.tasks.loading.locations import (
 )
 from pair.tasks.loading.rows import SourceRow, column_name
 
-DEFAULT_CHAIN_COUNT = 256
 # Published sets have a few bad rows: DAPO has 7 in 17,398.
 FEW_PROBLEMS, FEW_SHARE = 5, 0.01
 Key = tuple[str, str, Hashable]

@@ -53,7 +53,7 @@ if IS_MAIN_PROCESS:
         STUDY, SETTINGS = open_study(files, OVERRIDES), read_settings(files, OVERRIDES)
     SETTINGS["study"] = STUDY.study
     config.update(SETTINGS)
-    set_default_limits()
+    take_turns_on_gpus()
 
 
 wildcard_constraints:
@@ -66,6 +66,7 @@ def schedule(name=None):
     """The schedule of the configured study, or of the study under config/ with this name."""
     name = name or STUDY.study
     if name not in SCHEDULES:
+        lift_default_rate_limit()
         with one_line_errors():
             study, files = STUDY, STUDY_FILES
             if name != study.study and not files:

@@ -40,19 +40,19 @@ def jobs_to_run():
     return list(workflow.dag.needrun_jobs())
 
 
-def set_default_limits():
-    """These belong in a profile, but a study folder keeps the profile that it was made with."""
-    # Snakemake cannot tell a local job which GPU is free, so such jobs take turns.
+def take_turns_on_gpus():
+    """Snakemake cannot tell a local job which GPU is free. A study folder's profile may be old."""
     if "local_gpu_jobs" not in workflow.global_resources:
         workflow.register_resource("local_gpu_jobs", 1)
-    # Under a rate limit, each finished job leaves a timer that wakes the scheduler every second,
-    # and some hundreds of those take a core. The API accepts no limit, but no flag can say so.
-    limit = (
-        workflow.scheduling_settings
-        and workflow.scheduling_settings.max_jobs_per_timespan
-    )
+
+
+def lift_default_rate_limit():
+    """Under a limit, each finished job leaves a timer that wakes the scheduler every second, and
+    some hundreds of those take a core. The API accepts no limit, but no flag can say so."""
+    settings = workflow.scheduling_settings
+    limit = settings and settings.max_jobs_per_timespan
     if limit and (limit.max_jobs, limit.timespan) == (100, 1):
-        workflow.scheduling_settings.max_jobs_per_timespan = None
+        settings.max_jobs_per_timespan = None
 
 
 class RetriesUntilFault(int):

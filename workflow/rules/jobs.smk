@@ -1,8 +1,8 @@
 # One rule for each kind of job. Its module in pair/study/kinds/ gives its inputs and its resources,
 # and `snakemake --rulegraph` draws how the kinds follow each other.
 #
-# Every rule inherits from `model` if it runs on this machine, and from `probe` if a cluster may queue
-# it. Jobs that fetch are local, since compute nodes are often offline.
+# A rule inherits from `probe` if a cluster may queue it. If not, it inherits from `model`, and says
+# `localrule`, which is never inherited. Jobs that fetch are local, since nodes are often offline.
 
 
 # Fetch the starting model.
@@ -31,18 +31,21 @@ rule model:
 use rule model as data with:
     wildcard_constraints:
         kind="data",
+    localrule: True
 
 
 # Look for the benchmarks' problems in the training set.
 use rule model as overlap with:
     wildcard_constraints:
         kind="overlap",
+    localrule: True
 
 
 # Give the training problems sentence embeddings.
 use rule model as embed with:
     wildcard_constraints:
         kind="embed",
+    localrule: True
     threads: asked_threads
 
 
@@ -50,6 +53,7 @@ use rule model as embed with:
 use rule model as tune with:
     wildcard_constraints:
         kind="tune",
+    localrule: True
 
 
 # Copy a finished job of any kind from a study that the key `reuse` names.
@@ -57,6 +61,7 @@ use rule model as reuse with:
     wildcard_constraints:
         kind="[a-z_]+",
         run=r"[^/]+\.reused",
+    localrule: True
 
 
 # Check that the starting model can learn. Every later job waits for it.
@@ -64,7 +69,6 @@ use rule model as probe with:
     wildcard_constraints:
         kind="probe",
     retries: RetriesUntilFault(1)
-    localrule: False
     threads: asked_threads
     resources:
         **asked_resources(*RESOURCES),

@@ -53,6 +53,9 @@ def write_document(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    if content.get("format_version") == FORMAT_VERSION:
+        del content["format_version"]
+        return content
     with reading(path):
-        content = read_json(path)
         return in_present_format(content, content.pop("format_version"), path)

@@ -39,8 +39,12 @@ def reading(path: Path, *parse_errors: type[Exception]) -> Iterator[None]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with reading(path):
+    try:
         content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        # Only now is it worth opening the file twice, to name the cause.
+        with reading(path):
+            raise
     if not isinstance(content, dict):
         raise DamagedFile(path, "is damaged: it holds no JSON object")
     return content

@@ -80,7 +80,7 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     check_model(study.model)
     apply_defaults(study, raw)
     if study.training.budget_steps:
-        # The unused `budget_tokens` must not affect any job's recipe, so reset it.
+        # The unused `budget_tokens` must not affect any job's cache key, so reset it.
         study.training.budget_tokens = Training.budget_tokens
         study.evaluation.matched_steps = study.training.budget_steps
     _check_names("study", [study.study])

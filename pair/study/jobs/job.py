@@ -6,7 +6,7 @@ Each kind subclasses `Job` in the module of its name under `pair/study/kinds/`.
 import os
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Self
 from pydantic import TypeAdapter, ValidationError
 
 from pair.core import usercode
+from pair.core.digests import digest
 from pair.core.python_source import syntax_digest
 from pair.core.settings import Compute
 from pair.core.storage.documents import MANIFEST, read_document, write_document
@@ -37,6 +38,7 @@ CacheKey = dict[str, Any]
 
 # The fields that are stored beside the settings.
 _PLACE = ("title", "inputs", "resources", "repeat", "reused_from")
+_MACHINE = ("compute", "wandb")
 # The first line of what Python's faulthandler writes.
 _CRASH = re.compile(r"Fatal Python error: (.*)")
 _SECRET = re.compile(
@@ -118,7 +120,7 @@ class Job:
 
     def deciding_settings(self) -> dict[str, Any]:
         """Those that make up the cache key. Where a job runs, and how fast, do not count."""
-        return without(self.stored_settings, *(each.name for each in fields(Job)))
+        return without(self.stored_settings, *_MACHINE, "user_code", "user_digests", "unrecorded")
 
     def user_facing_key(self, key: str) -> str:
         """A key of the cache key, under the name that the user knows."""
@@ -134,16 +136,17 @@ class Job:
 
     @cached_property
     def cache_key(self) -> CacheKey:
-        return dict(_flatten(self.deciding_settings(), "", self.user_code))
+        return _flattened(self.deciding_settings(), "", self.user_code, {})
+
+    @cached_property
+    def key_digest(self) -> str:
+        """Equal for any two jobs of which one may serve the other."""
+        return digest(without(self.cache_key, *FAILURE_KEYS))
 
     @cached_property
     def stored_settings(self) -> dict[str, Any]:
         """As plain data. A setting that defaults to None or False is left out until it is used."""
-        idle = {
-            each.name
-            for each in fields(self)
-            if isinstance(each.default, bool | None) and getattr(self, each.name) is each.default
-        }
+        idle = (name for name, unused in _optional(self.kind) if getattr(self, name) is unused)
         return _adapter(self.kind).dump_python(self, exclude={"folder", *_PLACE, *idle})
 
     @property
@@ -273,7 +276,16 @@ def has_local_gpu(compute: Compute) -> bool:
 
 
 def without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in section.items() if key not in keys}
+    kept = dict(section)
+    for key in keys:
+        kept.pop(key, None)
+    return kept
+
+
+@cache
+def _optional(kind: str) -> list[tuple[str, bool | None]]:
+    declared = fields(job_class(kind))
+    return [(each.name, each.default) for each in declared if isinstance(each.default, bool | None)]
 
 
 @cache
@@ -281,22 +293,22 @@ def _adapter(kind: str) -> TypeAdapter[Job]:
     return TypeAdapter(job_class(kind))
 
 
-def _flatten(value: Any, key: str, texts: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+def _flattened(value: Any, key: str, texts: Mapping[str, str], found: CacheKey) -> CacheKey:
     # Within a section, an empty mapping is a value, such as an arm's `weights: {}`.
     if isinstance(value, dict) and (value or "." not in key):
         for name, item in value.items():
-            yield from _flatten(item, f"{key}.{name}" if key else str(name), texts)
-    elif isinstance(value, list | tuple):
-        yield key, [dict(_flatten(item, "", texts)) for item in value]
+            _flattened(item, f"{key}.{name}" if key else str(name), texts, found)
+    elif isinstance(value, (list, tuple)):
+        found[key] = [_flattened(item, "", texts, {}) for item in value]
     elif texts and usercode.is_reference(value) and value.rpartition(":")[0] in texts:
         # Identify user code by its syntax and not its path, so that the file may move and
         # colleagues may share results.
-        own, helpers = _ast_hashes(value, tuple(texts.items()))
-        yield key, own
+        found[key], helpers = _ast_hashes(value, tuple(texts.items()))
         if helpers:
-            yield f"modules imported by {key}", helpers
+            found[f"modules imported by {key}"] = helpers
     else:
-        yield key, value
+        found[key] = value
+    return found
 
 
 @cache

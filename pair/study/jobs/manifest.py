@@ -1,5 +1,6 @@
 """The manifest, which finishes a job: its files, and how they were made or whence copied."""
 
+import hashlib
 import logging
 import os
 import platform
@@ -18,7 +19,7 @@ from pair.core.storage.documents import MANIFEST, read_document, replacing, writ
 from pair.core.storage.integrity import is_complete
 from pair.core.usercode import files_read
 from pair.errors import DamagedFile, UserError, require
-from pair.study.jobs.job import CRASH_FILE, JOB_FILE, LOG_FILE, STATE_FILE, Job
+from pair.study.jobs.job import BEGUN_WITH, CRASH_FILE, JOB_FILE, LOG_FILE, STATE_FILE, Job
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ def write_manifest(
         "hardware": _hardware(),
         "seconds": round(seconds, 3),
     }
+    if (earlier := job.folder / BEGUN_WITH).exists():
+        made["begun_with"] = earlier.resolve().name
     _store(job, made)
 
 
@@ -81,9 +84,8 @@ def read_manifest(folder: Path) -> Manifest | None:
     """None if the job has not finished. Snakemake deletes the manifest before a retry, so a job
     keeps a spare copy."""
     for name in (MANIFEST, _SPARE):
-        if (folder / name).exists():
-            with suppress(DamagedFile):
-                return read_document(folder / name)
+        with suppress(DamagedFile):
+            return read_document(folder / name)
     return None
 
 
@@ -101,13 +103,21 @@ def restore_manifest(job: Job) -> bool:
 def first_damage(folder: Path, manifest: Manifest) -> Path | None:
     """A file that is missing, or that is not as the job left it. Tables come before weights."""
     for name in sorted(manifest["outputs"], key=lambda name: "/" in name):
-        path = folder / name
-        if not path.is_file():
-            return path
-        intact = is_complete(path) if path.stat().st_size > _HASHED_BYTES else None
-        if not (file_digest(path) == manifest["outputs"][name] if intact is None else intact):
-            return path
+        if not _is_intact(f"{folder}/{name}", manifest["outputs"][name]):
+            return folder / name
     return None
+
+
+def _is_intact(path: str, expected: str) -> bool:
+    """Without pathlib, which would take most of the time of a plan that checks thousands."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            if os.fstat(file.fileno()).st_size <= _HASHED_BYTES:
+                return hashlib.sha256(file.readall()).hexdigest() == expected
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return False
+    whole = is_complete(Path(path))
+    return file_digest(Path(path)) == expected if whole is None else whole
 
 
 def _hash_outputs(folder: Path) -> dict[str, str]:

@@ -18,10 +18,10 @@ from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.usercode import files_read
 from pair.study.input_files import FileDigests
-from pair.study.jobs.job import Job
+from pair.study.jobs.job import FAILURE_KEYS, Job
 from pair.study.jobs.source import Source, used_code
 from pair.study.planning.earlier_defaults import Defaults
-from pair.study.planning.stored import StoredJob, StoredJobs, resumes_on
+from pair.study.planning.stored import StoredJob, StoredJobs, resumes_on, telling_input
 from pair.tasks.loading.overlap import overlapping_ids
 
 REUSED = ".reused"
@@ -130,7 +130,8 @@ class ResultCache:
     def place(self, options: Sequence[Option]) -> Path:
         """Give a job its folder. Its inputs must have been placed, and equal jobs share one."""
         job = options[0].job
-        key = digest([job.kind, job.cache_key, {name: at.name for name, at in job.inputs.items()}])
+        inputs = {name: folder.name for name, folder in job.inputs.items()}
+        key = digest([job.kind, job.key_digest, [*map(job.cache_key.get, FAILURE_KEYS)], inputs])
         asked = key + repr([each.defaults for each in options])
         if asked not in self._placed:
             planned = self._decide(PlannedJob(job, options), key)
@@ -146,8 +147,7 @@ class ResultCache:
 
     def _decide(self, planned: PlannedJob, key: str) -> PlannedJob:
         job, reruns = planned.job, self._reruns
-        alike = _serving(self.disk.own, planned)
-        best = self._best(alike, planned) or self._best_of_others(planned)
+        best = self._best(planned) or self._best_of_others(planned)
         folder = best.job.folder if best else None
         forced, regraded = folder in reruns.forced, folder in reruns.regraded
         repaired = regraded or folder in reruns.repaired
@@ -162,8 +162,8 @@ class ResultCache:
         ):
             return self._take(best, planned, key)
 
-        latest = max((each.job.repeat for each in alike), default=0)
-        repeat = latest + 1 if best or (planned.repeats and alike) else 0
+        repeats = (self.disk.own.next_repeat(each.job) for each in planned.options)
+        repeat = max(int(bool(best)), *repeats) if best or planned.repeats else 0
         folders = (self._folder(job, digest([key, number])) for number in count())
         unused = next(each for each in folders if not each.exists())
         planned.job = replace(job, folder=unused, repeat=repeat)
@@ -198,8 +198,17 @@ class ResultCache:
                 planned.due = "it was asked for again" if found.repeat else self._why_due(planned)
         return planned
 
-    def _best(self, alike: Sequence[StoredJob], planned: PlannedJob) -> StoredJob | None:
-        job = planned.job
+    def _serving(self, study: StoredJobs, planned: PlannedJob) -> list[StoredJob]:
+        marks: list[str | None] = [None]
+        if name := telling_input(planned.job):
+            folder = planned.job.inputs[name]
+            stored = self.planned[folder].stored
+            marks = [folder.name]
+            marks += [stored.manifest["hash"]] if stored and stored.manifest else []
+        return [found for each in planned.options for found in study.serving(each.job, marks)]
+
+    def _best(self, planned: PlannedJob) -> StoredJob | None:
+        job, alike = planned.job, self._serving(self.disk.own, planned)
         finished = [each for each in alike if each.manifest and self._inputs_match(each, job)]
         if job.is_disposable:
             finished = [each for each in finished if not (self._changed_code(each) or each.damage)]
@@ -231,7 +240,7 @@ class ResultCache:
         usable = [
             each
             for study in (() if planned.job.is_disposable else self.disk.others)
-            for each in _serving(study, planned)
+            for each in self._serving(study, planned)
             if each.manifest
             and self._inputs_match(each, planned.job)
             and (not each.damage or each.lacks_only_weights)
@@ -346,7 +355,10 @@ class ResultCache:
         read = manifest["user_files"] if manifest else files_read(job.reads)
         read = read if manifest or job.saved_work else {}
         edited = {file: was for file, was in read.items() if self._user_file(file) != was}
-        return {file: used[file] for file in self.disk.source.changed(used)} | edited
+        source = self.disk.source
+        if manifest and manifest["code_version"] == source.version and "begun_with" not in manifest:
+            return edited
+        return {file: used[file] for file in source.changed(used)} | edited
 
     def _user_file(self, name: str) -> str | None:
         if name not in self._user_files:
@@ -408,10 +420,6 @@ def cause_of(changes: Collection[str]) -> str:
 
 def listed(names: Sequence[str], separator: str = ", ") -> str:
     return separator.join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-def _serving(stored: StoredJobs, planned: PlannedJob) -> list[StoredJob]:
-    return [found for each in planned.options for found in stored.serving(each.job)]
 
 
 def _differences(before: Job, after: Job) -> list[str]:

@@ -7,8 +7,7 @@ from typing import Literal
 from pair.core.settings import ProblemSet
 from pair.study.config.schema import Study
 from pair.tasks.gym import DEFAULT_COUNT
-from pair.tasks.loading.locations import hub_set, is_chains, is_gym, local_path
-from pair.tasks.sources import DEFAULT_CHAIN_COUNT
+from pair.tasks.loading.locations import DEFAULT_CHAIN_COUNT, hub_set, is_chains, is_gym, local_path
 from pair.tasks.workers import MAX_WORKERS
 
 LOADING = 60

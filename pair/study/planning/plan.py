@@ -1,7 +1,8 @@
 """Which jobs a study needs, which are due, and where its links lead. Planning writes nothing."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -154,6 +155,18 @@ class Plan:
         return self.planner.plan(reruns, self.disk) if reruns.forced or reruns.repaired else self
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan makes millions of lasting objects, and scanning them takes a quarter of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class Planner:
     todays: Study
@@ -164,6 +177,7 @@ class Planner:
     kept: Mapping[str, Any] = field(default_factory=dict)
     """The earlier defaults that the whole study keeps."""
 
+    @_collector_paused()
     def plan(self, reruns: Reruns = NO_RERUNS, disk: Disk | None = None) -> Plan:
         """From what is on disk now."""
         disk = disk or self._read_disk()
@@ -179,6 +193,7 @@ class Planner:
             graph, links = make(replace(reruns, regraded=_stored(graph, regraded)))
         return Plan(graph, {self.root / path: folder for path, folder in links.items()}, self)
 
+    @_collector_paused()
     def plan_keeping_defaults(self) -> Plan:
         """Under the earlier defaults with which most of the study's runs are stored, if any."""
         disk = self._read_disk()

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from pair.core import usercode
-from pair.core.digests import digest, text_digests
+from pair.core.digests import text_digests
 from pair.core.storage.integrity import is_complete
 from pair.core.storage.migrations.jobs import is_set_aside, unrecorded_settings
 from pair.errors import DamagedFile, UserError, require
-from pair.study.jobs.job import FAILURE_KEYS, Job, job_class, parse_job, without
+from pair.study.jobs.job import Job, job_class, parse_job
 from pair.study.jobs.manifest import Manifest, first_damage, read_manifest
 
 
@@ -66,17 +67,23 @@ class StoredJobs:
         """Why each job that was left out cannot be read."""
         self._skips_unreadable = skips_unreadable
         self._by_kind: dict[str, dict[str, StoredJob]] = {}
-        self._by_key: dict[tuple[str, object], list[StoredJob]] = defaultdict(list)
+        self._by_key: dict[tuple[object, ...], list[StoredJob]] = defaultdict(list)
+        self._repeats: dict[tuple[object, ...], int] = {}
         self._by_title: dict[tuple[str, str], list[StoredJob]] = defaultdict(list)
 
     def of_kind(self, kind: str) -> list[StoredJob]:
         return list(self._read(kind).values())
 
-    def serving(self, wanted: Job) -> list[StoredJob]:
+    def serving(self, wanted: Job, marks: Iterable[str | None]) -> list[StoredJob]:
+        """Those with its cache key. `marks` are the name and the hash of its `telling_input`."""
         self._read(wanted.kind)
-        indexes = (_index(wanted), _rough_index(wanted))
-        alike = (each for index in indexes for each in self._by_key.get((wanted.kind, index), ()))
-        return [each for each in alike if each.serves(wanted)]
+        places = (self._by_key.get((*key, mark), ()) for key in _keys(wanted) for mark in marks)
+        return [each for each in dict.fromkeys(chain(*places)) if each.serves(wanted)]
+
+    def next_repeat(self, wanted: Job) -> int:
+        """One that outranks every stored job with its cache key."""
+        self._read(wanted.kind)
+        return 1 + max(self._repeats.get(key, -1) for key in _keys(wanted))
 
     def titled(self, kind: str, title: str) -> list[StoredJob]:
         self._read(kind)
@@ -112,12 +119,34 @@ class StoredJobs:
                     self.skipped.append(str(error))
                     continue
                 if stored:
-                    job = stored.job
-                    index = _rough_index(job) if job.unrecorded else _index(job)
-                    self._by_kind[kind][name] = stored
-                    self._by_key[kind, index].append(stored)
-                    self._by_title[kind, job.title].append(stored)
+                    self._add(name, stored)
         return self._by_kind[kind]
+
+    def _add(self, name: str, stored: StoredJob) -> None:
+        job = stored.job
+        key = _keys(job)[job.unrecorded]
+        self._by_kind[job.kind][name] = stored
+        self._by_title[job.kind, job.title].append(stored)
+        self._repeats[key] = max(job.repeat, self._repeats.get(key, 0))
+        for mark in self._marks(stored):
+            self._by_key[*key, mark].append(stored)
+
+    def _marks(self, stored: StoredJob) -> list[str | None]:
+        if (name := telling_input(stored.job)) is None:
+            return [None]
+        if stored.manifest:
+            return [stored.manifest["inputs"].get(name, {}).get("hash")]
+        folder = stored.job.inputs[name]
+        return [folder.name, (read_manifest(folder) or {}).get("hash")]
+
+
+def telling_input(job: Job) -> str | None:
+    """The name of an input that tells it from jobs with equal settings, as every `grade` job has.
+
+    A job that only prepares will not do, since one with another hash may stand in for it.
+    """
+    kinds = {name: folder.parent.name for name, folder in job.inputs.items()}
+    return min((name for name in kinds if not job_class(kinds[name]).prepares), default=None)
 
 
 def other_studies(places: Iterable[str], own: Path) -> list[StoredJobs]:
@@ -146,13 +175,9 @@ def resumes_on(job: Job) -> Path | None:
     return None
 
 
-def _index(job: Job) -> str:
-    return digest(without(job.cache_key, *FAILURE_KEYS))
-
-
-def _rough_index(job: Job) -> tuple[object]:
-    """For a job whose cache key is known only in part."""
-    return (job.cache_key.get("seed"),)
+def _keys(job: Job) -> tuple[tuple[object, ...], tuple[object, ...]]:
+    """Where it is indexed, and where it would be if its cache key were known only in part."""
+    return (job.kind, job.key_digest), (job.kind, job.cache_key.get("seed"))
 
 
 def _read_job(folder: Path) -> StoredJob | None:

@@ -11,6 +11,7 @@ from pair.errors import UserError, first_line, require
 from pair.tasks.loading.files import SUFFIXES
 
 CHAINS = "chains/"
+DEFAULT_CHAIN_COUNT = 256
 GYM = "reasoning_gym/"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_ENDING = re.compile(r"\.((nd)?jsonl?|[ct]sv|parquet|arrow|gz)$", re.IGNORECASE)

@@ -10,7 +10,6 @@ from pair.core import usercode
 from pair.core.storage.documents import read_document
 from pair.errors import UserError
 from pair.study.config import defaults
-from pair.study.jobs.job import PREPARING
 from pair.study.jobs.manifest import write_manifest
 from pair.study.local import stage
 from pair.study.schedule import Schedule
@@ -68,7 +67,7 @@ def test_all_compute_waits_for_the_probe_until_a_run_has_begun():
     free = {job.kind for folder, job in jobs.items() if check not in schedule.checks(folder)}
     assert free == {"model", "data", "probe"}
 
-    unprobed = finish(plan(), only=PREPARING)
+    unprobed = finish(plan(), only=["model", "data"])
     assert due(plan("probe: true"))["probe"] == 1
     stage(unprobed, [unprobed.jobs[run_of(unprobed)]])
     (run_of(unprobed) / "resume").mkdir()

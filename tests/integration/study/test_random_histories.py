@@ -114,7 +114,7 @@ def fresh(tmp_path_factory):
         return known[key]
 
     # Drawing would be most of the time, and holds no figure that the table lacks.
-    with patch("pair.study.kinds.report.write_report", write_tables):
+    with patch("pair.analysis.report.page.write_report", write_tables):
         yield figures_of
 
 

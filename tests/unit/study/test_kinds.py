@@ -12,8 +12,8 @@ RULES = ROOT / "workflow/rules"
 
 
 def test_each_kind_has_a_rule_that_runs_it_where_it_says():
-    inherited = re.findall(r"use rule (\w+) as (\w+)", (RULES / "jobs.smk").read_text())
-    is_local = {kind: base == "model" for base, kind in inherited} | {"model": True, "probe": False}
+    rules = re.split(r"(?m)^(?:use rule \w+ as|rule) ", (RULES / "jobs.smk").read_text())[1:]
+    is_local = {re.match(r"\w+", rule)[0]: "localrule: True" in rule for rule in rules}
     del is_local["reuse"]
     assert is_local == {kind: job_class(kind).is_local for kind in kind_names()}
 
