@@ -1,4 +1,4 @@
-"""Plans of a small study, whose jobs are finished by stand-ins for the steps."""
+"""Plans of a small study, whose jobs are finished by stand-ins for their `run`."""
 
 from collections import Counter
 from uuid import uuid4
@@ -30,7 +30,7 @@ def plan(text="", source=SOURCE):
 
 
 def finish(planned, only=None, kind="chain", held_out=()):
-    """Stand in for the steps. Like theirs, only a model's and a set's files come out the same."""
+    """Stand in for the jobs. Like theirs, only a model's and a set's files come out the same."""
     source = planned.planner.source
     stage(planned, [])
     for job in (planned.jobs[folder] for folder in planned.due):

@@ -70,7 +70,7 @@ class Job:
     uses_gpu: ClassVar[bool] = False
     is_sharded: ClassVar[bool] = False
     """It runs on all the ranks of a training run."""
-    saves_work: ClassVar[bool] = True
+    saves_work: ClassVar[bool] = False
     """An interrupted attempt leaves work in `resume/`, from which the next carries on."""
     has_weights: ClassVar[bool] = False
     """Its subfolders hold weights, which people delete to save disk."""
@@ -100,7 +100,8 @@ class Job:
     """Its stored format did not record which files it read."""
 
     def __init_subclass__(cls) -> None:
-        cls.kind = cls.__module__.rpartition(".")[2]
+        if cls.__module__.startswith(kinds.__name__):
+            cls.kind = cls.__module__.rpartition(".")[2]
 
     def run(self) -> None:
         """Write the result into `folder`. Import torch in here, since planning must not."""
@@ -237,17 +238,44 @@ class Job:
         values = stored["settings"] | without(stored, "kind", "settings") | {"inputs": inputs}
         job = parse_job(stored["kind"], folder, values)
         if not isinstance(job, cls):
-            raise UserError(f"{folder} holds a {job.kind} job, not a {cls.kind} job")
+            raise UserError(f"{folder} holds no {cls.kind} job that this version can read")
         return job
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForeignJob(Job):
+    """A stored job with settings that this code refuses or lacks, as from another branch.
+
+    It serves no job of ours, but its place and inputs are known, so nothing deletes it unasked.
+    """
+
+    kind: str  # type: ignore[misc]
+    settings: dict[str, Any]
+    cause: str
+
+    def run(self) -> None:
+        raise UserError(f"{self.folder / JOB_FILE}: {self.cause}")
+
+    def serves(self, wanted: Job) -> bool:
+        return False
+
+    @cached_property
+    def stored_settings(self) -> dict[str, Any]:
+        return self.settings
 
 
 def parse_job(kind: str, folder: Path, values: Mapping[str, Any]) -> Job:
     """A stored job. A setting that it lacks, since it was added later, takes its default."""
     try:
-        return _adapter(kind).validate_python({**values, "folder": folder})
-    except (ValidationError, UserError) as error:
-        cause = " ".join(str(error).split()[:30])
-        raise DamagedFile(folder / JOB_FILE, f"is damaged: {cause}") from None
+        return _adapter(kind).validate_python({**values, "folder": folder}, extra="forbid")
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        cause = f"{'.'.join(map(str, error['loc']))}: {error['msg'].lower()}"
+    except UserError as error:
+        cause = str(error)
+    place = {name: values[name] for name in _PLACE if name in values}
+    settings = without(values, *_PLACE)
+    return ForeignJob(kind=kind, folder=folder, settings=settings, cause=cause, **place)
 
 
 def read_state(folder: Path) -> JobState:
@@ -283,9 +311,13 @@ def without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
 
 
 @cache
-def _optional(kind: str) -> list[tuple[str, bool | None]]:
+def _optional(kind: str) -> list[tuple[str, object]]:
     declared = fields(job_class(kind))
-    return [(each.name, each.default) for each in declared if isinstance(each.default, bool | None)]
+    return [
+        (each.name, each.default)
+        for each in declared
+        if any(each.default is it for it in (None, False))
+    ]
 
 
 @cache
@@ -307,7 +339,8 @@ def _flattened(value: Any, key: str, texts: Mapping[str, str], found: CacheKey) 
         if helpers:
             found[f"modules imported by {key}"] = helpers
     else:
-        found[key] = value
+        # A setting may be planned as 1 and read back as 1.0.
+        found[key] = int(value) if type(value) is float and value.is_integer() else value
     return found
 
 

@@ -28,7 +28,7 @@ from pair.study.jobs.job import Job
 
 log = logging.getLogger(__name__)
 
-_VARIABLES = {
+_CACHE_FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "VLLM_CACHE_ROOT": "vllm",
@@ -44,7 +44,7 @@ class Terminated(SystemExit):
 
 
 class RanksFailed(Exception):
-    """If one of them met a fault, it has logged the cause."""
+    """If one of them met a fault, it has recorded the cause."""
 
     def __init__(self, status: int) -> None:
         self.status = status
@@ -122,7 +122,7 @@ def compile_caches(job: Job, node: int = 0) -> Iterator[None]:
     own, first = (store / f"{kind}-{node}.zip" for kind in (job.kind, "preflight"))
     with TemporaryDirectory(prefix="pair-compiled-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        os.environ.update({key: str(folder / part) for key, part in _VARIABLES.items()})
+        os.environ.update({key: str(folder / part) for key, part in _CACHE_FOLDERS.items()})
         if job.kind == "preflight":
             # The preflight starts with no cache, to prove that the node can compile. It runs
             # whenever the study has changed, so it also deletes the old archives.

@@ -11,8 +11,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -49,6 +48,8 @@ def main(folder: Path, role: str | None = None) -> int:
     leads = role is None or (role == AS_RANK and os.environ["RANK"] == "0")
     _start_logging(job, leads)
     try:
+        if role:
+            _trace_crashes(job)
         if role == AS_RANK:
             lease.watch()
             end_with_torchrun()
@@ -97,6 +98,7 @@ def _hold_and_run(job: Job) -> None:
     with lease.holding(job.folder):
         job.record(JobState(began=time.time(), slurm_job=slurm.job_id() if _on_cluster() else None))
         (job.folder / CRASH_FILE).unlink(missing_ok=True)
+        _trace_crashes(job)
         if not job.saved_work:
             job.reads.unlink(missing_ok=True)
         if _on_cluster():
@@ -127,10 +129,9 @@ def _run(job: Job, leads: bool) -> None:
     if job.reused_from:
         return copy_result(job)
     job = job.resolved()
-    with _tracing_crashes(job):
-        if not job.prepares:
-            import_libraries(type(job))
-        job.run()
+    if not job.prepares:
+        import_libraries(type(job))
+    job.run()
     if leads:
         lease.confirm()
         write_manifest(job, source.version, time.monotonic() - start, used_code(job, source))
@@ -152,15 +153,9 @@ def import_libraries(kind: type[Job]) -> None:
         gc.enable()
 
 
-@contextmanager
-def _tracing_crashes(job: Job) -> Iterator[None]:
+def _trace_crashes(job: Job) -> None:
     """A crash in compiled code would otherwise leave no trace, and pass for a lost node."""
-    with (job.folder / CRASH_FILE).open("a") as file:
-        faulthandler.enable(file)
-        try:
-            yield
-        finally:
-            faulthandler.disable()
+    faulthandler.enable((job.folder / CRASH_FILE).open("a"))
 
 
 def _fail(job: Job, cause: str) -> int:

@@ -48,7 +48,7 @@ class AuditedArm:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditJob(Job):
-    saves_work, is_shared = False, True
+    is_shared = True
 
     seed: int
     audit: Analysis

@@ -26,7 +26,7 @@ from pair.study.planning.cache import Option
 from pair.study.planning.graph import JobGraph, once
 from pair.tasks.loading.overlap import overlapping_ids
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 BATCH = 1024
 # For models that have no positions, such as Mamba.
@@ -139,14 +139,14 @@ class DataJob(SetJob):
         dropped = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
         require(bool(kept), f"{source}: every prompt is dropped: {dropped}")
         if dropped:
-            logger.warning("%s: dropped %s; see %s", source, dropped, self.folder / "summary.json")
+            log.warning("%s: dropped %s; see %s", source, dropped, self.folder / "summary.json")
         if loaded.listed_ids:
-            logger.warning(
+            log.warning(
                 "%s: %d rows list several golds; the first is used", source, counts["listed"]
             )
         unknown = sum(prompt.tokens.count(tokenizer.unk_token_id) for prompt in kept)
         if unknown > 0.1 * sum(len(prompt.tokens) for prompt in kept):
-            logger.warning(
+            log.warning(
                 "%s: the model has no token for much of this text; "
                 "set model.name to one that reads it",
                 source,
@@ -189,13 +189,13 @@ class DataJob(SetJob):
         from pair.tasks.code.sandbox import require_sandbox
         from pair.tasks.grading import faulty_problems
 
-        is_local = ON_CLUSTER not in os.environ
-        if is_local and any(each.kind == "code" for each in problems):
+        grades_here = ON_CLUSTER not in os.environ
+        if grades_here and any(each.kind == "code" for each in problems):
             # Grading comes after training, which is too late to learn that it cannot run.
             require_sandbox()
         if self.limits is None:
             return {}
-        return faulty_problems(problems, Grading(**asdict(self.limits)), needs_sandbox=is_local)
+        return faulty_problems(problems, Grading(**asdict(self.limits)), needs_sandbox=grades_here)
 
 
 @once

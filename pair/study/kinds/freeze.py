@@ -45,6 +45,8 @@ class PopulationSize:
 class FrozenPolicyJob(ActorJob):
     """A job that samples from one checkpoint, and never updates it."""
 
+    saves_work = True
+
     seed: int
     at: float | None
     audit: PopulationSize

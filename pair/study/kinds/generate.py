@@ -21,6 +21,8 @@ RESPONSES_PER_PART = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateJob(SamplingJob):
+    saves_work = True
+
     seed: int
     evaluation: Evaluation
 

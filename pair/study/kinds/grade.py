@@ -28,6 +28,8 @@ _ASSUMED_PROBLEMS = 1500
 
 @dataclass(frozen=True, kw_only=True)
 class GradeJob(Job):
+    saves_work = True
+
     grading: Grading
 
     def hours(self, study: Study) -> float:

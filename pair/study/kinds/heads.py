@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class HeadsJob(ActorJob):
+    saves_work = True
+
     seed: int
     prefix_tokens: int
     budget_tokens: int

@@ -13,7 +13,7 @@ from pair.study.planning.graph import JobGraph
 from pair.tasks.loading.locations import is_generated
 from pair.tasks.loading.overlap import find_overlap
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ class OverlapJob(SetJob):
             if each["overlapping"]
         ]
         if shares:
-            logger.warning(
+            log.warning(
                 "%s holds %s; see %s",
                 problem_set.source,
                 ", ".join(shares),

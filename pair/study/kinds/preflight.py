@@ -42,7 +42,7 @@ class TriedArm:
 
 @dataclass(frozen=True, kw_only=True)
 class PreflightJob(ActorJob):
-    saves_work, is_sharded = False, True
+    is_sharded = True
 
     grading: Grading
     training: Training

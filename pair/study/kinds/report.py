@@ -42,7 +42,7 @@ class Missing:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportJob(Job):
-    saves_work, is_shared, is_disposable = False, True, True
+    is_shared = is_disposable = True
 
     study: dict[str, Any]
     """The study's settings as plain data, for the report to show."""

@@ -61,7 +61,7 @@ class Labels:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainJob(ActorJob):
-    is_sharded = has_weights = True
+    saves_work = is_sharded = has_weights = True
 
     seed: int
     method: str

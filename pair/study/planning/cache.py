@@ -18,7 +18,7 @@ from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.usercode import files_read
 from pair.study.input_files import FileDigests
-from pair.study.jobs.job import FAILURE_KEYS, Job
+from pair.study.jobs.job import FAILURE_KEYS, ForeignJob, Job
 from pair.study.jobs.source import Source, used_code
 from pair.study.planning.earlier_defaults import Defaults
 from pair.study.planning.stored import StoredJob, StoredJobs, resumes_on, telling_input
@@ -377,6 +377,8 @@ class ResultCache:
         last = max(earlier, key=lambda each: each.job.folder in self.disk.linked)
         if job.is_disposable:
             return "what it reports, or the code that writes it, has changed"
+        if isinstance(last.job, ForeignJob):
+            return f"its stored result has settings of other code ({last.job.cause})"
         if not planned.option_for(last):
             keys = min((_differences(last.job, each.job) for each in planned.options), key=len)
             return f"{listed(list(dict.fromkeys(map(job.user_facing_key, keys))))} changed"

@@ -23,8 +23,11 @@ class Status(NamedTuple):
 def statuses(plan: Plan) -> Iterator[Status]:
     """Each run's status, which covers its upstream jobs and its evaluation too."""
     order = {folder: index for index, folder in enumerate(plan.planned)}
-    if plan.probe and plan.probe.failure():
-        yield Status("probe", *_state(plan, plan.probe.folder, order))
+    read = {each for job in plan.jobs.values() for each in job.inputs.values()}
+    for job in map(plan.jobs.__getitem__, plan.due):
+        # No other line covers a job that nothing reads and no path leads to, such as the probe.
+        if job.folder not in read and job.folder not in plan.link_to and job.failure():
+            yield Status(job.kind, *_state(plan, job.folder, order))
     for link, folder in plan.links.items():
         top, *run = link.parts[len(plan.root.parts) :]
         if top == "evaluations" or not run:

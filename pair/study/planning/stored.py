@@ -14,7 +14,7 @@ from pair.core.digests import text_digests
 from pair.core.storage.integrity import is_complete
 from pair.core.storage.migrations.jobs import is_set_aside, unrecorded_settings
 from pair.errors import DamagedFile, UserError, require
-from pair.study.jobs.job import Job, job_class, parse_job
+from pair.study.jobs.job import Job, job_class, kind_names, parse_job
 from pair.study.jobs.manifest import Manifest, first_damage, read_manifest
 
 
@@ -146,7 +146,7 @@ def telling_input(job: Job) -> str | None:
     A job that only prepares will not do, since one with another hash may stand in for it.
     """
     kinds = {name: folder.parent.name for name, folder in job.inputs.items()}
-    return min((name for name in kinds if not job_class(kinds[name]).prepares), default=None)
+    return min((name for name in kinds if not _prepares(kinds[name])), default=None)
 
 
 def other_studies(places: Iterable[str], own: Path) -> list[StoredJobs]:
@@ -175,6 +175,10 @@ def resumes_on(job: Job) -> Path | None:
     return None
 
 
+def _prepares(kind: str) -> bool:
+    return kind in kind_names() and job_class(kind).prepares
+
+
 def _keys(job: Job) -> tuple[tuple[object, ...], tuple[object, ...]]:
     """Where it is indexed, and where it would be if its cache key were known only in part."""
     return (job.kind, job.key_digest), (job.kind, job.cache_key.get("seed"))
@@ -184,17 +188,15 @@ def _read_job(folder: Path) -> StoredJob | None:
     manifest = read_manifest(folder)
     with suppress(DamagedFile):
         return StoredJob(Job.read(folder), manifest)
-    with suppress(DamagedFile):
-        job = manifest and _job_of(manifest, folder)
-        return StoredJob(job, manifest) if job else None
-    return None
+    job = manifest and _job_of(manifest, folder)
+    return StoredJob(job, manifest) if job else None
 
 
 def _job_of(manifest: Manifest, folder: Path) -> Job | None:
     """A manifest says all that is needed to recognise a result, but for the user's source."""
     settings, kind = manifest["settings"], folder.parent.name
     texts: dict[str, str] = {}
-    if not job_class(kind).is_shared:
+    if kind in kind_names() and not job_class(kind).is_shared:
         with suppress(UserError):
             texts = usercode.sources(settings)
         if not text_digests(texts).items() >= settings["user_digests"].items():

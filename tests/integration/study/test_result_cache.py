@@ -116,6 +116,17 @@ def test_a_setting_that_a_stored_job_lacks_takes_its_default():
     assert due(plan("arms: {pair: , grpo: {weight_decay: 0.1}}")) == ONE_RUN
 
 
+@pytest.mark.parametrize("setting", [{"future_clip": 2}, {"lr_decay": "wsd"}])
+def test_a_run_with_settings_of_other_code_serves_nobody_and_is_not_cleaned_away(setting):
+    run = run_of(finish(plan()))
+    stored = json.loads((run / "job.json").read_text())
+    stored["settings"]["training"] |= setting
+    (run / "job.json").write_text(json.dumps(stored))
+    assert due(plan()) == ONE_RUN
+    assert f"other code (training.{next(iter(setting))}" in plan().planned[run_of(plan())].due
+    assert run not in cleaning.unused(finish(plan()))
+
+
 def test_every_arm_without_a_rate_gets_the_same_trials():
     planned = plan(
         "{arms: {pair: , grpo: , fixed: {method: rloo, learning_rate: 0.1}},"

@@ -39,5 +39,5 @@ def test_a_job_of_every_kind_is_read_as_it_was_written(tmp_path, monkeypatch):
         job.folder.mkdir(parents=True)
         job.write()
         read = Job.read(job.folder)
-        assert (type(read), read.cache_key, read.inputs) == (type(job), job.cache_key, job.inputs)
+        assert (type(read), read.key_digest, read.inputs) == (type(job), job.key_digest, job.inputs)
         assert replace(job, compute=replace(job.compute, threads=7)).serves(read)

@@ -132,6 +132,8 @@ def _settings_from_2(kind: str, stored: Settings) -> Settings:
         settings["method_settings"] = whole_settings(method, settings["method_settings"])
     elif kind == "data":
         settings |= {"scored": False, "limits": None, "model_was_unknown": False}
+    elif kind == "preflight":
+        settings.pop("seed", None)
     elif kind == "tune":
         settings = {"rule": "best"} | settings
     elif kind == "replay":
