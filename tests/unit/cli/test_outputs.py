@@ -143,7 +143,7 @@ def test_a_debugging_run_replaces_all_of_the_last_and_nothing_else(monkeypatch):
     write(folder / "notes.txt")
     pair("train grpo --configfile s.json")
     assert (folder / "model").is_dir()
-    monkeypatch.setattr("pair.study.kinds.train.run", lambda job: None)
+    monkeypatch.setattr("pair.study.kinds.train.TrainJob.run", lambda job: None)
     pair("train grpo --configfile s.json")
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
