@@ -129,7 +129,7 @@ def test_overlapping_problems_are_dropped_before_the_limit(tmp_path, caplog):
     path.write_text("\n".join(json.dumps({"problem": text, "answer": 1}) for text in texts))
     job = data_job(tmp_path, path, {})
     save_prompts(tmp_path, [Prompt(Problem("held", shared, "21"), (1,))])
-    job_of("overlap", tmp_path, job.stored_settings, {"benchmark:test": tmp_path}).run()
+    job_of("overlap", tmp_path, {"set": job.set}, {"benchmark:test": tmp_path}).run()
     assert "holds 1 of the 1 problems of test" in caplog.text
     job.inputs["overlap"] = tmp_path
     job.run()
