@@ -87,6 +87,8 @@ class Difference:
     """Corrected for the other comparisons, once it has been through `corrected`."""
     is_withheld: bool = False
     """Different code made the runs, so there is neither a test nor an interval."""
+    seeds_to_decide: int | None = None
+    """Roughly how many in all would make it clear, if its estimate is true. None if none would."""
 
     @property
     def is_clear(self) -> bool:

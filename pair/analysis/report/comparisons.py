@@ -23,6 +23,7 @@ MatchedOn = Literal["tokens", "steps"]
 WITHHELD = "withheld, since different code made the runs"
 
 SUPPORTED, REFUTED, INCONCLUSIVE, NOT_RUN = "supported", "refuted", "inconclusive", "not run"
+WITHIN_MARGIN = "within the margin"
 
 Families = Sequence[tuple[str, Mapping[str, Difference]]]
 """The page's other tests: each family's reference, and the differences from it."""

@@ -20,6 +20,7 @@ from pair.analysis.report.comparisons import (
     paired,
 )
 from pair.analysis.report.results import Results
+from pair.analysis.sequential import looks
 from pair.analysis.statistics import MIN_SEEDS, Difference, Estimate, corrected
 from pair.analysis.tables import Column, Table, TableRow
 
@@ -34,6 +35,10 @@ class Answer:
     found: Difference | None
     """Its `p` is against the bar. None if the two arms have finished no seed in common."""
     token_ratio: float | None
+    wants_seeds: int | None = None
+    """How many seeds both arms need for its next look. None once it has stopped."""
+    seeds_to_decide: int | None = None
+    """Roughly how many in all would decide it, if its estimate is true. None if none would."""
 
     @property
     def mark(self) -> str:
@@ -56,9 +61,17 @@ def answer_contrasts(results: Results) -> list[Answer]:
     # A contrast that cannot be tested still counts, or a missing run would make the others easier.
     untested = dict.fromkeys(results.contrasts, Difference(Estimate(0), 0, 1.0))
     family = corrected(untested | tested)
-    return [
+    answers = [
         replace(each, found=family[each.name]) if each.name in tested else each for each in answers
     ]
+    return [replace(each, wants_seeds=_next_look(results, each)) for each in answers]
+
+
+def _next_look(results: Results, answer: Answer) -> int | None:
+    most, found = results.study.get("max_seeds"), answer.found
+    if not most or found is None or found.p is None or found.is_clear:
+        return None
+    return next((n for n in looks(len(results.study["seeds"]), most) if n > found.seeds), None)
 
 
 def _uncorrected(results: Results, name: str, contrast: Contrast) -> Answer:
