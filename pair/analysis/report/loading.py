@@ -1,7 +1,9 @@
 """Reads the stored jobs that a report is made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -37,20 +39,49 @@ SAMPLES = dict.fromkeys(("benchmark", "id", "prompt", "arm", "status", "response
 SHOWN_LIBRARIES = ("python", "torch", "transformers", "vllm")
 
 
+RunLoader = Callable[[int, Path, Path], RunResults]
+"""Takes a seed, and the folders of one stage's training and grades."""
+
+
 def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Results:
+    load = cache(_load_run)
+    *earlier, last = (
+        load_stage(settings, inputs, load, stage) for stage in range(_stage_count(settings))
+    )
+    return replace(
+        last,
+        audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
+        samples=_load_samples([UNTRAINED, *settings["arms"]], last.seeds, inputs),
+        provenance=_load_provenance(inputs),
+        earlier_stages=earlier,
+    )
+
+
+def load_stage(
+    settings: Mapping[str, Any], inputs: Mapping[str, Path], load: RunLoader, stage: int = -1
+) -> Results:
+    """The runs up to the end of one stage, counted from 0, with no audit, samples or provenance."""
+    study, count = settings["study"], _stage_count(settings)
+    budgets = (study.get("stages") or [1])[: stage % count + 1]
+    if count > 1:
+        study = _with_budget(study, budgets[-1])
+
     def graded(arm: str) -> dict[int, Path]:
-        names = {seed: f"grade:{arm}:{seed}" for seed in settings["study"]["seeds"]}
+        names = {seed: f"grade:{arm}:{seed}" for seed in settings.get("seeds") or study["seeds"]}
         return {seed: inputs[name] for seed, name in names.items() if name in inputs}
+
+    def load_run(arm: str, seed: int) -> RunResults:
+        ends = (f":{number}" * (number < count) for number in range(1, len(budgets) + 1))
+        folders = ((f"train:{arm}:{seed}{end}", f"grade:{arm}:{seed}{end}") for end in ends)
+        parts = [load(seed, inputs[train], inputs[grade]) for train, grade in folders]
+        return _joined(parts, budgets, matches_steps=not study["training"]["budget_steps"])
 
     def mixed_with(arm: str) -> frozenset[str]:
         pairs = settings["mixed_code"]
         return frozenset(b if a == arm else a for a, b in pairs if arm in (a, b))
 
     def load_arm(name: str, stored: Mapping[str, Any]) -> ArmResults:
-        runs = [
-            _load_run(seed, inputs[f"train:{name}:{seed}"], grades)
-            for seed, grades in graded(name).items()
-        ]
+        runs = [load_run(name, seed) for seed in graded(name)]
         tuned = inputs.get(f"tune:{name}")
         search = read_document(tuned / "search.json") if tuned else None
         told = describe_arm(stored)
@@ -79,20 +110,59 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
     untrained = [_load_untrained(seed, grades) for seed, grades in graded(UNTRAINED).items()]
     start = ArmResults(UNTRAINED, untrained, mixed_with=mixed_with(UNTRAINED))
     return Results(
-        study=settings["study"],
+        study=study,
         untrained=start if untrained else None,
         arms={name: load_arm(name, arm) for name, arm in settings["arms"].items() if graded(name)},
         missing=settings["missing"],
-        audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
-        samples=_load_samples([UNTRAINED, *settings["arms"]], settings["study"]["seeds"], inputs),
+        audit=None,
+        samples=pl.DataFrame(schema=SAMPLES),
         code_notes=settings["code_notes"],
         too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
-        provenance=_load_provenance(inputs),
         settings=settings,
     )
 
 
+def _stage_count(settings: Mapping[str, Any]) -> int:
+    return len(settings["study"].get("stages") or [None])
+
+
+def _with_budget(study: Mapping[str, Any], budget: int) -> dict[str, Any]:
+    if not study["training"]["budget_steps"]:
+        return {**study, "training": study["training"] | {"budget_tokens": budget}}
+    training, evaluation = {"budget_steps": budget}, {"matched_steps": budget}
+    changed = {"training": study["training"] | training}
+    return {**study, **changed, "evaluation": study["evaluation"] | evaluation}
+
+
+def _joined(
+    stages: Sequence[RunResults], budgets: Sequence[int], matches_steps: bool
+) -> RunResults:
+    """Each stage has its own checkpoints, as shares of its budget, and every step so far."""
+    last = stages[-1]
+    if len(stages) == 1:
+        return last
+    matched = (each.at_matched_steps for each in stages if matches_steps or each is last)
+    loads = [each.other_load for each in stages]
+    return replace(
+        last,
+        at_fraction={
+            fraction * budget / budgets[-1]: measurement
+            for each, budget in zip(stages, budgets, strict=True)
+            for fraction, measurement in each.at_fraction.items()
+        },
+        at_matched_steps=next(filter(None, matched), None),
+        machine=" and then ".join(dict.fromkeys(each.machine for each in stages)),
+        other_load=None if None in loads else max(filter(None, loads), default=0.0),
+    )
+
+
 def _load_run(seed: int, train: Path, grade: Path) -> RunResults:
+    logs = {name: read_table(train / f"{name}.parquet") for name in ("steps", "rollouts")}
+    return replace(load_scores(seed, train, grade), steps=logs["steps"], rollouts=logs["rollouts"])
+
+
+def load_scores(seed: int, train: Path, grade: Path) -> RunResults:
+    """A run without its logs, which is all that a contrast needs."""
     record, manifest = read_run_record(train), read_document(train / MANIFEST)
     grades = read_table(grade / "grades.parquet")
     at_fraction: dict[float, Measurement] = {}
@@ -115,11 +185,9 @@ def _load_run(seed: int, train: Path, grade: Path) -> RunResults:
         at_fraction,
         at_matched_steps,
         record.warnings + _grading_warnings(grades),
-        read_table(train / "steps.parquet"),
-        read_table(train / "rollouts.parquet"),
-        _flop_basis(record, manifest),
-        _machine(manifest),
-        record.other_load,
+        flop_basis=_flop_basis(record, manifest),
+        machine=_machine(manifest),
+        other_load=record.other_load,
     )
 
 

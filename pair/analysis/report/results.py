@@ -125,6 +125,13 @@ class Results:
     provenance: Provenance = field(default_factory=Provenance)
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Those of the report's job, whole."""
+    earlier_stages: list["Results"] = field(default_factory=list)
+    """The study as it stood at the end of each earlier stage of its budget."""
+
+    @property
+    def seeds(self) -> list[int]:
+        """The study's own, and then those that undecided contrasts have added to some arms."""
+        return self.settings.get("seeds") or self.study["seeds"]
 
     def curve_of(self, run: RunResults) -> list[Measurement]:
         """Its checkpoints in order, after the untrained model if that was evaluated on its seed."""
@@ -176,6 +183,11 @@ class Results:
 
     @property
     def contrasts(self) -> dict[str, dict[str, Any]]:
+        """With `max_seeds`, the one comparison of `contrast` is a contrast like any other."""
+        if self.study["contrast"] and self.study.get("max_seeds"):
+            arm, against = self.study["contrast"]
+            claim = {"arm": arm, "against": against, "test": "superiority", "margin_points": 0.0}
+            return {f"{arm}_beats_{against}": claim}
         return self.study["contrasts"]
 
     @property

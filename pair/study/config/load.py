@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pair.backends.models.configs import trainable_config
-from pair.core.sections import build_section, check_keys, checked, located
+from pair.core.sections import as_mapping, build_section, check_keys, checked, located
 from pair.core.settings import (
     BUILTIN_MODELS,
     BUILTIN_REWARD,
@@ -22,7 +22,7 @@ from pair.methods.base import prefix_length
 from pair.methods.registry import method_class
 from pair.study.config.arms import Arm, audited_arms, pick_arms, resolve_arms
 from pair.study.config.defaults import apply_defaults, is_two_digit
-from pair.study.config.schema import Data, Seeds, Study
+from pair.study.config.schema import Data, Seeds, Stages, Study
 from pair.study.jobs.job import job_class, kind_names
 from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
 from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
@@ -47,6 +47,8 @@ def load_study(raw: Mapping[str, Any]) -> Study:
     require(bool(study.arms), "arms is empty; name at least one, such as `arms: {grpo: {}}`")
     arms = resolve_arms(study)
     _check_contrasts(study, [arm.name for arm in arms])
+    _check_max_seeds(study)
+    _check_schedules(study, arms)
     for key in ("memory_gb", "hours"):
         if rules := getattr(study.cluster, key):
             queued = [kind for kind in kind_names() if not job_class(kind).is_local]
@@ -76,7 +78,9 @@ def load_for_evaluation(raw: Mapping[str, Any]) -> Study:
 
 def load_without_training(raw: Mapping[str, Any]) -> Study:
     """All that an audit needs: there may be no arms and no benchmarks."""
-    study = build_section(Study, raw)
+    training, stages = _first_stage(as_mapping(raw.get("training"), "training"))
+    study = build_section(Study, {**raw, "training": training})
+    study.stages = stages
     check_model(study.model)
     apply_defaults(study, raw)
     if study.training.budget_steps:
@@ -168,6 +172,47 @@ def _check_contrasts(study: Study, arms: list[str]) -> None:
     ]
     for key, name in named:
         require(name in arms, f"{key}: there is no arm {name!r}; the arms are {', '.join(arms)}")
+
+
+def _first_stage(training: dict[str, Any]) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """The section with each budget's first stage alone, and all stages of the budget in use."""
+    stages: list[int] = []
+    for key in ("budget_tokens", "budget_steps"):
+        if isinstance(given := training.get(key), list | tuple):
+            stages = checked(Stages, given, f"training.{key}")
+            training = training | {key: stages[0]}
+        elif given is not None:
+            stages = []
+    return training, tuple(stages) if stages[1:] else ()
+
+
+def _check_schedules(study: Study, arms: Iterable[Arm]) -> None:
+    for arm in arms if study.stages else ():
+        key = f"arms.{arm.entry}" if "lr_decay" in arm.training else "training"
+        decay = arm.training.get("lr_decay", study.training.lr_decay)
+        require(
+            decay == "none",
+            f"{key}.lr_decay must be none for a budget in stages, since {decay} decay ends with "
+            "the first; or give the budget as one number",
+        )
+
+
+def _check_max_seeds(study: Study) -> None:
+    if study.max_seeds is None:
+        return
+    from pair.analysis.statistics import MIN_SEEDS
+
+    require(
+        bool(study.contrast or study.contrasts),
+        "max_seeds adds seeds to undecided contrasts, and the study declares none; declare one, "
+        "as in `contrasts: {pair_wins: {arm: pair, against: grpo}}`",
+    )
+    least = max(MIN_SEEDS, len(study.seeds))
+    require(
+        study.max_seeds >= least,
+        f"max_seeds must be at least {least}, to hold the study's seeds and allow a test, "
+        f"not {study.max_seeds}",
+    )
 
 
 def _check_audit(study: Study) -> None:

@@ -36,11 +36,17 @@ from pair.errors import require
 MAX_AUDITED_PROMPTS = 2048
 # Beyond this, the choice of problems decides a score's error, and more samples add little.
 MOST_SAMPLES = 16
+MAX_SEEDS = 1000
 
 Seeds = Annotated[
     list[Whole],
     must("list at least one", bool),
     must("all differ", lambda seeds: len(set(seeds)) == len(seeds)),
+]
+Stages = Annotated[
+    list[Count],
+    must("list from 1 to 20 stages", lambda stages: 0 < len(stages) <= 20),
+    must("rise, since each stage counts from the start", lambda each: each == sorted(set(each))),
 ]
 Rates = Annotated[
     list[Positive],
@@ -84,6 +90,8 @@ class Search(Checked):
     rule: Literal["best", "stable"] = "stable"
     budget_share: Share = 1.0
     """A trial's budget, as a share of a run's."""
+    extra_trials: Annotated[int, Field(ge=0, le=100)] = 6
+    """How many more each arm may run, beyond an edge of the grid or to settle a tie."""
     ablations_inherit: bool = True
     """Whether the arms that `ablations` adds take the rate of the arm `pair`."""
 
@@ -178,6 +186,8 @@ class Tracking(Checked):
 class Study(Checked):
     study: str = "quickstart"
     seeds: Seeds = field(default_factory=lambda: [0])
+    max_seeds: Annotated[int, Field(gt=0, le=MAX_SEEDS)] | None = None
+    """The most seeds that the arms of an undecided contrast may get."""
     arms: dict[str, Any] = field(default_factory=dict)
     ablations: bool = False
     contrast: Names = field(default_factory=list)
@@ -194,6 +204,8 @@ class Study(Checked):
     probe: bool = True
     """Whether to check, before any training, that the starting model can learn."""
     allow_mixed_code: bool = False
+    extendable: bool = True
+    """Whether a finished run keeps its optimiser's state, from which a later stage carries on."""
     model: Model = field(default_factory=Model)
     data: Data = field(default_factory=Data)
     grading: Grading = field(default_factory=Grading)
@@ -206,6 +218,8 @@ class Study(Checked):
     compute: Compute = field(default_factory=Compute)
     cluster: Cluster = field(default_factory=Cluster)
     wandb: Tracking = field(default_factory=Tracking)
+    stages: tuple[int, ...] = field(default=(), metadata=DERIVED)
+    """The budget at the end of each stage, if it is a list. `training` has the first."""
     unset: tuple[str, ...] = field(default=(), metadata=DERIVED)
     """The dotted keys that the user left to their defaults."""
     file_stem: str | None = field(default=None, metadata=DERIVED)

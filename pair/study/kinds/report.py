@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _INPUTS = {"runs": "train", "responses": "generate", "evaluations": "grade"}
 _UNREAD = (
     *("ablations", "cluster", "compute", "effect_points", "max_disk_gb"),
-    *("only", "rerun", "reuse", "probe", "wandb", "unset", "file_stem"),
+    *("only", "rerun", "reuse", "probe", "extendable", "wandb", "unset", "file_stem"),
 )
 
 
@@ -176,7 +176,10 @@ def study_file(settings: Mapping[str, Any]) -> str:
     study = settings["study"]
     data, search, audit = study["data"], study["search"], study["audit"]
     benchmarks = {name: _set(each) for name, each in data["benchmarks"].items()}
-    whole = study | {
+    budget = "budget_steps" if study["training"]["budget_steps"] else "budget_tokens"
+    stages = {budget: list(study["stages"])} if study.get("stages") else {}
+    whole = without(study, "stages") | {
+        "training": study["training"] | stages,
         "arms": {name: _arm(arm) for name, arm in settings["arms"].items()},
         "data": data | {"train": _set(data["train"]), "benchmarks": benchmarks},
         "search": search | {"problems": _set(search["problems"])},
@@ -186,7 +189,7 @@ def study_file(settings: Mapping[str, Any]) -> str:
     used = {
         key: value
         for key, value in whole.items()
-        if value not in ({}, []) and (key != "search" or search["learning_rates"])
+        if value not in ({}, [], None) and (key != "search" or search["learning_rates"])
     }
     text = yaml.safe_dump(used, sort_keys=False, default_flow_style=None, allow_unicode=True)
     return f"# format_version {FORMAT_VERSION}\n{text}"

@@ -31,6 +31,7 @@ _MIGRATIONS: dict[int, dict[str, Migration]] = {
     2: {
         "job.json": jobs.job_from_2,
         "*manifest.json": jobs.manifest_from_2,
+        "search.json": results.search_from_2,
         "tallies.safetensors": jobs.tallies_from_2,
         "heads.safetensors": results.ledger_from_2,
         "resume/round-*.safetensors": results.sampler_from_2,

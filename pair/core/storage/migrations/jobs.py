@@ -22,6 +22,7 @@ _RELEASED_DEFAULTS = {
         "training.mismatch_cap": None,
         "search.seeds": [1000],
         "search.rule": "best",
+        "search.extra_trials": 0,
         "search.ablations_inherit": False,
         "evaluation.fractions": [0.25, 0.5, 0.75, 1.0],
         "evaluation.samples": 2,
@@ -49,7 +50,7 @@ _SECTIONS: dict[str, Settings] = {
         **{"budget_steps": None, "lr_warmup_ratio": 0.0, "lr_decay": "none", "lr_min_ratio": 0.0},
         **{"weight_decay": 0.0, "importance_ratio": "token", "loss_function": None},
     },
-    "search": {"rule": "best", "budget_share": 1.0, "ablations_inherit": False},
+    "search": {"rule": "best", "extra_trials": 0, "budget_share": 1.0, "ablations_inherit": False},
     "evaluation": {
         **{"samples_by_benchmark": {}, "top_p": 1.0, "top_k": None, "max_tokens": None},
         "responses": None,

@@ -30,6 +30,11 @@ def search_from_1(search: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
+def search_from_2(search: dict[str, Any], path: Path) -> dict[str, Any]:
+    """It had one round."""
+    return search | {"next_trials": []}
+
+
 def responses_from_1(table: Any, path: Path) -> Any:
     import polars as pl
 
