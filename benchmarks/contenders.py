@@ -39,7 +39,7 @@ def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings
     from pair.methods import Context
     from pair.methods.registry import method_class
 
-    training = Training(learning_rate=work.learning_rate)
+    training = Training(learning_rate=work.learning_rate, max_gradient_norm=1.0)
     compute = compute or Compute()
     actor = Actor(work.folder, Generation(work.max_tokens), compute, training)
     prompts = [Prompt(each, tuple(actor.tokenizer.encode(each.prompt))) for each in work.problems]

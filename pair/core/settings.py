@@ -174,7 +174,8 @@ class Training(Checked):
     prompts: Count = 4
     group_size: Count = 16
     learning_rate: Positive = 1e-4
-    max_gradient_norm: Positive = 1.0
+    max_gradient_norm: Positive | None = None
+    """If set, it replaces `max_gradient_ratio`."""
     kl_weight: NonNegative = 0.0
     lora_rank: Count | None = None
     mismatch_cap: Annotated[float, Field(ge=1)] | None = None
@@ -186,6 +187,8 @@ class Training(Checked):
     weight_decay: NonNegative = 0.0
     importance_ratio: Literal["token", "sequence"] = "token"
     loss_function: Function | None = None
+    max_gradient_ratio: Annotated[float, Field(ge=1)] = 5.0
+    """Gradients are clipped to this multiple of the median norm of the run so far."""
 
 
 @dataclass

@@ -75,6 +75,8 @@ def saving(parent: Path, step: int, learner: Learner) -> Iterator[Path]:
         for key, weight in learner.named_weights.items()
         for name, tensor in {"weight": weight, **learner.optimizer.state.get(weight, {})}.items()
     }
+    if learner.norms:
+        tensors["gradient_norms"] = torch.tensor(learner.norms, dtype=torch.float64)
     with replacing(_shard(draft, ranks.rank)) as scratch:
         save_file(tensors, scratch, {"format_version": str(FORMAT_VERSION)})
     yield draft
@@ -98,6 +100,8 @@ def restore(folder: Path, learner: Learner) -> None:
         files = [stack.enter_context(safe_open(path, framework="pt")) for path in paths]
         check_version(int(files[0].metadata()["format_version"]), paths[0])
         stored = set(files[0].keys())
+        if "gradient_norms" in stored:
+            learner.norms = files[0].get_tensor("gradient_norms").tolist()
 
         def read(name: str, like: Any) -> Tensor:
             rows = torch.cat([file.get_tensor(name) for file in files]).to(like.device)

@@ -1,8 +1,9 @@
 """Turns a minibatch into one optimiser step, at the learning rate that the schedule gives."""
 
+from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import cos, pi
+from math import cos, inf, isfinite, pi
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,8 @@ class Learner:
         self.weights = list(self.named_weights.values())
         self.optimizer = torch.optim.AdamW(self._groups(), training.learning_rate, fused=True)
         self.own_loss = usercode.load(training.loss_function) if training.loss_function else None
+        self.norms: list[float] = []
+        """The gradient norms so far, before clipping, from the smallest to the largest."""
         self._steps_at_last_skip = 0
 
     def follow_schedule(self, elapsed: float) -> float:
@@ -102,16 +105,18 @@ class Learner:
         for weight in self.weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        norm = whole(torch.nn.utils.clip_grad_norm_(self.weights, self.training.max_gradient_norm))
-        finite = bool(norm.isfinite())
-        if finite:
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        if not finite:
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in self.weights])
+        size = whole(norm).item()
+        if not isfinite(size):
+            self.optimizer.zero_grad()
             self._count_skip()
             return Update(trained, None, None)
-        size = norm.item()
-        return Update(trained, gap, size, size > self.training.max_gradient_norm, clipped)
+        limit = self._limit(size, minibatch)
+        if size > limit:
+            torch.nn.utils.clip_grads_with_norm_(self.weights, limit, norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return Update(trained, gap, size, size > limit, clipped)
 
     def backward(self, minibatch: Minibatch) -> tuple[list[TokenSequence], float | None, int]:
         """Accumulate the minibatch's gradient. Returns what was trained on, the gap, and how many
@@ -143,6 +148,21 @@ class Learner:
         distances, counts = zip(*self.ranks.gather((float(distance), int(clipped))), strict=True)
         gap = sum(distances) / tokens if tokens and minibatch.on_policy else None
         return [sample.exchange for sample in samples], gap, sum(counts)
+
+    def _limit(self, norm: float, minibatch: Minibatch) -> float:
+        """Note an update's norm, and give the norm to which it is clipped.
+
+        Adam ignores the scale of a loss, and so does a limit that follows the run's own norms, as
+        in AutoClip (Seetharaman et al., 2020).
+        """
+        if self.training.max_gradient_norm:
+            return self.training.max_gradient_norm
+        # Where rewards are rare, the median would otherwise be that of the KL penalty alone.
+        if norm and (self.own_loss or any(each.advantage_T.any() for each in minibatch.samples)):
+            insort(self.norms, norm)
+        if not self.norms:
+            return inf
+        return self.training.max_gradient_ratio * self.norms[len(self.norms) // 2]
 
     def _count_skip(self) -> None:
         # Adam's own count, since a checkpoint keeps it.

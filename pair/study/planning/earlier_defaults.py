@@ -90,6 +90,8 @@ def _fits(key: str, value: Any, study: Study) -> bool:
     """An earlier default must not overrule a key that the user has set since."""
     if key == "evaluation.samples":
         return "evaluation.responses" in study.unset
+    if key == "training.max_gradient_norm":
+        return "training.max_gradient_ratio" in study.unset
     return key != "evaluation.fractions" or set(study.audit.checkpoints) <= {*value, 1.0}
 
 

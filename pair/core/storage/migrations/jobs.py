@@ -19,6 +19,7 @@ _RELEASED_DEFAULTS = {
         "generation.max_tokens": 128,
         "training.budget_tokens": 100_000,
         "training.learning_rate": 1e-4,
+        "training.max_gradient_norm": 1.0,
         "training.mismatch_cap": None,
         "search.seeds": [1000],
         "search.rule": "best",
@@ -49,6 +50,8 @@ _SECTIONS: dict[str, Settings] = {
     "training": {
         **{"budget_steps": None, "lr_warmup_ratio": 0.0, "lr_decay": "none", "lr_min_ratio": 0.0},
         **{"weight_decay": 0.0, "importance_ratio": "token", "loss_function": None},
+        # Their `max_gradient_norm` replaces it.
+        "max_gradient_ratio": 5.0,
     },
     "search": {"rule": "best", "extra_trials": 0, "budget_share": 1.0, "ablations_inherit": False},
     "evaluation": {
