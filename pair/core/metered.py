@@ -17,6 +17,7 @@ from pair.core.engine import (
     TokenSequence,
     TokenStats,
 )
+from pair.core.flops import ForwardCost
 from pair.core.keys import derive_key, stream
 from pair.core.problems import Grader, Prompt, Response
 from pair.core.retries import GradingError
@@ -42,7 +43,7 @@ class Ledger:
     """Response tokens that went through the backward pass of an update."""
     judge_calls: int = 0
     flops: float = 0.0
-    """Estimated per token: 2 FLOPs per weight for a forward pass, and 6 with the backward pass.
+    """Estimated by `ForwardCost`. A backward pass costs two forward passes.
 
     The estimate follows the method's requests, not `prefill_tokens`. Each distinct prompt is
     prefilled once per step, and resuming a rollout that paused in the same step costs nothing.
@@ -55,7 +56,7 @@ class Ledger:
 
 class Scorer(Protocol):
     @property
-    def weight_count(self) -> int: ...
+    def forward_cost(self) -> ForwardCost: ...
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]: ...
 
@@ -99,7 +100,7 @@ class MeteredSampler:
         """If set, it replaces `budget_tokens`, and the trainer must call `end_step`."""
         self._ended_steps = 0
         self.ledger = Ledger()
-        self.flops_from = "requests"
+        self.flops_from = "attention"
         """How the ledger's FLOPs were counted. A stored ledger may say otherwise."""
         self.step = 0
         self.groups: list[Group] = []
@@ -207,18 +208,18 @@ class MeteredSampler:
 
     def score(self, exchanges: Sequence[TokenSequence]) -> list[np.ndarray]:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
-        self._charge(2, exchanges)
+        self._charge(1, exchanges)
         return self._scorer.logprobs(exchanges)
 
     def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
-        self._charge(2, exchanges)
+        self._charge(1, exchanges)
         return self._scorer.token_stats(exchanges)
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         for exchange in exchanges:
-            self._charge(6, [exchange])
+            self._charge(3, [exchange])
         return self._scorer.sketches(exchanges)
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
@@ -238,7 +239,7 @@ class MeteredSampler:
     ) -> None:
         """Count a backward pass over these sequences, and optionally a reference model's pass."""
         self.ledger.trained_tokens += sum(len(response) for _, response in exchanges)
-        self._charge(8 if with_reference else 6, exchanges)
+        self._charge(4 if with_reference else 3, exchanges)
 
     def log(self, **metrics: float) -> None:
         self.metrics |= {name: float(value) for name, value in metrics.items()}
@@ -269,25 +270,26 @@ class MeteredSampler:
         self.ledger.prefill_tokens += self._engine.prefill_tokens - before
         generated = sum(len(result.tokens) for result in results)
         self.ledger.generated_tokens += generated
-        read = sum(map(self._read_once, requests, results))
-        self.ledger.flops += 2.0 * self._scorer.weight_count * (read + generated)
+        self.ledger.flops += sum(map(self._sampling_flops, requests, results))
         return results
 
-    def _read_once(self, request: Request, result: Continuation) -> int:
-        """The number of tokens that one engine with an unlimited cache would prefill for this.
+    def _sampling_flops(self, request: Request, result: Continuation) -> int:
+        """What one engine with an unlimited cache would spend on this.
 
         The real engine's prefill depends on its cache and on the ranks, which no method chooses.
         """
-        prompt, read = request.prompt, 0
-        for response, tokens in (((), prompt), (request.response, request.response)):
+        cost, prompt, begun = self._scorer.forward_cost, request.prompt, request.response
+        flops = cost(len(result.tokens), len(prompt) + len(begun))
+        for response, tokens, after in (((), prompt, 0), (begun, begun, len(prompt))):
             if (sequence := TokenSequence(prompt, response)) not in self._cached:
                 self._cached.add(sequence)
-                read += len(tokens)
+                flops += cost(len(tokens), after)
         if request.pause:
-            self._cached.add(TokenSequence(prompt, (*request.response, *result.tokens)))
-        return read
+            self._cached.add(TokenSequence(prompt, (*begun, *result.tokens)))
+        return flops
 
-    def _charge(self, flops_per_weight: float, exchanges: Sequence[TokenSequence]) -> None:
-        prompts = {prompt for prompt, _ in exchanges}
-        tokens = sum(map(len, prompts)) + sum(len(response) for _, response in exchanges)
-        self.ledger.flops += float(flops_per_weight) * self._scorer.weight_count * tokens
+    def _charge(self, passes: int, exchanges: Sequence[TokenSequence]) -> None:
+        cost = self._scorer.forward_cost
+        prompts = sum(cost(len(prompt)) for prompt in {prompt for prompt, _ in exchanges})
+        responses = sum(cost(len(response), len(prompt)) for prompt, response in exchanges)
+        self.ledger.flops += passes * (prompts + responses)

@@ -55,7 +55,7 @@ def write_run(
     pretraining=0,
     version="v1",
     warnings=(),
-    flops_from="requests",
+    flops_from="attention",
     other_load=0.1,
     solved=None,
     cut_off=(),

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from pair.core.engine import Continuation, Ending
+from pair.core.flops import ForwardCost
 from pair.core.metered import MeteredSampler
 from pair.core.problems import Problem, Prompt
 from pair.methods.base import Context
@@ -29,7 +30,7 @@ class Scripted:
         self.sampler = MeteredSampler(
             prompts=prompts,
             engine=self,
-            scorer=SimpleNamespace(weight_count=1),
+            scorer=SimpleNamespace(forward_cost=ForwardCost(1)),
             grader=RuleGrader(),
             decode=read_letters,
             max_tokens=2 * LENGTH,

@@ -89,7 +89,7 @@ def _write_outputs(plan, job):
             "checkpoints": points,
             "pretraining": asdict(Ledger()),
             "warnings": [],
-            "flops_from": "requests",
+            "flops_from": "attention",
         }
         write_document(folder / "checkpoints.json", record)
     if job.kind == "grade":

@@ -47,6 +47,8 @@ class Tally:
     prompts: int
     """The method's `prompts` setting, as audited."""
     ignored_stops: int
+    counts_attention: bool = True
+    """Whether `flops_P` does. Two tallies compare per FLOP only if they agree in this."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,10 @@ def find(
             continue
         if tally.mean_PK.any():
             rows[name] |= quality(Measure(tally, reference))
+            if tally.counts_attention != reference_tally.counts_attention:
+                rows[name] |= {f"flop_efficiency{end}": None for end in ("", "_low", "_high")}
+                note = "Its FLOPs and the reference's were counted in different ways."
+                rows[name]["note"] = " ".join(filter(None, [rows[name]["note"], note]))
         else:
             rows[name]["note"] = "Its gradient is always zero."
     return Findings(rows, inconclusive)

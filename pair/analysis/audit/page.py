@@ -148,7 +148,7 @@ def audit_figures(result: AuditResult) -> dict[str, Figure]:
         arms = measured.filter(pl.col("sweep").is_null(), checkpoint=checkpoint["name"])
         for cost, column in EFFICIENCIES.items() if arms.height else ():
             name = f"audit-efficiency-per-{cost}-{file_name(checkpoint['name'])}"
-            figures[name] = efficiency_figure(arms, column, cost)
+            figures[name] = efficiency_figure(arms.drop_nulls(column), column, cost)
         if (curve := result.head_quality.filter(checkpoint=checkpoint["name"])).height:
             plain = measured.filter(sweep="rloo.group_size", checkpoint=checkpoint["name"])
             name = f"audit-heads-{file_name(checkpoint['name'])}"

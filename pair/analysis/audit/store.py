@@ -114,6 +114,8 @@ def _figures(row: dict[str, Any]) -> str:
         return row["note"]
     cells = [
         f"{row[name]:.2f} [{row[f'{name}_low']:.2f}, {row[f'{name}_high']:.2f}]".ljust(22)
+        if row[name] is not None
+        else "–".ljust(22)
         for name in ("efficiency", "flop_efficiency")
     ]
     cosine = "–" if row["cosine"] is None else f"{row['cosine']:.2f}"

@@ -54,8 +54,8 @@ class RunRecord:
     pretraining_tokens: int
     pretraining_seconds: float
     warnings: list[str]
-    flops_from: Literal["requests", "engine", "both"]
-    """Whether FLOPs were counted from what the method asked for, or from the engine's work."""
+    flops_from: Literal["attention", "requests", "partly_attention", "engine", "both"]
+    """How FLOPs were counted. docs/formats.md explains each value."""
     other_load: float | None
     """The share of the machine that other processes used. None if it was not measured."""
 
@@ -75,7 +75,7 @@ def read_run_record(folder: Path) -> RunRecord:
         for entry in stored["checkpoints"]
     ]
     flops_from, ledger = stored["flops_from"], stored["checkpoints"][-1]["ledger"]
-    is_measured = flops_from == "requests" and ledger["seconds"]
+    is_measured = flops_from not in ("engine", "both") and ledger["seconds"]
     return RunRecord(
         checkpoints,
         stored["pretraining"]["generated_tokens"],

@@ -192,8 +192,9 @@ def load_scores(seed: int, train: Path, grade: Path) -> RunResults:
 
 
 def _flop_basis(record: RunRecord, manifest: Mapping[str, Any]) -> str:
-    if record.flops_from == "requests":
-        return "from what the method asked for"
+    ways = {"attention": "with", "requests": "without", "partly_attention": "partly without"}
+    if record.flops_from in ways:
+        return f"from what the method asked for, {ways[record.flops_from]} attention"
     compute = manifest["settings"]["compute"]
     return (
         f"{'partly ' * (record.flops_from == 'both')}from the engine's work, with "

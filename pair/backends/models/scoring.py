@@ -18,6 +18,7 @@ from pair.backends.models.attention import PLAIN_NORMS
 from pair.backends.models.memory import is_recomputed
 from pair.backends.models.policy import Policy, log_probabilities
 from pair.core.engine import TokenSequence, TokenStats
+from pair.core.flops import ForwardCost
 
 # A prime, so that no weight matrix has all of one column fall in one bucket.
 SKETCH_WIDTH = 16_381
@@ -34,9 +35,10 @@ class PolicyScorer:
         self.policy = policy
         self.sketch_width = sketch_width
         # Under sharding the scorer's model has its adapters merged, and the count must not differ.
-        self.weight_count = sum(
+        weights = sum(
             weight.numel() for name, weight in policy.named_parameters() if ".lora_" not in name
         )
+        self.forward_cost = ForwardCost.of(policy.model.config.get_text_config(), weights)
         self.signs: dict[int, Tensor] = {}
 
     @torch.no_grad()

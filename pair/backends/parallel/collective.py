@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from pair.core.engine import Continuation, Engine, Request, TokenSequence, TokenStats
+from pair.core.flops import ForwardCost
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, GraderWrapper, Problem
 from pair.errors import UserError
@@ -141,8 +142,8 @@ class CollectiveScorer:
     ranks: Ranks
 
     @property
-    def weight_count(self) -> int:
-        return self.own.weight_count
+    def forward_cost(self) -> ForwardCost:
+        return self.own.forward_cost
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
         return map_across(self.ranks, self.own.logprobs, sequences)

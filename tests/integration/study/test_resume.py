@@ -337,5 +337,5 @@ def test_two_ranks_train_and_resume_the_run_that_one_would(prepare):
     assert pl.read_ndjson(job.folder / "steps.jsonl")["step"].equals(expected["step"])
     assert len({file_digest(each.folder / "responses.jsonl") for each in (unbroken, job)}) == 1
     assert found["prefill_tokens"][-1] > expected["prefill_tokens"][-1]
-    assert read_run_record(job.folder).flops_from == "requests"
+    assert read_run_record(job.folder).flops_from == "attention"
     assert (found["gradient_norm"] - expected["gradient_norm"]).abs().max() < 1e-4

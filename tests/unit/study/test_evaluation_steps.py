@@ -83,7 +83,7 @@ def test_each_checkpoint_is_sampled_with_the_untrained_models_random_numbers(
         "pretraining": ledger,
         "warnings": [],
         "checkpoints": checkpoints,
-        "flops_from": "requests",
+        "flops_from": "attention",
     }
     write_document(tmp_path / "run/checkpoints.json", record)
     monkeypatch.setattr(generate, "RESPONSES_PER_PART", 7)

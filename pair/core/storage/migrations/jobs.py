@@ -113,13 +113,16 @@ def manifest_from_2(manifest: Settings, path: Path) -> Settings:
 
 
 def tallies_from_2(tallies: Settings, path: Path) -> Settings:
-    """A variant was named without the settings that had been added since format 1."""
+    """A variant was named without the settings added since format 1. FLOPs left attention out."""
     settings = json.loads(path.with_name("job.json").read_bytes())["settings"]
     method, renamed = settings["method"], {}
     for stored in settings["variants"].values():
         added = _METHODS.get(method, {})
         named = {key: each for key, each in stored.items() if (key, each) not in added.items()}
         renamed[digest([method, added | stored])] = tallies[digest([method, named])]
+    for each in renamed.values():
+        if "tally" in each:
+            each["tally"]["counts_attention"] = False
     return renamed
 
 

@@ -96,9 +96,10 @@ def verdict_from_1(verdict: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def ledger_from_2(stored: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Format 1 lacks the flag, and counted FLOPs from the engine's work."""
+    """A ledger is read to be continued, so its count will be mixed. Format 2 left attention out.
+    Format 1 lacks the flag, and counted FLOPs from the engine's work."""
     is_mixed = stored.pop("has_engine_flops", True)
-    return stored | {"flops_from": "both" if is_mixed else "requests"}
+    return stored | {"flops_from": "both" if is_mixed else "partly_attention"}
 
 
 def sampler_from_2(state: dict[str, Any], path: Path) -> dict[str, Any]:

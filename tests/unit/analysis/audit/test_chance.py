@@ -1,5 +1,7 @@
 """How often the audit is wrong by chance, on simulated arms whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,12 @@ def test_the_interval_of_a_ratio_of_errors_covers_though_few_prompts_hold_most(t
 
 def test_a_ratio_on_few_prompts_has_no_interval():
     assert ratio_interval(np.array([1.0, 2, 3, 4, 0, 0]), np.ones(6)) == (None, None)
+
+
+def test_flops_that_were_counted_in_different_ways_get_no_ratio():
+    reference = tally(population(np.random.default_rng(0))[0])
+    tallies = {"alike": reference, "older": replace(reference, counts_attention=False)}
+    settings = {name: {"prompts": 1, "group_size": 1} for name in tallies}
+    alike, older = efficiency.find(tallies, settings, reference, 1).rows.values()
+    assert alike["flop_efficiency"] == pytest.approx(1) == older["efficiency"]
+    assert older["flop_efficiency"] is None and "different ways" in older["note"]

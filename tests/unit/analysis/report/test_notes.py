@@ -47,6 +47,9 @@ def test_code_notes_reach_the_page_the_verdict_and_the_terminal(tmp_path, monkey
         (RELEASE, RELEASE | {"ranks": 2}, False),
         (RELEASE, {"flops_from": "both"}, False),
         ({}, {"flops_from": "both"}, False),
+        ({}, {"flops_from": "requests"}, False),
+        ({"flops_from": "requests"}, {"flops_from": "requests"}, True),
+        ({}, {"flops_from": "partly_attention"}, False),
     ],
 )
 def test_flops_that_were_counted_differently_get_a_warning(tmp_path, grpo, pair, compare):
