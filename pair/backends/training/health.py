@@ -89,7 +89,9 @@ class Alarms:
         return list(new.values())
 
 
-def health_warnings(steps: Sequence[Mapping[str, Any]], method: Method) -> list[str]:
+def health_warnings(
+    steps: Sequence[Mapping[str, Any]], method: Method, budget_steps: int | None = None
+) -> list[str]:
     def total(column: str) -> float:
         return sum(row.get(column) or 0 for row in steps)
 
@@ -108,7 +110,7 @@ def health_warnings(steps: Sequence[Mapping[str, Any]], method: Method) -> list[
     if (slow := total("grader_timeouts")) > 0.01 * total("finished"):
         warnings.append(f"{slow} responses used up their time limit, and so were wrong.")
     warnings += method.health_warnings(steps)
-    if len(steps) < 20:
+    if len(steps) < 20 and not budget_steps:
         warnings.append(
             f"The budget lasted only {len(steps)} steps, so overshooting it by a step matters."
         )

@@ -121,7 +121,7 @@ class TrainJob(ActorJob):
         settings = runnable(self.method, self.method_settings)
         method = kind(build_section(kind.Settings, settings, "method_settings"), context)
         milestones = Milestones(self.fractions, self.matched_steps)
-        label = f"{self.method} seed {seed}"
+        label = self.title
 
         def progress() -> tuple[int, float]:
             return sampler.step - 1, sampler.progress
@@ -251,7 +251,8 @@ def _write_records(
     from pair.backends.training.health import health_warnings
     from pair.core.storage.tables import write_table
 
-    warnings, folder = health_warnings(training.steps, training.method), training.folder
+    warnings = health_warnings(training.steps, training.method, training.sampler.budget_steps)
+    folder = training.folder
     for warning in warnings:
         log.warning("%s: %s", label, warning)
     warnings = [*alarms.raised.values(), *warnings]

@@ -183,3 +183,9 @@ def test_prompt_order_covers_each_epoch_and_ignores_batch_size():
     assert ids == order(0, [3, 6, 7]) != order(1, [16])
     assert len(set(ids[:8])) == len(set(ids[8:])) == 8
     assert ids[:8] != ids[8:]
+
+
+def test_only_a_budget_in_tokens_can_be_overshot():
+    rows, method = [{"reward": 1, "signal": 1}] * 3, Toy().method("grpo")
+    assert "overshooting" in health_warnings(rows, method)[0]
+    assert health_warnings(rows, method, budget_steps=3) == []
