@@ -47,6 +47,11 @@ def points(difference: float) -> str:
     return f"{abs(100 * difference):.1f} points"
 
 
+def excludes_zero(estimate: Estimate) -> bool:
+    low, high = estimate.low, estimate.high
+    return low is not None and high is not None and not low <= 0 <= high
+
+
 def gap(estimate: Estimate, other: str = "") -> str:
     """Such as "3.3 points above grpo (95% interval 1.0 to 5.5)", or "3.3 points higher"."""
     words = ("above", "below") if other else ("higher", "lower")

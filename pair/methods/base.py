@@ -67,6 +67,8 @@ class Method(ABC):
     """A built-in method's name as a paper prints it."""
     monitors_heads: ClassVar[bool] = False
     """Whether it logs `fallback` on steps that set its heads aside. The report flags many such."""
+    is_featured: ClassVar[bool] = False
+    """Whether a report's recommendation says how this built-in method did, even if it lost."""
     remembers_prompts: bool = False
     """Whether it keeps a history for each prompt. An audit then warms it up on its own prompts."""
 
@@ -123,6 +125,11 @@ class Method(ABC):
     def has_fixed_groups(cls) -> bool:
         """Whether it only samples full groups. In a batch of another shape it is then a control."""
         return False
+
+    @classmethod
+    def batch(cls, settings: Any) -> tuple[int, int]:
+        """The prompts of a step, and the rollouts of each, before it saves any."""
+        return settings.prompts, settings.group_size
 
     @classmethod
     def describe_arm(cls, settings: Any, summary: str) -> str:

@@ -4,7 +4,7 @@ A built-in method is asked when the page is made. A user's is asked when its job
 answers are stored, since by then its file may have changed or gone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -28,6 +28,10 @@ class Description:
     is_control: bool = False
     has_fixed_groups: bool = False
     monitors_heads: bool = False
+    batch: Sequence[int] = ()
+    """A step's prompts and the rollouts of each, if those are not its `BATCH_SHAPE`."""
+    featured_as: str = ""
+    """Its method's title, if a report always says how that did."""
 
 
 def stored_description(method: str, settings: MethodSettings) -> dict[str, Any]:
@@ -36,10 +40,26 @@ def stored_description(method: str, settings: MethodSettings) -> dict[str, Any]:
         return {"summary": ""}
     summary = usercode.summary(method, usercode.sources(method))
     answers = asdict(_ask(method_class(method), settings, summary))
-    return {key: answer for key, answer in answers.items() if answer is not False}
+    return {key: answer for key, answer in answers.items() if answer or key == "summary"}
 
 
-def describe_arm(arm: StoredArm) -> Description:
+def describe_arm(arm: StoredArm, usual: Mapping[str, Any] | None = None) -> Description:
+    """`usual` has the study's `BATCH_SHAPE`. Fixed groups of another shape are a control."""
+    told = _described(arm)
+    shape = [arm["settings"][key] for key in BATCH_SHAPE]
+    told = replace(told, batch=told.batch or shape)
+    if usual and told.has_fixed_groups and shape != (full := [usual[key] for key in BATCH_SHAPE]):
+        change = f"This control takes {batch_in_words(shape)} in place of {full[0]} × {full[1]}."
+        return replace(told, is_control=True, summary=f"{change} {told.summary}")
+    return told
+
+
+def batch_in_words(batch: Sequence[int]) -> str:
+    prompts, size = batch
+    return f"{prompts:,} prompt{'s' * (prompts > 1)} × {size:,} rollout{'s' * (size > 1)}"
+
+
+def _described(arm: StoredArm) -> Description:
     method = arm["method"]
     if method not in METHODS:
         told = Description(**{key: arm[key] for key in asdict(Description()) if key in arm})
@@ -50,7 +70,8 @@ def describe_arm(arm: StoredArm) -> Description:
     settings = copy(defaults := kind.Settings())
     vars(settings).update(arm["settings"])
     told = _ask(kind, settings, headline(method))
-    return replace(told, summary=told.summary + _change_of_loss(settings, defaults))
+    summary = told.summary + _change_of_loss(settings, defaults)
+    return replace(told, summary=summary, featured_as=kind.title * kind.is_featured)
 
 
 def changed_settings(arm: StoredArm) -> dict[str, Any]:
@@ -64,11 +85,13 @@ def changed_settings(arm: StoredArm) -> dict[str, Any]:
 
 
 def _ask(kind: type[Method], settings: MethodSettings, summary: str) -> Description:
+    batch = kind.batch(settings)
     return Description(
         kind.describe_arm(settings, summary),
         bool(kind.is_control(settings)),
         kind.has_fixed_groups(),
         kind.monitors_heads,
+        () if batch == Method.batch(settings) else list(batch),
     )
 
 

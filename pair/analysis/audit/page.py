@@ -25,7 +25,7 @@ from pair.analysis.drawing import (
 from pair.analysis.pages import file_name, render
 from pair.analysis.statistics import Estimate
 from pair.analysis.tables import Column, Table, TableRow
-from pair.methods.descriptions import describe_arm
+from pair.methods.descriptions import batch_in_words, describe_arm
 
 INTERVALS = [
     Column("efficiency", "Efficiency per token", ".2f"),
@@ -125,12 +125,12 @@ def _knowledge(heads: str, reliability: float | None) -> str:
 def audited_arms(result: AuditResult) -> dict[str, str]:
     """What each arm does, without the points of sweeps. Some are in no study."""
     names = result.audit.filter(pl.col("sweep").is_null())["estimator"]
-    return {
-        name: f"{describe_arm({'method': arm['method'], 'settings': arm}).summary} Its settings "
-        f"include prompts: {arm['prompts']} and group_size: {arm['group_size']}."
+    told = {
+        name: describe_arm({"method": arm["method"], "settings": arm})
         for name, arm in result.record["arms"].items()
         if name in names
     }
+    return {name: f"{batch_in_words(each.batch)}. {each.summary}" for name, each in told.items()}
 
 
 def _audited_row(found: dict[str, Any]) -> TableRow:

@@ -3,6 +3,7 @@
 Axes: P problems.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import sqrt
@@ -70,6 +71,13 @@ def find_flags(results: Results) -> Flags:
         for arm in results.arms.values()
         for run in arm.runs
     }
+
+
+def collapses(flags: Flags) -> dict[str, int]:
+    """How many runs of each arm have collapsed."""
+    return Counter(
+        arm for (arm, _), found in flags.items() if any(each.kind == "collapsed" for each in found)
+    )
 
 
 def flag_summaries(flags: Flags) -> list[str]:
@@ -277,7 +285,7 @@ def write_seeds(path: Path, results: Results, flags: Flags) -> None:
 
 
 def seeds_table(results: Results, flags: Flags) -> Table:
-    seeds, rows = results.study["seeds"], []
+    seeds, rows = results.seeds, []
     for arm in results.everyone:
         by_seed = {run.seed: run.final.accuracy(results.benchmarks) for run in arm.runs}
         kinds = {each.kind: None for seed in seeds for each in flags.get((arm.name, seed), [])}

@@ -29,7 +29,7 @@ from pair.analysis.report.results import (
 from pair.core.settings import UNTRAINED
 from pair.core.storage.documents import MANIFEST, read_document
 from pair.core.storage.tables import read_table
-from pair.methods.descriptions import BATCH_SHAPE, changed_settings, describe_arm
+from pair.methods.descriptions import changed_settings, describe_arm
 from pair.tasks.store import load_texts
 
 PROBLEMS_PER_BENCHMARK = 2
@@ -84,15 +84,13 @@ def load_stage(
         runs = [load_run(name, seed) for seed in graded(name)]
         tuned = inputs.get(f"tune:{name}")
         search = read_document(tuned / "search.json") if tuned else None
-        told = describe_arm(stored)
-        shape = {key: stored["settings"][key] for key in BATCH_SHAPE}
-        is_reshaped = any(shape[key] != settings["study"]["training"][key] for key in shape)
+        told = describe_arm(stored, study["training"])
         return ArmResults(
             name,
             runs,
             method=stored["method"],
             approximate=stored["approximate"],
-            is_control=told.is_control or (told.has_fixed_groups and is_reshaped),
+            is_control=told.is_control,
             allocates=not told.has_fixed_groups,
             monitors_heads=told.monitors_heads,
             search=search,
@@ -101,7 +99,8 @@ def load_stage(
                 each["failed"] for each in settings["missing"] if each["name"] == name
             ),
             description=told.summary,
-            batch_shape=shape,
+            featured_as=told.featured_as,
+            batch=told.batch,
             learning_rate=search["learning_rate"] if search else stored["learning_rate"],
             learning_rate_from=stored.get("learning_rate_from"),
             mixed_with=mixed_with(name),

@@ -19,6 +19,7 @@ from pair.analysis.report.figures import (
     seeds_figure,
     spending_figure,
 )
+from pair.analysis.report.recommendation import Evidence, recommend
 from pair.analysis.report.results import Results
 from pair.analysis.report.tables import (
     accuracy_table,
@@ -46,6 +47,8 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     ablations = claims.ablations(results)
     findings, flags = verdict(results, differences), diagnostics.find_flags(results)
     answers = answer_contrasts(results)
+    collapsed = diagnostics.collapses(flags)
+    advice = recommend(Evidence(results, differences, answers, collapsed))
     families = [(results.reference, differences), (claims.PAIR, ablations), *plain_tests(answers)]
 
     tables = {f"equal-{on}": accuracy_table(results, each) for on, each in entries.items()}
@@ -97,7 +100,8 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     }
     write_document(
         folder / "verdict.json",
-        {"sentences": findings.sentences, "arms": arms, "flags": flagged}
+        {"recommendation": advice.text, "next_config": advice.next_step and advice.next_step.config}
+        | {"sentences": findings.sentences, "arms": arms, "flags": flagged}
         | {"missing": results.missing, "code_notes": results.code_notes},
     )
     _write_parts(folder, tables, figures)

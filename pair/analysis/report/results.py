@@ -96,7 +96,10 @@ class ArmResults:
     """Its method's settings that are not the defaults, and the `training` keys that it sets."""
     has_failures: bool = False
     description: str = ""
-    batch_shape: dict[str, int] = field(default_factory=dict)
+    featured_as: str = ""
+    """Its method's title, if the recommendation always says how that did."""
+    batch: Sequence[int] = (1, 1)
+    """The prompts of a step, and the rollouts of each."""
     learning_rate: float | None = None
     learning_rate_from: str | None = None
     """The arm whose rate it took. Its `search` is then that arm's."""

@@ -9,6 +9,7 @@ from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.statistics import MIN_SEEDS
 from pair.analysis.tables import Column, Table
 from pair.core.settings import BUILTIN_MODELS
+from pair.methods.descriptions import batch_in_words
 
 CHAINS = "chains of arithmetic modulo 10, a synthetic task that comes with the software"
 TWO_DIGIT_CHAINS = CHAINS.replace("modulo 10", "modulo 100")
@@ -106,8 +107,9 @@ def settings_line(arm: ArmResults) -> str:
     if arm.learning_rate_from:
         origin = f" (from {'the search of ' * bool(arm.search)}{arm.learning_rate_from})"
     rate = arm.learning_rate and f"{arm.learning_rate:g}{origin}"
-    shown = arm.batch_shape | ({} if rate is None else {"learning_rate": rate}) | arm.changes
-    return ", ".join(f"{key}: {'null' if value is None else value}" for key, value in shown.items())
+    shown = ({} if rate is None else {"learning_rate": rate}) | arm.changes
+    settings = (f"{key}: {'null' if value is None else value}" for key, value in shown.items())
+    return ", ".join([batch_in_words(arm.batch), *settings])
 
 
 def limits(results: Results) -> Iterator[str]:

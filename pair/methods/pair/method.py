@@ -64,7 +64,7 @@ VARIANTS = {
 
 class Pair(Method):
     title = "PAIR"
-    monitors_heads = True
+    monitors_heads = is_featured = True
     Settings = PairSettings
     settings: PairSettings
 

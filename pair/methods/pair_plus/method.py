@@ -151,12 +151,15 @@ class PairPlus(Method):
         return settings.baseline == "constant"
 
     @classmethod
+    def batch(cls, settings: PairPlusSettings) -> tuple[int, int]:
+        size = settings.rollouts_per_prompt
+        return settings.prompts * settings.group_size // size, size
+
+    @classmethod
     def describe_arm(cls, settings: PairPlusSettings, summary: str) -> str:
         if cls.is_control(settings):
             summary = "This is PAIR+ with one constant baseline in place of its predictions."
-        size, candidates = settings.rollouts_per_prompt, settings.candidates or 1
-        count = settings.prompts * settings.group_size // size
-        summary += f" Here a step has {count} prompts × {size:,} rollout{'s' * (size > 1)}."
+        count, candidates = cls.batch(settings)[0], settings.candidates or 1
         if settings.history:
             summary += " Its baselines use each prompt's earlier rewards."
         if candidates > 1:

@@ -151,7 +151,7 @@ def test_the_page_says_what_was_compared_and_how_to_repeat_it(report):
     page = " ".join((report / "index.html").read_text().split())
     for said in (
         "GRPO samples a fixed group for each prompt",
-        "prompts: 4, group_size: 16, learning_rate: 0.0001",
+        "4 prompts × 16 rollouts, learning_rate: 0.0001",
         "chains of arithmetic modulo 10",
         "snakemake --cores 2 --configfile study.yaml",
         "seeds: [0, 1]",
