@@ -5,6 +5,7 @@ min_version("9.27")
 
 include: "rules/internals.smk"
 include: "rules/common.smk"
+include: "rules/terminal.smk"
 include: "rules/jobs.smk"
 include: "rules/checks.smk"
 include: "rules/paths.smk"
@@ -13,6 +14,7 @@ include: "rules/publish.smk"
 
 onstart:
     with one_line_errors():
+        show_progress()
         start_studies()
 
 
@@ -21,4 +23,4 @@ onsuccess:
 
 
 onerror:
-    repeat_errors()
+    announce_errors()

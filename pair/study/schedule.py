@@ -68,7 +68,7 @@ class Schedule:
 
     def job(self, folder: Path) -> Job:
         """A file from `versions/` may be asked for although the study no longer uses it."""
-        stored = self._plan.disk.own.at(folder)
+        stored = self.latest.disk.own.at(folder)
         return self._jobs.get(folder) or (stored.job if stored else Job.read(folder))
 
     def inputs(self, folder: Path) -> list[Path]:
@@ -135,13 +135,13 @@ class Schedule:
             self._on_cluster or all(job.layout[0] == 1 for job in jobs),
             f"compute.nodes is {self.study.compute.nodes}, which needs --profile slurm",
         )
-        stage(self._plan, jobs)
-        update_links(self._plan.root, self._plan.links)
+        stage(self.latest, jobs)
+        update_links(self.latest.root, self.latest.links)
 
     def share_start_up(self) -> None:
         """Let the jobs on this machine share one import of their libraries."""
         if self._reasons and not self._on_cluster:
-            start_server(snapshot(self._plan))
+            start_server(snapshot(self.latest))
 
     def is_beyond_retry(self, folder: Path) -> bool:
         """For a job that is not running: whether another attempt would end as the last did."""
@@ -158,17 +158,17 @@ class Schedule:
     @property
     def plan(self) -> Plan:
         """The plan, which is made again and staged once the jobs that it awaits have finished."""
-        plan = self._plan
+        plan = self.latest
         waiting = (folder for folder in plan.awaited if not (folder / MANIFEST).exists())
         if self._started and plan.awaited and not any(waiting):
             self._adopt(plan.planner.plan())
             due = (self._jobs[folder].manifest for folder in self._reasons)
             self.start(due)
-        return self._plan
+        return self.latest
 
     def _adopt(self, plan: Plan) -> None:
         require_whole_inputs(plan, self._command)
-        self._plan = plan
+        self.latest = plan
         self._jobs |= plan.jobs
         self._reasons = {folder: str(plan.planned[folder].due) for folder in plan.due}
         if self._on_cluster:
@@ -181,12 +181,18 @@ def study_command(arguments: Sequence[str]) -> Command:
     kept = [each for each in arguments if not _FOR_ONE_COMMAND.fullmatch(each)]
     flags = [index for index, each in enumerate(kept) if each.split("=")[0] in ("--config", "-C")]
 
-    def command(word: str) -> str:
-        words = [*kept, "--config", word]
+    def command(*added: str) -> str:
+        words = [*kept, "--config", *added]
         if flags:
-            # Snakemake reads only the last `--config`.
+            # Snakemake reads only the last `--config`, and a later word overrides an earlier one.
             at = flags[-1]
-            words = [*kept[:at], "--config", word, *kept[at].split("=", 1)[1:], *kept[at + 1 :]]
+            options = (index for index in range(at + 1, len(kept)) if kept[index].startswith("-"))
+            end = next(options, len(kept))
+            # Mappings merge, so only other values are replaced.
+            replaced = tuple(f"{each.partition('=')[0]}=" for each in added if "={" not in each)
+            own = [*kept[at].split("=", 1)[1:], *kept[at + 1 : end]]
+            own = [each for each in own if not each.startswith(replaced)]
+            words = [*kept[:at], "--config", *own, *added, *kept[end:]]
         return f"run: {shlex.join(['snakemake', *words])}"
 
     return command

@@ -59,6 +59,8 @@ UNCOMPARED |= {"advice"}
 UNCOMPARED |= {"uniform_steps_left"}
 # Format 1 did not record what else a machine was doing, so its times are no longer compared.
 UNCOMPARED |= {"time_ratio"}
+# Formats 1 and 2 left attention out of a replay's FLOPs.
+UNCOMPARED |= {"flops_P"}
 
 
 def jobs(kind="*", finished=True):

@@ -205,17 +205,3 @@ def start_studies():
     for each in SCHEDULES.values():
         each.start(Path(path) for job in jobs for path in job.output)
         each.share_start_up()
-
-
-def announce_reports():
-    for each in SCHEDULES.values():
-        link = Path("results", each.study.study, "report")
-        if link.resolve() == each.plan.links[link].resolve():
-            print(f"The report is {link / 'index.html'}", file=sys.stderr)
-
-
-def repeat_errors():
-    """Print the errors again, since Snakemake's own messages push the cause off the screen."""
-    for each in SCHEDULES.values():
-        for line in each.failures():
-            print(line, file=sys.stderr)

@@ -3,6 +3,9 @@
 
 from pathlib import Path
 
+from snakemake.common import NOTHING_TO_BE_DONE_MSG
+from snakemake.logging import logger
+
 # A cluster job parses the rules again, and must not plan.
 IS_MAIN_PROCESS = workflow.is_main_process
 RULES_FOLDER = Path(workflow.basedir)
@@ -30,6 +33,37 @@ def is_touching():
     return workflow.touch
 
 
+def is_verbose():
+    return workflow.output_settings.verbose or workflow.output_settings.printshellcmds
+
+
+def is_quiet():
+    quiet = workflow.output_settings.quiet or ()
+    return any(each.name in ("ALL", "PROGRESS") for each in quiet)
+
+
+def filter_terminal(keeps):
+    """It sees every record, even those that --quiet hides. The log file still gets them all."""
+    for handler in logger.handlers:
+        if handler.name == "DefaultStreamHandler":
+            handler.filters.insert(0, keeps)
+
+
+def job_of_record(record):
+    """The outputs of the job that a log record is about, and whether it says that it starts."""
+    outputs = list(map(str, getattr(record, "output", None) or ()))
+    return outputs, getattr(record, "event", None) == "job_info"
+
+
+def when_nothing_is_due(action):
+    def watch(record):
+        if record.msg == NOTHING_TO_BE_DONE_MSG:
+            action()
+        return True
+
+    logger.addFilter(watch)
+
+
 def forced_rules_and_files():
     """A stored result is never overwritten, so the plan gives a forced job a new folder."""
     return {rule.name for rule in workflow.dag.forcerules}, set(workflow.dag.forcefiles)
@@ -48,7 +82,8 @@ def take_turns_on_gpus():
 
 def lift_default_rate_limit():
     """Under a limit, each finished job leaves a timer that wakes the scheduler every second, and
-    some hundreds of those take a core. The API accepts no limit, but no flag can say so."""
+    some hundreds of those take a core. The API accepts no limit, but no flag can say so.
+    """
     settings = workflow.scheduling_settings
     limit = settings and settings.max_jobs_per_timespan
     if limit and (limit.max_jobs, limit.timespan) == (100, 1):

@@ -15,6 +15,16 @@ THREAD_LIMITS = [
     f"{library}_THREADS"
     for library in ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "POLARS_MAX", "RAYON_NUM")
 ]
+CLEAR_LINE = "\r\x1b[K"
+
+
+def silence_jobs() -> None:
+    """The jobs that this process starts show no progress bars, and only their warnings."""
+    os.environ["PAIR_QUIET"] = os.environ["TQDM_DISABLE"] = "1"
+
+
+def is_silenced() -> bool:
+    return "PAIR_QUIET" in os.environ
 
 
 def start_server(snapshot: Path) -> None:

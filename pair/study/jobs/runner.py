@@ -21,7 +21,7 @@ from typing import NoReturn
 from pair.core import usercode
 from pair.errors import DamagedFile, UserError
 from pair.study.jobs import deadline, lease, slurm
-from pair.study.jobs.handover import THREAD_LIMITS
+from pair.study.jobs.handover import CLEAR_LINE, THREAD_LIMITS, is_silenced
 from pair.study.jobs.job import CRASH_FILE, Job, JobState
 from pair.study.jobs.launch import (
     AS_NODE,
@@ -203,7 +203,13 @@ def _start_logging(job: Job, leads: bool) -> None:
     file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.WARNING)
-    terminal.setFormatter(logging.Formatter(f"%(levelname)s in {job.kind}: %(message)s"))
+    start = end = ""
+    if is_silenced() and not _on_cluster():
+        # The workflow gives the cause of a fault, and may be showing a line of progress.
+        terminal.addFilter(lambda record: record.levelno < logging.ERROR)
+        start, end = CLEAR_LINE * sys.stderr.isatty(), f" ({job.log})"
+    layout = f"{start}%(levelname)s in {job.kind}: %(message)s%(end)s"
+    terminal.setFormatter(logging.Formatter(layout, defaults={"end": end}))
     logging.basicConfig(handlers=[file, terminal])
     logging.getLogger("pair").setLevel(logging.INFO if leads else logging.ERROR)
     logging.captureWarnings(True)

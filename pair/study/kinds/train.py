@@ -24,6 +24,7 @@ from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import Arm
 from pair.study.jobs import lease
 from pair.study.jobs.deadline import OutOfTime, Pace
+from pair.study.jobs.handover import is_silenced
 from pair.study.jobs.job import without
 from pair.study.kinds._actor import ActorJob
 from pair.study.kinds._sampling import nominal_tokens
@@ -223,7 +224,7 @@ def _finish(training: "Run", label: str, *listeners: Callable[["StepRow"], None]
     budget = sampler.budget_steps or sampler.budget_tokens
     unit, spent = ("step", "step") if sampler.budget_steps else ("token", "generated_tokens")
     pace, saved = Pace(), time.monotonic()
-    hidden = not actor.ranks.leads
+    hidden = not actor.ranks.leads or is_silenced()
     with tqdm(total=budget, desc=label, unit=unit, mininterval=2, disable=hidden) as bar:
         for row in training:
             log.info("step %(step)d: %(generated_tokens)d tokens, reward %(reward)s", row)

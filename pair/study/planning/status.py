@@ -62,8 +62,8 @@ def _progress(job: Job) -> str:
     return f", {progress}" if (progress := job.progress()) else ""
 
 
-Command = Callable[[str], str]
-"""Tells the user to give the study's own command, with one more `--config` word."""
+Command = Callable[..., str]
+"""Tells the user to give the study's own command, with more `--config` words."""
 
 
 def any_command(word: str) -> str:

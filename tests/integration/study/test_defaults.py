@@ -239,8 +239,8 @@ def test_only_a_job_that_may_have_scored_a_failure_depends_on_what_is_done_about
     ("given", "advised"),
     [
         ("--profile slurm", "--profile slurm --config rerun=outdated"),
-        ("-n -c4 --config only=pair a=1 -k", "-c4 --config rerun=outdated a=1 -k"),
-        ("--config=a=1 --profile slurm", "--config rerun=outdated a=1 --profile slurm"),
+        ("-n -c4 --config only=pair a=1 -k", "-c4 --config a=1 rerun=outdated -k"),
+        ("--config=a=1 --profile slurm", "--config a=1 rerun=outdated --profile slurm"),
     ],
 )
 def test_the_advice_is_the_users_own_command(given, advised):

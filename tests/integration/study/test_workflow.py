@@ -56,6 +56,14 @@ def test_the_scheduler_wakes_only_when_a_job_ends(project):
     assert 0 < output.count("Resources before job selection") <= output.count("Finished jobid") + 1
 
 
+def test_a_study_ends_with_its_answer_even_if_nothing_was_due(project):
+    verdict = json.loads((project / "results/smoke/report/verdict.json").read_text())
+    last = "The report is results/smoke/report/index.html\n"
+    assert last in (project / "first-run.txt").read_text()
+    output = snakemake(project, *SMOKE)
+    assert verdict.get("recommendation", "") in output and output.endswith(last)
+
+
 def test_fixed_paths_hold_the_results(project):
     study = project / "results/smoke"
     assert sorted(path.name for path in (study / "runs").iterdir()) == ["grpo", "pair"]
