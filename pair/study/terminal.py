@@ -159,7 +159,7 @@ def closing_words(plan: Plan, command: Command) -> Iterator[str]:
     if link.resolve() != plan.links[link].resolve() or not (link / MANIFEST).exists():
         return
     verdict = read_document(link / "verdict.json")
-    yield "\n" + verdict.get("recommendation", "")
+    yield "\n" + verdict["recommendation"]
     if words := verdict.get("next_config"):
         yield f"To do so, {command(*words)}"
     yield f"The report is {link / 'index.html'}"

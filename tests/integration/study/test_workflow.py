@@ -61,7 +61,7 @@ def test_a_study_ends_with_its_answer_even_if_nothing_was_due(project):
     last = "The report is results/smoke/report/index.html\n"
     assert last in (project / "first-run.txt").read_text()
     output = snakemake(project, *SMOKE)
-    assert verdict.get("recommendation", "") in output and output.endswith(last)
+    assert verdict["recommendation"] in output and output.endswith(last)
 
 
 def test_fixed_paths_hold_the_results(project):

@@ -40,6 +40,7 @@ _MIGRATIONS: dict[int, dict[str, Migration]] = {
         "grades.parquet": results.grades_from_2,
         "audit.json": results.audit_from_2,
         "selection.csv": results.selection_from_2,
+        "verdict.json": results.verdict_from_2,
     },
 }
 

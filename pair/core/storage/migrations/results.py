@@ -95,6 +95,10 @@ def verdict_from_1(verdict: dict[str, Any], path: Path) -> dict[str, Any]:
     return {"arms": {}, "flags": [], "code_notes": []} | verdict
 
 
+def verdict_from_2(verdict: dict[str, Any], path: Path) -> dict[str, Any]:
+    return verdict | {"recommendation": " ".join(verdict["sentences"]), "next_config": None}
+
+
 def ledger_from_2(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """A ledger is read to be continued, so its count will be mixed. Format 2 left attention out.
     Format 1 lacks the flag, and counted FLOPs from the engine's work."""
