@@ -3,18 +3,22 @@
 Axes: S seeds, P problems.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isclose, sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 LEVEL = 0.05
 TAIL = LEVEL / 2
 # With two seeds, their spread is one number, and a chance agreement would pass for a result.
 MIN_SEEDS = 3
+# More than anybody would run.
+COUNTLESS_SEEDS = 1000
+POWER = 0.8
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,23 @@ def variance_of_mean(benchmarks: Sequence[np.ndarray]) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
+class Signal:
+    """What a test's outcome on more seeds would depend on."""
+
+    distance: float
+    """From the estimate to the null."""
+    seed_variance: float
+    """Of one seed's difference."""
+    problem_variance: float
+    """The part of the estimate's variance that no number of seeds removes."""
+
+    def would_show(self, seeds: int, level: float) -> bool:
+        from_seeds = self.seed_variance / seeds
+        radius = -stdtrit(seeds - 1, level / 2) * sqrt(from_seeds + self.problem_variance)
+        return bool(self.distance > radius + ndtri(POWER) * sqrt(from_seeds))
+
+
+@dataclass(frozen=True)
 class Difference:
     estimate: Estimate
     """The interval is 95% for this difference alone. With too little data there is none."""
@@ -89,6 +110,7 @@ class Difference:
     """Different code made the runs, so there is neither a test nor an interval."""
     seeds_to_decide: int | None = None
     """Roughly how many in all would make it clear, if its estimate is true. None if none would."""
+    signal: Signal | None = None
 
     @property
     def is_clear(self) -> bool:
@@ -96,7 +118,11 @@ class Difference:
 
 
 def paired_test(
-    benchmarks: Sequence[np.ndarray], null: float = 0.0, ungraded: Sequence[float] = (0, 0)
+    benchmarks: Sequence[np.ndarray],
+    null: float = 0.0,
+    ungraded: Sequence[float] = (0, 0),
+    level: float = LEVEL,
+    trimmed: int = 0,
 ) -> Difference:
     """Each table holds differences by seed and problem. A result must pass two t-tests.
 
@@ -105,7 +131,8 @@ def paired_test(
     Both are two-sided, against a true difference of `null`.
 
     `ungraded` has each side's share of responses on which the grader failed. The result holds
-    whether those were right or wrong.
+    whether those were right or wrong. The interval misses with chance `level`. `trimmed` seeds add
+    no degree of freedom.
     """
     mean_S = np.mean([each_SP.mean(axis=1) for each_SP in benchmarks], axis=0)
     mean, seeds = float(mean_S.mean()), len(mean_S)
@@ -113,19 +140,18 @@ def paired_test(
         return Difference(Estimate(mean), seeds, None)
     least, most = mean - ungraded[1], mean + ungraded[0]
     nearest = min(max(null, least), most)
-    by_seed = (mean_S.std(ddof=1) / sqrt(seeds)) ** 2, seeds - 1
-    tests = [
-        (sqrt(variance), freedom)
-        for variance, freedom in (variance_of_mean(benchmarks), by_seed)
-        if variance > 1e-18
-    ]
+    crossed, seed_variance = variance_of_mean(benchmarks), float(mean_S.var(ddof=1))
+    by_seed = seed_variance / seeds, seeds - trimmed - 1
+    tests = [(sqrt(each), freedom) for each, freedom in (crossed, by_seed) if each > 1e-18]
     if not tests:
         # Every seed and problem moved alike, so only the signs are evidence.
         is_null = isclose(nearest, null)
         return Difference(Estimate(mean), seeds, 1.0 if is_null else 0.5 ** (seeds - 1))
-    radius = float(max(-stdtrit(freedom, TAIL) * error for error, freedom in tests))
+    radius = float(max(-stdtrit(freedom, level / 2) * error for error, freedom in tests))
     p = float(max(2 * stdtr(freedom, -abs(nearest - null) / error) for error, freedom in tests))
-    return Difference(Estimate(mean, max(-1, least - radius), min(1, most + radius)), seeds, p)
+    estimate = Estimate(mean, max(-1, least - radius), min(1, most + radius))
+    signal = Signal(abs(nearest - null), seed_variance, max(0, crossed[0] - by_seed[0]))
+    return Difference(estimate, seeds, p, signal=signal)
 
 
 def corrected(
@@ -136,8 +162,21 @@ def corrected(
     raw = {name: each.p for name, each in found.items() if each.p is not None}
     shares = 2 if main in raw and len(raw) > 1 else 1
     others = sorted((name for name in raw if name != main), key=raw.__getitem__)
-    stepped = [raw[name] * (len(others) - rank) for rank, name in enumerate(others)]
-    adjusted = raw | dict(zip(others, np.maximum.accumulate(stepped).tolist(), strict=True))
-    return found | {
-        name: replace(found[name], p=min(1, shares * p)) for name, p in adjusted.items()
+    factors = dict.fromkeys(raw, shares) | {
+        name: shares * (len(others) - rank) for rank, name in enumerate(others)
     }
+    adjusted = {name: factors[name] * p for name, p in raw.items()}
+    stepped = np.maximum.accumulate([adjusted[name] for name in others]).tolist()
+    adjusted |= dict(zip(others, stepped, strict=True))
+    return found | {
+        name: _with_outlook(replace(found[name], p=min(1, p)), LEVEL / factors[name])
+        for name, p in adjusted.items()
+    }
+
+
+def _with_outlook(found: Difference, level: float) -> Difference:
+    signal, more = found.signal, range(found.seeds + 1, COUNTLESS_SEEDS)
+    if found.is_clear or signal is None:
+        return found
+    index = bisect_left(more, True, key=lambda seeds: signal.would_show(seeds, level))
+    return replace(found, seeds_to_decide=more[index] if index < len(more) else None)

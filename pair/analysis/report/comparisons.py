@@ -11,6 +11,7 @@ import numpy as np
 from pair.analysis.evaluation.metrics import BenchmarkMetrics, sample_counts
 from pair.analysis.report.results import ArmResults, Measurement, Results
 from pair.analysis.statistics import (
+    LEVEL,
     Difference,
     Estimate,
     corrected,
@@ -157,6 +158,7 @@ def difference(
     benchmarks: Sequence[str],
     matched_on: MatchedOn = "tokens",
     null: float = 0.0,
+    level: float = LEVEL,
 ) -> Difference | None:
     """In average accuracy. None if no seeds can be paired."""
     pairs = paired(arm, reference, matched_on)
@@ -174,6 +176,7 @@ def difference(
         ],
         null,
         ungraded=[fmean(pair[side].ungraded(benchmarks) for pair in pairs) for side in (0, 1)],
+        level=level,
     )
     if arm.is_mixed_with(reference):
         return Difference(Estimate(found.estimate.mean), found.seeds, None, is_withheld=True)

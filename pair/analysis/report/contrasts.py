@@ -1,12 +1,16 @@
 """The contrasts that a study declared in advance, each answered as one of a family.
 
 A contrast claims that an arm's accuracy, less that of another, lies above a bar. The bar is the
-margin for superiority, and minus the margin for non-inferiority. A two-sided test against the bar
+margin for superiority, and minus the margin for non-inferiority. A saving claims that the arm
+passes the other's accuracy before it has spent a given ratio. A two-sided test against the bar
 supports or refutes the claim, so one correction covers wrong answers of both kinds.
+
+With `max_seeds`, each contrast is tested at a few numbers of seeds, and stops at its first answer.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any
 
 from pair.analysis.pages import counted, gap, listed
@@ -15,17 +19,28 @@ from pair.analysis.report.comparisons import (
     REFUTED,
     SUPPORTED,
     WITHHELD,
+    WITHIN_MARGIN,
     Families,
     difference,
     paired,
 )
-from pair.analysis.report.results import Results
-from pair.analysis.sequential import looks
-from pair.analysis.statistics import MIN_SEEDS, Difference, Estimate, corrected
+from pair.analysis.report.results import ArmResults, Results
+from pair.analysis.report.targets import race
+from pair.analysis.sequential import levels
+from pair.analysis.statistics import (
+    COUNTLESS_SEEDS,
+    LEVEL,
+    MIN_SEEDS,
+    Difference,
+    Estimate,
+    corrected,
+)
 from pair.analysis.tables import Column, Table, TableRow
 
 Contrast = Mapping[str, Any]
-"""As the report's job stores it: its `arm`, `against`, `test` and `margin_points`."""
+"""As the report's job stores it, with the keys of the study file."""
+
+COST_FIELDS = {"tokens": "generated_tokens", "flops": "flops", "seconds": "seconds"}
 
 
 @dataclass(frozen=True)
@@ -33,60 +48,157 @@ class Answer:
     name: str
     contrast: Contrast
     found: Difference | None
-    """Its `p` is against the bar. None if the two arms have finished no seed in common."""
+    """In accuracy, with its `p` against the bar. None if the two arms have no seed in common.
+
+    For a saving it is the arm's lead over the target within the cost allowed.
+    """
     token_ratio: float | None
     wants_seeds: int | None = None
     """How many seeds both arms need for its next look. None once it has stopped."""
     seeds_to_decide: int | None = None
     """Roughly how many in all would decide it, if its estimate is true. None if none would."""
+    cost_ratio: Estimate | None = None
+    """What a saving's arm needs, over what the other needs."""
+    tie: float = 0.0
+    """A difference that is shown to be smaller than this, either way, is within the margin."""
+
+    @property
+    def is_saving(self) -> bool:
+        return self.contrast["test"] == "saving"
 
     @property
     def mark(self) -> str:
-        if self.found is None or not self.found.is_clear:
+        if self.found is None or self.found.p is None:
             return INCONCLUSIVE
-        return SUPPORTED if self.found.estimate.mean > _bar(self.contrast) else REFUTED
+        estimate = self.found.estimate
+        if self.found.is_clear:
+            return SUPPORTED if estimate.mean > _bar(self.contrast) else REFUTED
+        if estimate.low is None or estimate.high is None:
+            return INCONCLUSIVE
+        return WITHIN_MARGIN if max(-estimate.low, estimate.high) < self.tie else INCONCLUSIVE
 
     @property
     def question(self) -> str:
         arm, other, margin = (self.contrast[key] for key in ("arm", "against", "margin_points"))
-        size = f"{margin:g} point{'s' * (margin != 1)}"
+        size = _points(margin)
+        if self.is_saving:
+            share, within = self.contrast["margin_share"], f", to within {size}," * bool(margin)
+            fewer = f"{f'over {100 * share:g}% ' * bool(share)}fewer {_cost_name(self.contrast)}"
+            return f"Does {arm} reach the accuracy of {other}{within} on {fewer}?"
         if self.contrast["test"] == "non_inferiority":
             return f"Does {arm} keep the accuracy of {other}, to within {size}?"
         return f"Does {arm} beat {other}{f' by more than {size}' * bool(margin)}?"
 
 
 def answer_contrasts(results: Results) -> list[Answer]:
-    answers = [_uncorrected(results, name, each) for name, each in results.contrasts.items()]
+    if results.study.get("max_seeds"):
+        return [_in_sequence(results, name) for name in results.contrasts]
+    answers = [_look(results, name) for name in results.contrasts]
     tested = {each.name: each.found for each in answers if each.found and each.found.p is not None}
     # A contrast that cannot be tested still counts, or a missing run would make the others easier.
     untested = dict.fromkeys(results.contrasts, Difference(Estimate(0), 0, 1.0))
     family = corrected(untested | tested)
-    answers = [
-        replace(each, found=family[each.name]) if each.name in tested else each for each in answers
+    return [
+        replace(each, found=family[each.name], seeds_to_decide=family[each.name].seeds_to_decide)
+        if each.name in tested
+        else each
+        for each in answers
     ]
-    return [replace(each, wants_seeds=_next_look(results, each)) for each in answers]
 
 
-def _next_look(results: Results, answer: Answer) -> int | None:
-    most, found = results.study.get("max_seeds"), answer.found
-    if not most or found is None or found.p is None or found.is_clear:
+def _in_sequence(results: Results, name: str) -> Answer:
+    """As of the look at which it stopped, or else the last for which both arms have the runs."""
+    contrast, first = results.contrasts[name], len(results.study["seeds"])
+    arms = [arm for key in ("arm", "against") if (arm := results.arms.get(contrast[key]))]
+    finished = [{run.seed for run in arm.runs} for arm in arms]
+    common = set.intersection(*finished) if len(arms) == 2 else set()
+    is_mixed = len(arms) == 2 and arms[0].is_mixed_with(arms[1])
+    # With a margin of its own, a contrast is supported or refuted before it lies within it.
+    is_plain = contrast["test"] == "superiority" and not contrast["margin_points"]
+    tie = results.study.get("effect_points", 0) / 100 if is_plain else 0
+
+    answer, wanted = None, None
+    for count, level in levels(first, results.study["max_seeds"], len(results.contrasts)).items():
+        seeds = set(results.seeds[:count])
+        if len(seeds & common) < count:
+            wanted = count
+            break
+        # A run that fails later takes nothing from a look that has all of its own.
+        early = {arm.name: _only(arm, seeds) for arm in arms}
+        answer = replace(_look(replace(results, arms=early), name, level), tie=tie)
+        if answer.found and answer.found.p is not None:
+            p = min(1, answer.found.p * LEVEL / level)
+            answer = replace(answer, found=replace(answer.found, p=p))
+        if answer.mark != INCONCLUSIVE:
+            return answer
+
+    if answer is None:
+        answer = _untested(_look(results, name))
+    elif answer.found is None or answer.found.p is None:
+        return answer
+    if is_mixed or any(arm.has_failures for arm in arms):
+        return answer
+    enough = _deciding_look(answer, first, len(results.contrasts))
+    return replace(answer, wants_seeds=wanted, seeds_to_decide=enough)
+
+
+def _only(arm: ArmResults, seeds: set[int]) -> ArmResults:
+    return replace(arm, runs=[run for run in arm.runs if run.seed in seeds], has_failures=False)
+
+
+def _untested(answer: Answer) -> Answer:
+    found, ratio = answer.found, answer.cost_ratio
+    return replace(
+        answer,
+        found=found and replace(found, estimate=Estimate(found.estimate.mean), p=None, signal=None),
+        cost_ratio=ratio and Estimate(ratio.mean),
+    )
+
+
+def _deciding_look(answer: Answer, first: int, contrasts: int) -> int | None:
+    found = answer.found
+    if found is None or found.signal is None:
         return None
-    return next((n for n in looks(len(results.study["seeds"]), most) if n > found.seeds), None)
+    distance = max(found.signal.distance, answer.tie - abs(found.estimate.mean))
+    signal, later = (
+        replace(found.signal, distance=distance),
+        levels(first, COUNTLESS_SEEDS, contrasts),
+    )
+    return next((n for n in later if n > found.seeds and signal.would_show(n, later[n])), None)
 
 
-def _uncorrected(results: Results, name: str, contrast: Contrast) -> Answer:
+def _look(results: Results, name: str, level: float = LEVEL) -> Answer:
+    """On all the runs, with an uncorrected `p`."""
+    contrast = results.contrasts[name]
     arm, other = (results.arms.get(contrast[key]) for key in ("arm", "against"))
     if arm is None or other is None:
         return Answer(name, contrast, None, None)
     finals = paired(arm, other, "tokens")
     spent, usual = (sum(each[side].generated_tokens for each in finals) for side in (0, 1))
-    found = difference(arm, other, results.benchmarks, null=_bar(contrast))
-    return Answer(name, contrast, found, spent / usual if usual else None)
+    found = difference(arm, other, results.benchmarks, null=_bar(contrast), level=level)
+    answer = Answer(name, contrast, found, spent / usual if usual else None)
+    if not answer.is_saving or found is None:
+        return answer
+    cost, bar = COST_FIELDS[contrast["cost"]], 1 - contrast["margin_share"]
+    run = race(results, arm, other, less=contrast["margin_points"] / 100)
+    if run is None or cost not in run.costs:
+        return _untested(answer)
+    return replace(
+        answer, found=run.best_lead(cost, bar, level), cost_ratio=run.ratio(cost, level, bar)
+    )
 
 
 def _bar(contrast: Contrast) -> float:
-    sign = -1 if contrast["test"] == "non_inferiority" else 1
+    sign = {"superiority": 1, "non_inferiority": -1, "saving": 0}[contrast["test"]]
     return sign * contrast["margin_points"] / 100
+
+
+def _points(size: float) -> str:
+    return f"{size:g} point{'s' * (size != 1)}"
+
+
+def _cost_name(contrast: Contrast) -> str:
+    return contrast["cost"].replace("flops", "FLOPs")
 
 
 def plain_tests(answers: Sequence[Answer]) -> Families:
@@ -94,7 +206,7 @@ def plain_tests(answers: Sequence[Answer]) -> Families:
     return [
         (each.contrast["against"], {each.contrast["arm"]: each.found})
         for each in answers
-        if each.found and not _bar(each.contrast)
+        if each.found and not each.is_saving and not _bar(each.contrast)
     ]
 
 
@@ -102,7 +214,7 @@ def tally(answers: Sequence[Answer], unit: str) -> str:
     marks = [each.mark for each in answers]
     counts = [
         f"{count} {'is' if count == 1 else 'are'} {mark}"
-        for mark in (SUPPORTED, REFUTED, INCONCLUSIVE)
+        for mark in (SUPPORTED, REFUTED, WITHIN_MARGIN, INCONCLUSIVE)
         if (count := marks.count(mark))
     ]
     outcome = listed(counts) if len(answers) > 1 else f"it is {marks[0]}"
@@ -116,11 +228,19 @@ def in_words(answer: Answer, unit: str) -> str:
         return f"{opening} The two arms have finished no seed in common."
     if found.is_withheld:
         return f"{opening} The answer is {WITHHELD}."
-    text = f"{opening} It ends {gap(found.estimate)}"
-    if unit == "steps" and answer.token_ratio is not None:
-        text += f", on {answer.token_ratio:.2f} times the tokens"
+    if answer.is_saving:
+        if answer.cost_ratio is None:
+            return f"{opening} There is no gain to reach, or the two costs were not measured alike."
+        text = f"{opening} {_saving_in_words(answer.cost_ratio, answer.contrast)}"
+    else:
+        text = f"{opening} It ends {gap(found.estimate)}"
+        if unit == "steps" and answer.token_ratio is not None:
+            text += f", on {answer.token_ratio:.2f} times the tokens"
     if found.p is None:
-        return f"{text}. A test needs {MIN_SEEDS} seeds, two problems and no failed run."
+        seeds = answer.wants_seeds or MIN_SEEDS
+        return f"{text}. A test needs {seeds} seeds, two problems and no failed run."
+    if answer.mark == WITHIN_MARGIN:
+        return f"{text}. The two differ by less than {_points(100 * answer.tie)}."
     low, high = found.estimate.low, found.estimate.high
     looks_settled = (
         low is not None and high is not None and not low <= _bar(answer.contrast) <= high
@@ -130,12 +250,22 @@ def in_words(answer: Answer, unit: str) -> str:
     return f"{text}."
 
 
+def _saving_in_words(ratio: Estimate, contrast: Contrast) -> str:
+    if ratio.mean == inf:
+        return "Its runs end before they get there"
+    value, span = Column("ratio", "", ".2f").parts(ratio)
+    text = f"It needs {value} times the {_cost_name(contrast)}"
+    return f"{text} (95% interval {span})" if span else text
+
+
 def contrasts_table(answers: Sequence[Answer]) -> Table:
+    has_savings = any(each.is_saving for each in answers)
     columns = [
         Column("question", "Question"),
         *(Column(key, "", is_shown=False) for key in ("arm", "against", "test")),
         Column("bar", "Bar in points", "+z.1%"),
         Column("difference", "Difference in points", "+z.1%", has_interval=True),
+        Column("cost_ratio", "Ratio of costs needed", ".2f", has_savings, has_interval=True),
         Column("token_ratio", "Ratio of tokens", ".2f"),
         Column("p", "Corrected p", ".3f"),
         Column("seeds", "Seeds", "d"),
@@ -146,7 +276,8 @@ def contrasts_table(answers: Sequence[Answer]) -> Table:
         contrast, found = answer.contrast, answer.found
         estimate, p, seeds = (found.estimate, found.p, found.seeds) if found else (None, None, 0)
         declared = [answer.question, *(contrast[key] for key in ("arm", "against", "test"))]
-        measured = [_bar(contrast), estimate, answer.token_ratio, p, seeds, answer.mark]
+        accuracy = [None, None] if answer.is_saving else [_bar(contrast), estimate]
+        measured = [*accuracy, answer.cost_ratio, answer.token_ratio, p, seeds, answer.mark]
         note = WITHHELD if found and found.is_withheld else None
         return TableRow(answer.name, [*declared, *measured], note=note)
 

@@ -98,21 +98,26 @@ class Search(Checked):
 
 @dataclass
 class Contrast(Checked):
-    """A claim, declared in advance, about the final accuracy of `arm` less that of `against`."""
+    """A claim, declared in advance, that `arm` is more accurate than `against`, or cheaper."""
 
     arm: str
     against: str
-    test: Literal["superiority", "non_inferiority"] = "superiority"
+    test: Literal["superiority", "non_inferiority", "saving"] = "superiority"
     margin_points: Annotated[float, Field(ge=0, lt=100)] = 0.0
-    """The lead that superiority must exceed, or the loss that non-inferiority must stay within."""
+    """The lead that superiority must exceed, or the loss that the other tests allow."""
+    cost: Literal["tokens", "flops", "seconds"] = "tokens"
+    margin_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of that cost which a saving must exceed."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.against != self.arm, f"against must name another arm than {self.arm}")
         require(
-            self.margin_points > 0 or self.test == "superiority",
+            self.margin_points > 0 or self.test != "non_inferiority",
             "margin_points must be above zero for a test of non-inferiority",
         )
+        for key, is_set in ("cost", self.cost != "tokens"), ("margin_share", self.margin_share):
+            require(self.test == "saving" or not is_set, f"{key} needs test: saving")
 
 
 @dataclass

@@ -183,6 +183,8 @@ def _report(settings: Settings) -> Settings:
     study: Settings = {"contrasts": {}, "allow_mixed_code": False} | _with_sections(
         settings["study"]
     )
+    saving = {"cost": "tokens", "margin_share": 0.0}
+    study["contrasts"] = {name: saving | each for name, each in study["contrasts"].items()}
     data, audit = study["data"], study["audit"]
     benchmarks = {name: _PROBLEM_SET | each for name, each in data["benchmarks"].items()}
     study["data"] = data | {"train": _PROBLEM_SET | data["train"], "benchmarks": benchmarks}
