@@ -165,12 +165,16 @@ def nulls() -> dict[str, Scenario]:
     return {
         "equal arms": against(grpo, [grpo]),
         "twelve equal arms": against(grpo, [grpo] * 12),
+        "three equal arms, three far worse": against(grpo, [grpo, Arm(0.52)] * 3),
+        "six on the edge of the margin": against(
+            grpo, [with_mean(grpo.mean + TIE_POINTS / 100)] * 6
+        ),
         "on the bar of non-inferiority": against(
             grpo, [with_mean(grpo.mean - 0.05)], test="non_inferiority", margin_points=5
         ),
-        "on the edge of the margin": against(grpo, [with_mean(grpo.mean + TIE_POINTS / 100)]),
         "skewed opposite ways": against(with_mean(0.5), [with_mean(0.88)], margin_points=38),
         "only one arm collapses, 3 in 200": against(with_mean(0.7, 0), [with_mean(0.7)]),
+        "only one arm collapses, 1 in 20": against(with_mean(0.61, 0), [with_mean(0.61, 0.05)]),
         "only one arm collapses, 1 in 8": against(with_mean(0.61, 0), [with_mean(0.61, often)]),
         "the same, against a steady arm": against(Arm(0.61, 0.03, 0), [with_mean(0.61, often)]),
         "saving": saving(plus, grpo, 0),
@@ -222,8 +226,8 @@ def errors(scenario: Scenario, seed: int, count: int, caps: Sequence[int] = (CAP
             if all(each.mark != INCONCLUSIVE for each in answers):
                 break
         wrong.append(any(is_wrong for is_wrong, _ in seen))
-        covered.append(all(is_covered for _, is_covered in judged))
-    return {"studies": count, "wrong": np.mean(wrong), "all_covered": np.mean(covered)}
+        covered += [is_covered for _, is_covered in judged]
+    return {"studies": count, "wrong": np.mean(wrong), "covered": np.mean(covered)}
 
 
 def stops(scenario: Scenario, seed: int, count: int) -> dict:
@@ -240,7 +244,7 @@ def fixed(results: Results, seeds: int) -> Results:
 
 def runs_needed(scenario: Scenario, seed: int, count: int) -> dict:
     def power(answers: Sequence[Answer]) -> float:
-        decided = [each for each in answers if each.mark in (SUPPORTED, REFUTED)]
+        decided = [each for each in answers if each.is_decided]
         return sum(not scenario.judge(each)[0] for each in decided) / len(answers)
 
     runs, powers, fixed_powers, judged = [], [], [], []
@@ -258,7 +262,7 @@ def runs_needed(scenario: Scenario, seed: int, count: int) -> dict:
     return {
         "studies": count,
         "wrong": np.array(judged)[..., 0].any(axis=1).mean(),
-        "all_covered": np.array(judged)[..., 1].all(axis=1).mean(),
+        "covered": np.array(judged)[..., 1].mean(),
         "power": np.mean(powers),
         "runs": np.mean(runs),
         "fixed_runs": fixed_runs,

@@ -41,10 +41,10 @@ def spent_by(seeds: int) -> float:
 
 
 @cache
-def levels(first: int, most: int, contrasts: int) -> dict[int, float]:
-    """The two-sided level of each look, by its seeds. The contrasts share the error equally."""
+def levels(first: int, most: int, sharers: int) -> dict[int, float]:
+    """The two-sided level of each look, by its seeds, if so many contrasts share the error."""
     sizes = looks(first, most)
-    spent = [LEVEL / contrasts * spent_by(size) for size in sizes]
+    spent = [LEVEL / sharers * spent_by(size) for size in sizes]
     return dict(zip(sizes, nominal_levels(sizes, spent), strict=True))
 
 

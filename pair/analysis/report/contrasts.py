@@ -26,7 +26,7 @@ from pair.analysis.report.comparisons import (
 )
 from pair.analysis.report.results import ArmResults, Results
 from pair.analysis.report.targets import race
-from pair.analysis.sequential import levels
+from pair.analysis.sequential import levels, looks
 from pair.analysis.statistics import (
     COUNTLESS_SEEDS,
     LEVEL,
@@ -78,6 +78,15 @@ class Answer:
         return WITHIN_MARGIN if max(-estimate.low, estimate.high) < self.tie else INCONCLUSIVE
 
     @property
+    def is_decided(self) -> bool:
+        return self.mark in (SUPPORTED, REFUTED)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it was tested, without an answer."""
+        return self.mark == INCONCLUSIVE and self.found is not None and self.found.p is not None
+
+    @property
     def question(self) -> str:
         arm, other, margin = (self.contrast[key] for key in ("arm", "against", "margin_points"))
         size = _points(margin)
@@ -92,7 +101,7 @@ class Answer:
 
 def answer_contrasts(results: Results) -> list[Answer]:
     if results.study.get("max_seeds"):
-        return [_in_sequence(results, name) for name in results.contrasts]
+        return _in_sequence(results)
     answers = [_look(results, name) for name in results.contrasts]
     tested = {each.name: each.found for each in answers if each.found and each.found.p is not None}
     # A contrast that cannot be tested still counts, or a missing run would make the others easier.
@@ -106,40 +115,74 @@ def answer_contrasts(results: Results) -> list[Answer]:
     ]
 
 
-def _in_sequence(results: Results, name: str) -> Answer:
-    """As of the look at which it stopped, or else the last for which both arms have the runs."""
-    contrast, first = results.contrasts[name], len(results.study["seeds"])
-    arms = [arm for key in ("arm", "against") if (arm := results.arms.get(contrast[key]))]
-    finished = [{run.seed for run in arm.runs} for arm in arms]
-    common = set.intersection(*finished) if len(arms) == 2 else set()
-    is_mixed = len(arms) == 2 and arms[0].is_mixed_with(arms[1])
+def _in_sequence(results: Results) -> list[Answer]:
+    """Each as of the look at which it stopped, or else the last for which it has the runs."""
+    first, sharers = len(results.study["seeds"]), len(results.contrasts)
+    going, answers, wanted = list(results.contrasts), dict[str, Answer](), dict[str, int]()
+    for count in looks(first, results.study["max_seeds"]):
+        ready = [name for name in going if _has_runs(results, name, count)]
+        wanted |= {name: count for name in going if name not in ready and _can_grow(results, name)}
+        answers |= _step_down(results, ready, count, sharers)
+        sharers -= sum(answers[name].is_decided for name in ready)
+        going = [name for name in ready if answers[name].is_open]
+        if wanted:
+            # A contrast waits if the shares of those that lag might yet stop it at this look.
+            # So the seeds that a study takes do not depend on the order in which its runs end.
+            at_best = _step_down(results, going, count, sharers - len(wanted))
+            wanted |= {name: count for name in going if not at_best[name].is_open}
+            going = [name for name in going if name not in wanted]
+
+    def with_outlook(name: str) -> Answer:
+        answer = answers.get(name) or _untested(_look(results, name))
+        can_decide = answer.is_open and _can_grow(results, name)
+        enough = _deciding_look(answer, first, sharers) if can_decide else None
+        return replace(answer, wants_seeds=wanted.get(name), seeds_to_decide=enough)
+
+    return [with_outlook(name) for name in results.contrasts]
+
+
+def _step_down(results: Results, names: list[str], count: int, sharers: int) -> dict[str, Answer]:
+    """A contrast that is decided leaves its share of the error to the others.
+
+    It is Holm's procedure for sequential tests (Ye et al., Statistics in Medicine 32, 2013).
+    """
+    answers = {name: _look_after(results, name, count, sharers) for name in names}
+    rest = [name for name in names if not answers[name].is_decided]
+    decided = len(names) - len(rest)
+    return answers | _step_down(results, rest, count, sharers - decided) if decided else answers
+
+
+def _look_after(results: Results, name: str, count: int, sharers: int) -> Answer:
+    """On the first `count` seeds. A run that fails later takes nothing from it."""
+    study, seeds = results.study, set(results.seeds[:count])
+    level = levels(len(study["seeds"]), study["max_seeds"], sharers)[count]
+    early = {arm.name: _only(arm, seeds) for arm in _arms_of(results, name)}
+    answer = _look(replace(results, arms=early), name, level)
+    if answer.found is None or answer.found.p is None:
+        return answer
     # With a margin of its own, a contrast is supported or refuted before it lies within it.
-    is_plain = contrast["test"] == "superiority" and not contrast["margin_points"]
-    tie = results.study.get("effect_points", 0) / 100 if is_plain else 0
+    is_plain = not answer.is_saving and not _bar(answer.contrast)
+    return replace(
+        answer,
+        found=replace(answer.found, p=min(1, answer.found.p * LEVEL / level)),
+        tie=study.get("effect_points", 0) / 100 if is_plain else 0,
+    )
 
-    answer, wanted = None, None
-    for count, level in levels(first, results.study["max_seeds"], len(results.contrasts)).items():
-        seeds = set(results.seeds[:count])
-        if len(seeds & common) < count:
-            wanted = count
-            break
-        # A run that fails later takes nothing from a look that has all of its own.
-        early = {arm.name: _only(arm, seeds) for arm in arms}
-        answer = replace(_look(replace(results, arms=early), name, level), tie=tie)
-        if answer.found and answer.found.p is not None:
-            p = min(1, answer.found.p * LEVEL / level)
-            answer = replace(answer, found=replace(answer.found, p=p))
-        if answer.mark != INCONCLUSIVE:
-            return answer
 
-    if answer is None:
-        answer = _untested(_look(results, name))
-    elif answer.found is None or answer.found.p is None:
-        return answer
-    if is_mixed or any(arm.has_failures for arm in arms):
-        return answer
-    enough = _deciding_look(answer, first, len(results.contrasts))
-    return replace(answer, wants_seeds=wanted, seeds_to_decide=enough)
+def _arms_of(results: Results, name: str) -> list[ArmResults]:
+    """Those that have finished a run."""
+    names = (results.contrasts[name][key] for key in ("arm", "against"))
+    return [results.arms[each] for each in names if each in results.arms]
+
+
+def _has_runs(results: Results, name: str, count: int) -> bool:
+    finished = [{run.seed for run in arm.runs} for arm in _arms_of(results, name)]
+    return len(finished) == 2 and len(set(results.seeds[:count]).intersection(*finished)) == count
+
+
+def _can_grow(results: Results, name: str) -> bool:
+    arms = _arms_of(results, name)
+    return not any(arm.has_failures or arm.is_mixed_with(arms[0]) for arm in arms)
 
 
 def _only(arm: ArmResults, seeds: set[int]) -> ArmResults:
@@ -155,14 +198,14 @@ def _untested(answer: Answer) -> Answer:
     )
 
 
-def _deciding_look(answer: Answer, first: int, contrasts: int) -> int | None:
+def _deciding_look(answer: Answer, first: int, sharers: int) -> int | None:
     found = answer.found
     if found is None or found.signal is None:
         return None
     distance = max(found.signal.distance, answer.tie - abs(found.estimate.mean))
     signal, later = (
         replace(found.signal, distance=distance),
-        levels(first, COUNTLESS_SEEDS, contrasts),
+        levels(first, COUNTLESS_SEEDS, sharers),
     )
     return next((n for n in later if n > found.seeds and signal.would_show(n, later[n])), None)
 
