@@ -28,7 +28,7 @@ from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.report.comparisons import INCONCLUSIVE, REFUTED, SUPPORTED, WITHIN_MARGIN
 from pair.analysis.report.contrasts import Answer, answer_contrasts
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
-from pair.analysis.report.targets import SEEDS_PER_TRIM
+from pair.analysis.report.targets import MOST_OF_THE_GAIN, SEEDS_PER_TRIM, reach
 from pair.study.config.schema import Contrast
 
 TRIAL = Path(__file__).parents[1] / "results/trial/recorded"
@@ -272,6 +272,16 @@ def runs_needed(scenario: Scenario, seed: int, count: int) -> dict:
     }
 
 
+def bounded(scenario: Scenario, seed: int, count: int, share: float) -> dict:
+    """How often the table of savings gives an interval with an upper end, on eight seeds."""
+    ratios = [
+        found.ratios["generated_tokens"]
+        for results in studies_of(scenario, seed, count, 8)
+        if (found := reach(results, *results.arms.values(), share))
+    ]
+    return {"studies": count, "bounded": np.mean([(each.high or inf) < inf for each in ratios])}
+
+
 def measure(seed: int, studies: int) -> Iterator[tuple[str, dict]]:
     """Slower scenarios get fewer studies."""
     for name, each in nulls().items():
@@ -290,6 +300,13 @@ def measure(seed: int, studies: int) -> Iterator[tuple[str, dict]]:
             yield (
                 f"stop: {name}, of {size}",
                 stops(Scenario(alone.arms, family), seed, studies // 4),
+            )
+    for name in ("pair_plus", "single_rollout"):
+        race = against(arms["grpo"], [arms[name]], test="saving")
+        for share in (1, MOST_OF_THE_GAIN):
+            yield (
+                f"saving: {name}, {share:.0%} of the gain",
+                bounded(race, seed, studies // 10, share),
             )
     for name, each in mixes().items():
         yield f"mix: {name}", runs_needed(each, seed, studies // 10)

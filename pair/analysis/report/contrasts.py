@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from pair.analysis.pages import counted, gap, listed
 from pair.analysis.report.comparisons import (
     INCONCLUSIVE,
     REFUTED,
@@ -181,8 +180,11 @@ def _has_runs(results: Results, name: str, count: int) -> bool:
 
 
 def _can_grow(results: Results, name: str) -> bool:
-    arms = _arms_of(results, name)
-    return not any(arm.has_failures or arm.is_mixed_with(arms[0]) for arm in arms)
+    arms, contrast = _arms_of(results, name), results.contrasts[name]
+    # An arm whose runs all failed is not among the results.
+    failed = {each["name"] for each in results.missing if each["failed"]}
+    is_stuck = any(arm.has_failures or arm.is_mixed_with(arms[0]) for arm in arms)
+    return not is_stuck and not failed & {contrast["arm"], contrast["against"]}
 
 
 def _only(arm: ArmResults, seeds: set[int]) -> ArmResults:
@@ -254,6 +256,9 @@ def plain_tests(answers: Sequence[Answer]) -> Families:
 
 
 def tally(answers: Sequence[Answer], unit: str) -> str:
+    # Imported here, so that the planner loads no plotting library.
+    from pair.analysis.pages import counted, listed
+
     marks = [each.mark for each in answers]
     counts = [
         f"{count} {'is' if count == 1 else 'are'} {mark}"
@@ -266,6 +271,8 @@ def tally(answers: Sequence[Answer], unit: str) -> str:
 
 
 def in_words(answer: Answer, unit: str) -> str:
+    from pair.analysis.pages import gap
+
     found, opening = answer.found, f"{answer.question} {answer.mark.capitalize()}."
     if found is None:
         return f"{opening} The two arms have finished no seed in common."

@@ -154,7 +154,7 @@ class Race:
         def first(end: Callable[[Estimate], float | None]) -> float:
             def height(place: float) -> float:
                 lead = self.lead(cost, place, level).estimate
-                return (end(lead) or lead.mean) + ROUNDING
+                return ROUNDING + (lead.mean if (bound := end(lead)) is None else bound)
 
             for before, place in zip([0.0, *places], places, strict=False):
                 if height(place) >= 0:

@@ -8,10 +8,10 @@ from math import sqrt
 import numpy as np
 from scipy import optimize, special
 
-from pair.analysis.statistics import LEVEL, MIN_SEEDS
+from pair.analysis.sequential import levels
+from pair.analysis.statistics import LEVEL, MIN_SEEDS, POWER
 from pair.study.planning.plan import Plan
 
-POWER = 0.8
 SEED_SPREAD = 0.01
 """The standard deviation, over seeds, of the true difference between two arms."""
 PROBLEM_SPREAD = 0.1
@@ -38,6 +38,14 @@ def level_of(plan: Plan) -> float:
     reported = {name.split(":")[1] for name in report.inputs if name.startswith("train:")}
     comparisons = len(reported) - 1
     return LEVEL / max(1, min(2, comparisons) if plan.study.contrast else comparisons)
+
+
+def last_look(plan: Plan) -> tuple[int, float]:
+    """The seeds and the level of the study's last test. Earlier looks can only add to its power."""
+    study = plan.study
+    if not (most := study.max_seeds):
+        return len(study.seeds), level_of(plan)
+    return most, levels(len(study.seeds), most, len(study.contrasts) or 1)[most]
 
 
 def power(

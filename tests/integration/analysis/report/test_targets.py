@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from pair.analysis.evaluation.metrics import BenchmarkMetrics
 from pair.analysis.report.claims import judge_ratio
 from pair.analysis.report.results import ArmResults, Measurement, Results, RunResults
-from pair.analysis.report.targets import first_crossing, reach
+from pair.analysis.report.targets import first_crossing, reach, steadied
 from pair.analysis.statistics import Estimate
 
 FRACTIONS = np.array([0, 0.25, 0.5, 0.75, 1.0])
@@ -37,13 +38,35 @@ def token_ratio(start, own, usual):
 
 def test_a_copy_of_a_reference_that_levels_off_saves_nothing():
     curves = [{0.25: np.full(9, 0.7), 1.0: np.full(9, 0.6)}] * 3
-    assert token_ratio([np.full(9, 0.2)] * 3, curves, curves) == Estimate(1, 1, 1)
+    found = token_ratio([np.full(9, 0.2)] * 3, curves, curves)
+    assert (found.mean, found.low, found.high) == pytest.approx((1, 1, 1), abs=1e-3)
+
+
+def test_trimming_is_that_of_yuens_test():
+    value_S = np.random.default_rng(0).exponential(size=12)
+    steady_S, peer = (
+        steadied(value_S),
+        stats.ttest_ind(value_S, np.zeros(12), equal_var=False, trim=1 / 6),
+    )
+    assert steady_S.mean() == pytest.approx(stats.trim_mean(value_S, 1 / 6))
+    assert steady_S.mean() / stats.sem(steady_S) == pytest.approx(peer.statistic)
+
+
+def test_one_collapse_does_not_swamp_a_saving():
+    def lines(finals):
+        return [{at: np.full(9, 0.2 + at * (end - 0.2)) for at in FRACTIONS[1:]} for end in finals]
+
+    spread = np.linspace(-0.03, 0.03, 7)
+    own, usual = lines([0, *(0.8 + spread)]), lines([0.5, *(0.5 - spread)])
+    found = token_ratio([np.full(9, 0.2)] * 8, own, usual)
+    assert found.mean == pytest.approx(0.5, abs=0.01)
+    assert 0.4 < found.low < 0.5 < found.high < 0.6
 
 
 def test_the_crossing_is_the_first_one_on_straight_lines():
     draws = np.random.default_rng(0)
     accuracy_BC, target_B = draws.random((200, 5)), draws.random(200)
-    found_B = first_crossing(np.tile(FRACTIONS, (200, 1)), accuracy_BC, target_B)
+    found_B = [first_crossing(*each) / 4 for each in zip(accuracy_BC, target_B, strict=True)]
     grid = np.linspace(0, 1, 4001)
     for found, accuracy_C, target in zip(found_B, accuracy_BC, target_B, strict=True):
         reached = grid[np.interp(grid, FRACTIONS, accuracy_C) >= target]

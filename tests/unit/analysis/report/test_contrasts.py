@@ -43,7 +43,7 @@ def results_of(accuracy, contrasts):
     }
     declared = {str(number): asdict(each) for number, each in enumerate(contrasts)}
     study = {"contrasts": declared, "data": {"benchmarks": ["test"]}, "training": {}}
-    return Results(study, None, arms, [], None, None)
+    return Results(study | {"contrast": []}, None, arms, [], None, None)
 
 
 def simulate(draws, points, contrasts, seeds=8):
@@ -187,6 +187,9 @@ def test_the_forecast_warns_of_a_margin_that_is_too_fine(tmp_path, monkeypatch):
         ("arm: rloo, against: grpo, test: equal", "test must be one of"),
         ("arm: rloo, against: grpo, test: non_inferiority", "margin_points must be above zero"),
         ("arm: rloo, against: grpo, margin_points: -1", "margin_points must be in"),
+        ("arm: rloo, against: grpo, cost: flops", "cost needs test: saving"),
+        ("arm: rloo, against: grpo, margin_share: 0.2", "margin_share needs test: saving"),
+        ("arm: rloo, against: grpo, test: saving, margin_share: 25", "margin_share must be in"),
     ],
 )
 def test_a_bad_contrast_is_refused(text, message):
