@@ -46,7 +46,7 @@ class Trained:
         if self.job is None:
             return (self.folder,)
         rate = self.job.training.learning_rate if self.job.labels.trial else None
-        return self.names[0], self.job.seed, rate
+        return self.names[0], self.job.seed, rate, self.job.labels.stage
 
     @property
     def is_whole(self) -> bool:

@@ -15,9 +15,21 @@ from pair.study.jobs.manifest import read_manifest
 
 log = logging.getLogger(__name__)
 
-_RUNS = ("runs/*/seed-*", "responses/*/seed-*", "evaluations/*/seed-*")
+_RUNS = [
+    f"{stage}{top}/*/seed-*"
+    for stage in ("", "stage-*/")
+    for top in ("runs", "responses", "evaluations")
+]
 # The last finished audit and report stay linked until new ones replace them.
 SUMMARIES = ("audit", "report")
+
+Links = dict[str, Path]
+"""From each documented path, within the study's folder, to the job that it leads to."""
+
+
+def run_path(top: str, arm: str, seed: int, stage: int | None = None) -> str:
+    """`stage` is None for the last."""
+    return f"stage-{stage}/" * bool(stage) + f"{top}/{arm}/seed-{seed}"
 
 
 def links_on_disk(root: Path) -> dict[Path, Path]:

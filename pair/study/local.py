@@ -15,6 +15,7 @@ from pair.errors import require
 from pair.study.config.arms import Arm
 from pair.study.config.schema import Study
 from pair.study.jobs.job import BEGUN_WITH, JOB_FILE, Job
+from pair.study.kinds.train import TrainJob
 from pair.study.links import link
 from pair.study.planning.earlier_defaults import record
 from pair.study.planning.plan import Plan, plan_one_run
@@ -69,9 +70,9 @@ def _update_machine(job: Job) -> None:
 
 def run_here(plan: Plan, wanted: Callable[[Plan], Iterable[Path]]) -> Plan:
     """Run the `wanted` jobs and all that they need. Returns the plan that was followed."""
-    while plan.awaited:
-        _run_due(plan, plan.awaited)
-        plan = plan.planner.plan()
+    while plan.waits:
+        _run_due(plan, plan.waits[0])
+        plan = plan.remade()
     _run_due(plan, wanted(plan))
     return plan
 
@@ -114,6 +115,7 @@ def train_in_foreground(study: Study, arm: Arm, seed: int) -> Path:
         compute=replace(planned.compute, ranks=1, nodes=1),
         wandb=replace(planned.wandb, live=False),
     )
+    job = replace(job, keeps_state=False) if isinstance(job, TrainJob) else job
     job.folder.mkdir(parents=True, exist_ok=True)
     for name in _RUN_FOLDERS:
         shutil.rmtree(job.folder / name, ignore_errors=True)

@@ -9,6 +9,7 @@ import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from uuid import uuid4
 
 from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
@@ -19,6 +20,7 @@ from pair.study.jobs.job import CRASH_FILE, Job
 from pair.study.jobs.slurm import has_faulted
 from pair.study.links import SUMMARIES, links_on_disk, relative, update_links
 from pair.study.local import snapshot, stage
+from pair.study.planning.graph import Wait
 from pair.study.planning.plan import Plan, plan_study
 from pair.study.planning.status import Command, notices, require_whole_inputs
 
@@ -47,6 +49,12 @@ class Schedule:
         self._started = False
         self._jobs: dict[Path, Job] = {}
         self._reasons: dict[Path, str] = {}
+        self._staged: dict[Path, Job] = {}
+        self._mark_of: dict[Wait, Path] = {}
+        self._gates: dict[Path, list[Path]] = {}
+        self._preflight: Job | None = None
+        # Names this command's checkpoints, so that none passes for done on an earlier one's mark.
+        self._command_id = uuid4().hex
         self._adopt(plan_study(study, forces=forces))
         if study.max_disk_gb is not None:
             # The forecast takes a while to import, which a study with no bound should not pay.
@@ -64,7 +72,7 @@ class Schedule:
             # links.
             stale = [path for path in stale if path.name in SUMMARIES] or [plan.root / "report"]
         manifests = [job.manifest for job in plan.jobs.values()]
-        return [*manifests, *self.replanning(), *map(self.link_marker, stale)]
+        return [*manifests, *self._marks(plan.waits), *map(self.link_marker, stale)]
 
     def job(self, folder: Path) -> Job:
         """A file from `versions/` may be asked for although the study no longer uses it."""
@@ -91,21 +99,26 @@ class Schedule:
         if plan.probe and job.kind not in ("preflight", "probe") and not job.reused_from:
             checks.append(plan.probe.manifest)
         if folder not in self._reasons:
-            return [each for each in checks if each.exists()]
-        checks += self.replanning()
-        if self._on_cluster and job.kind != "preflight" and not job.reused_from:
-            announced = prepared.with_name(f"announced-{plan.preflight.folder.name}")
-            checks += [plan.preflight.manifest, announced]
+            # A job that a newer plan has dropped must not start before Snakemake drops it too.
+            dropped = [] if folder in plan.jobs else self._gates.get(folder, [])
+            return [each for each in checks if each.exists()] + dropped
+        checks += self.replanning(folder)
+        if self._preflight and job.kind != "preflight" and not job.reused_from:
+            announced = prepared.with_name(f"announced-{self._preflight.folder.name}")
+            checks += [self._preflight.manifest, announced]
         return checks
 
     def preparations(self) -> list[Path]:
         return [job.manifest for job in self.plan.jobs.values() if job.prepares]
 
-    def replanning(self) -> list[Path]:
-        """The output of the checkpoint after which the plan is made again, if it must be."""
-        plan = self.plan
-        name = digest([folder.name for folder in plan.awaited])
-        return [plan.root / "versions" / ".marks" / f"replan-{name}"] if plan.awaited else []
+    def replanning(self, folder: Path) -> list[Path]:
+        """The outputs of the checkpoints after which another job may take this one's place."""
+        return self._gates.get(folder, [])
+
+    def awaited(self, mark: Path) -> list[Path]:
+        """The manifests that a checkpoint waits for."""
+        (wait,) = (each for each in self._mark_of if self._mark_of[each] == mark)
+        return [folder / MANIFEST for folder in wait]
 
     def describe(self, folder: Path) -> str:
         job = self.job(folder)
@@ -120,7 +133,7 @@ class Schedule:
     def is_stale(self, link: Path) -> bool:
         folder = self.plan.links[link]
         is_set = link.is_symlink() and link.readlink() == relative(link, folder)
-        return not is_set or folder in self._reasons or bool(self.plan.awaited)
+        return not is_set or folder in self._reasons or bool(self.replanning(folder))
 
     def link_marker(self, link: Path) -> Path:
         root = self.plan.root
@@ -135,7 +148,16 @@ class Schedule:
             self._on_cluster or all(job.layout[0] == 1 for job in jobs),
             f"compute.nodes is {self.study.compute.nodes}, which needs --profile slurm",
         )
-        stage(self.latest, jobs)
+        plan = self.latest
+        # A job that has been staged may be running, and one that may be replaced needs no folder.
+        new = [
+            job
+            for job in jobs
+            if self._staged.get(job.folder) != job
+            and (plan.is_provisional or not plan.waits_before(job.folder))
+        ]
+        stage(plan, new)
+        self._staged |= {job.folder: job for job in new}
         update_links(self.latest.root, self.latest.links)
 
     def share_start_up(self) -> None:
@@ -157,23 +179,34 @@ class Schedule:
 
     @property
     def plan(self) -> Plan:
-        """The plan, which is made again and staged once the jobs that it awaits have finished."""
-        plan = self.latest
-        waiting = (folder for folder in plan.awaited if not (folder / MANIFEST).exists())
-        if self._started and plan.awaited and not any(waiting):
-            self._adopt(plan.planner.plan())
-            due = (self._jobs[folder].manifest for folder in self._reasons)
-            self.start(due)
+        """The plan, which is made again and staged once the jobs of a wait have finished."""
+        waits = self.latest.waits if self._started else ()
+        if any(wait and all((each / MANIFEST).exists() for each in wait[::-1]) for wait in waits):
+            self._adopt(self.latest.remade())
+            self.start(self._jobs[folder].manifest for folder in self._reasons)
         return self.latest
 
     def _adopt(self, plan: Plan) -> None:
         require_whole_inputs(plan, self._command)
-        self.latest = plan
+        if self._on_cluster and (self._preflight is None or self.latest.is_provisional):
+            # More seeds or trials of the same arms need no second one.
+            self._preflight = plan.preflight
+        self.latest: Plan = plan
+        """Reading this never plans, so another thread may."""
         self._jobs |= plan.jobs
         self._reasons = {folder: str(plan.planned[folder].due) for folder in plan.due}
-        if self._on_cluster:
-            self._jobs[plan.preflight.folder] = plan.preflight
-            self._reasons[plan.preflight.folder] = "it tries a run before other jobs are queued"
+        self._gates |= {folder: self._marks(plan.waits_before(folder)) for folder in plan.jobs}
+        if job := self._preflight:
+            self._jobs[job.folder] = job
+            self._gates[job.folder] = self._marks(plan.waits) if plan.is_provisional else []
+            self._reasons[job.folder] = "it tries a run before other jobs are queued"
+
+    def _marks(self, waits: Sequence[Wait]) -> list[Path]:
+        parent = self.latest.root / "versions" / ".marks"
+        for wait in (each for each in waits if each not in self._mark_of):
+            name = f"replan-{digest([self._command_id, len(self._mark_of)])}"
+            self._mark_of[wait] = parent / name
+        return [self._mark_of[wait] for wait in waits]
 
 
 def study_command(arguments: Sequence[str]) -> Command:

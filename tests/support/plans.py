@@ -50,6 +50,8 @@ def finish(planned, only=None, kind="chain", held_out=()):
         elif job.kind == "overlap":
             found = {name: {"matches": {"x": list(held_out)}} for name in job.inputs}
             write_document(job.folder / "overlap.json", {"benchmarks": found})
+        elif job.kind == "tune":
+            write_document(job.folder / "search.json", {"next_trials": [], "by": uuid4().hex})
         else:
             (job.folder / "model").mkdir(exist_ok=True)
             for name in ("table.txt", "model/weights.txt"):

@@ -1,5 +1,7 @@
 # What jobs wait for without reading it, so that a fault shows before compute is spent.
 
+REPLANNED = "results/{study}/versions/.marks/replan-{run}"
+
 
 rule prepared:
     """Hold all compute back until the model and every problem set have been read."""
@@ -13,14 +15,14 @@ rule prepared:
 
 
 checkpoint replan:
-    """Plan again, since finished runs are kept only if the model and problems are unchanged."""
+    """Plan again, once a search, a contrast or a new problem set has decided what is to run."""
     input:
-        planned(lambda study, _: study.preparations()),
+        planned(lambda study, found: study.awaited(Path(REPLANNED.format(**found)))),
     output:
-        touch("results/{study}/versions/.marks/replan-{run}"),
+        touch(REPLANNED),
     localrule: True
     message:
-        "see whether the finished runs still stand"
+        "see what else is to run"
 
 
 rule preflight_passed:

@@ -168,7 +168,7 @@ def link_of(study, wildcards):
 
 def linked_result(study, wildcards):
     folder = study.plan.links[link_of(study, wildcards)]
-    return [folder / "manifest.json", *study.replanning()]
+    return [folder / "manifest.json", *study.replanning(folder)]
 
 
 def link_command(wildcards, input):

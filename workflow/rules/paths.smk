@@ -1,6 +1,6 @@
 # The documented paths under results/<study>/. Each leads through a link into versions/.
 
-RUN = r"(runs|responses|evaluations)/[^/]+/seed-\d+"
+RUN = r"(stage-\d+/)?(runs|responses|evaluations)/[^/]+/seed-\d+"
 LINK = rf"({RUN}|audit|report)"
 SUBFOLDER = r"(/model|/snapshots(/step-\d+)?|/tables|/figures)?"
 

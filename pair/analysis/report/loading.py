@@ -53,6 +53,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
         samples=_load_samples([UNTRAINED, *settings["arms"]], last.seeds, inputs),
         provenance=_load_provenance(inputs),
+        too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
         earlier_stages=earlier,
     )
 
@@ -60,7 +61,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
 def load_stage(
     settings: Mapping[str, Any], inputs: Mapping[str, Path], load: RunLoader, stage: int = -1
 ) -> Results:
-    """The runs up to the end of one stage, counted from 0, with no audit, samples or provenance."""
+    """The runs up to the end of one stage, counted from 0, and nothing else of the study."""
     study, count = settings["study"], _stage_count(settings)
     budgets = (study.get("stages") or [1])[: stage % count + 1]
     if count > 1:
@@ -116,7 +117,6 @@ def load_stage(
         audit=None,
         samples=pl.DataFrame(schema=SAMPLES),
         code_notes=settings["code_notes"],
-        too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
         settings=settings,
     )
 

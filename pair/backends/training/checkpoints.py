@@ -82,8 +82,10 @@ def saving(parent: Path, step: int, learner: Learner) -> Iterator[Path]:
     yield draft
     ranks.wait()
     if ranks.leads:
+        # An attempt that died after its last save has left this very step.
+        shutil.rmtree(final := parent / f"step-{step}", ignore_errors=True)
         earlier = _finished(parent)
-        draft.rename(parent / f"step-{step}")
+        draft.rename(final)
         for folder in earlier:
             shutil.rmtree(folder)
     ranks.wait()

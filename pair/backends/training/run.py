@@ -16,6 +16,7 @@ from pair.core.metered import MeteredSampler
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
+from pair.errors import UserError
 from pair.methods.base import Method
 
 
@@ -50,18 +51,17 @@ class Run:
             names = dict.fromkeys(name for each in rows for name in each)
             self.steps.append(row)
             self.rollouts.append({name: [each.get(name) for each in rows] for name in names})
-            if path := self.milestones.reach(self.sampler):
-                # Earlier snapshots are only evaluated, so they need only the engine's precision.
-                self.actor.save(
-                    self.folder / path, torch.float32 if path == FINAL else self.actor.dtype
-                )
+            self._keep_weights()
             self._snapshot_state()
             yield row
+        if not self.milestones.reached:
+            # The last step of the stage before has overshot this one too.
+            self._keep_weights()
 
-    def save(self) -> None:
+    def save(self, name: str = "resume") -> None:
         """Save the last whole step. The next may have begun, if it has not changed the weights."""
         step = len(self.steps)
-        with checkpoints.saving(self.folder / "resume", step, self.learner) as draft:
+        with checkpoints.saving(self.folder / name, step, self.learner) as draft:
             if self.actor.ranks.leads:
                 state = self._state | {"milestones": self.milestones.reached, "steps": self.steps}
                 write_tree(draft / "state.safetensors", state)
@@ -71,8 +71,19 @@ class Run:
     def resume(self) -> bool:
         """Carry on from the latest checkpoint, and say whether there was one."""
         folder = checkpoints.latest(self.folder / "resume")
+        if folder:
+            self._restore(folder)
+        return bool(folder)
+
+    def extend(self, kept: Path) -> None:
+        """Carry on from the end of an earlier stage, whose folder keeps its own snapshots."""
+        folder = checkpoints.latest(kept)
         if folder is None:
-            return False
+            raise UserError(f"{kept} is missing; add `--config rerun=deleted` to the command")
+        self._restore(folder)
+        self.milestones.reached = []
+
+    def _restore(self, folder: Path) -> None:
         checkpoints.restore(folder, self.learner)
         self.actor.engine.load_weights(self.actor.policy.weights())
         state = read_tree(folder / "state.safetensors")
@@ -82,7 +93,12 @@ class Run:
         self.rollouts = read_document(folder / "rollouts.json")["rollouts"]
         self.saved_step = self.sampler.step
         self._snapshot_state()
-        return True
+
+    def _keep_weights(self) -> None:
+        if path := self.milestones.reach(self.sampler):
+            # Earlier snapshots are only evaluated, so they need only the engine's precision.
+            dtype = torch.float32 if path == FINAL else self.actor.dtype
+            self.actor.save(self.folder / path, dtype)
 
     def _snapshot_state(self) -> None:
         if self.actor.ranks.leads:

@@ -81,6 +81,9 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     training, stages = _first_stage(as_mapping(raw.get("training"), "training"))
     study = build_section(Study, {**raw, "training": training})
     study.stages = stages
+    if "extendable" not in raw:
+        # The state would double the disk of a study whose user has said that disk is short.
+        study.extendable = study.max_disk_gb is None
     check_model(study.model)
     apply_defaults(study, raw)
     if study.training.budget_steps:

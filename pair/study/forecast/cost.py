@@ -119,7 +119,7 @@ class Forecast:
         return min(wanted, pool // 2) if pool else wanted
 
     def checkpoints_of(self, generate: Job) -> int:
-        is_reported = "train" in generate.inputs and generate.folder in self.plan.links.values()
+        is_reported = "train" in generate.inputs and generate.folder in self.plan.link_to
         return durations.snapshots_per_run(self.study) if is_reported else 1
 
     def evaluated(self, generate: Job) -> list[Batch]:
@@ -159,11 +159,11 @@ class Forecast:
             return job.budget_tokens
         if isinstance(job, TrainJob):
             # A trial of the search may have a smaller budget than the study's.
-            training, heads = job.training, job.inputs.get("heads")
-            if steps := training.budget_steps:
-                return steps * training.prompts * training.group_size * length
-            spent = self.tokens_of(self.plan.jobs[heads]) if heads else 0
-            return training.budget_tokens - spent
+            before = self.plan.jobs[job.inputs["train"]] if "train" in job.inputs else None
+            if isinstance(before, TrainJob):
+                return self._budget(job) - self._budget(before)
+            heads = None if job.training.budget_steps else job.inputs.get("heads")
+            return self._budget(job) - (self.tokens_of(self.plan.jobs[heads]) if heads else 0)
         if job.kind == "generate":
             batches = self.evaluated(job)
             tokens = sum(each.responses * min(length, each.max_tokens) for each in batches)
@@ -220,6 +220,12 @@ class Forecast:
         return max(
             [self.total_hours(works) / (cores - cores % min(cores, threads)), *ends.values()]
         )
+
+    def _budget(self, run: TrainJob) -> float:
+        """In tokens, from the start of the first stage."""
+        training = run.training
+        rollouts = (training.budget_steps or 0) * training.prompts * training.group_size
+        return rollouts * self.pace.response_tokens or training.budget_tokens
 
     def _population_tokens(self, job: Job) -> float:
         return self.audited_prompts(job) * self.study.audit.group_size * self.pace.response_tokens

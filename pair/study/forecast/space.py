@@ -37,7 +37,7 @@ def check_disk(plan: Plan) -> None:
     bound = plan.study.max_disk_gb
     if bound is None or not plan.due:
         return
-    forecast = Forecast(plan)
+    forecast = Forecast(plan.at_most() if plan.waits else plan)
     if forecast.shape is None:
         raise UserError(
             f"max_disk_gb cannot be checked, since the model's size is unknown "
@@ -51,7 +51,7 @@ def check_disk(plan: Plan) -> None:
         f"({sizes[largest] / GIB:,.4g} for {largest}), and "
         f"max_disk_gb is {bound:g}; keep fewer models with "
         "evaluation.fractions, evaluation.matched_steps, seeds or arms, and fewer or smaller "
-        f"resume checkpoints with jobs in {PROFILE} or training.lora_rank",
+        f"checkpoints with extendable: false, jobs in {PROFILE} or training.lora_rank",
     )
 
 
@@ -64,6 +64,7 @@ def peak_disk(forecast: Forecast, shape: Shape) -> dict[str, float]:
     return {
         "models": 4 * shape.parameters + sum(_saved(forecast, shape, run) for run in runs),
         "resume checkpoints": 2 * runs_at_once(forecast) * checkpoint,
+        "state kept to extend runs": checkpoint * sum(run.keeps_state for run in runs),
         "rollouts": sum(_rollouts(forecast, run) for run in runs),
         "responses": _RESPONSE_TOKEN * evaluated,
         "problem sets": sum(_stored_set(job) or 0 for job in forecast.plan.of_kind(DataJob)),

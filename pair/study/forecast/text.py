@@ -51,6 +51,7 @@ def describe(study: Study, plan: Plan) -> str:
     else:
         sections["Peak main memory"] = _main_memory(forecast, shape) if shape else unknown
         sections["Processor-hours"] = _processor_hours(forecast) if forecast.is_timed else unknown
+    sections["Least and most"] = list(_range(forecast)) if plan.waits else []
     sections["Smallest detectable difference"] = _power(study, plan, forecast.benchmarks)
     blocks = [_block(title, lines) for title, lines in sections.items() if lines]
     warnings = [*_warnings(forecast), *_blindness(study, plan, forecast.benchmarks)]
@@ -134,6 +135,26 @@ def _jobs(plan: Plan) -> Iterator[str]:
             f"{trials} of the train jobs are trials of the learning-rate search, each with "
             f"{100 * search.budget_share:g}% of a run's budget."
         )
+
+
+def _range(least: Forecast) -> Iterator[str]:
+    for label, forecast in (("least", least), ("most", Forecast(least.plan.at_most()))):
+        works, runs = forecast.works, forecast.plan.of_kind(TrainJob)
+        trials = sum(map(_is_trial, runs))
+        firsts = sum(run.labels.stage == 1 for run in runs) - trials
+        costs = [f"{sum(work.tokens for work in works):,.0f} tokens"]
+        if forecast.is_timed:
+            costs.append(f"{_hours(forecast.total_hours(works))} {forecast.machine.unit}")
+        if forecast.shape:
+            disk = sum(space.peak_disk(forecast, forecast.shape).values())
+            costs.append(f"{_bytes(disk)} of disk")
+        yield _row(
+            label, f"{firsts} runs", f"and {trials} trials; " * bool(trials) + ", ".join(costs)
+        )
+    yield _note(
+        "The other figures are the least. The most is spent if every search uses all its "
+        "search.extra_trials, and no contrast is decided before max_seeds."
+    )
 
 
 def _is_trial(job: Job) -> bool:

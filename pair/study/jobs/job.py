@@ -29,6 +29,8 @@ from pair.study.config.schema import Study, Tracking
 JOB_FILE, STATE_FILE, CRASH_FILE, LOG_FILE = "job.json", "state.json", "crash.txt", "log.txt"
 # A link to the code that saved a job's work, if other code then carried on.
 BEGUN_WITH = "resume/.begun-with"
+# The folder in which a finished run keeps what a later stage needs. People may delete it.
+KEPT_STATE = "optimiser"
 # These say what to do about a reward that fails. They decide nothing in a job where none may.
 FAILURE_KEYS = ("grading.on_error", "grading.reward_seconds")
 MEMORY_GB, HOURS = 8.0, 1.0

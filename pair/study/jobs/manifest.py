@@ -19,7 +19,15 @@ from pair.core.storage.documents import MANIFEST, read_document, replacing, writ
 from pair.core.storage.integrity import is_complete
 from pair.core.usercode import files_read
 from pair.errors import DamagedFile, UserError, require
-from pair.study.jobs.job import BEGUN_WITH, CRASH_FILE, JOB_FILE, LOG_FILE, STATE_FILE, Job
+from pair.study.jobs.job import (
+    BEGUN_WITH,
+    CRASH_FILE,
+    JOB_FILE,
+    KEPT_STATE,
+    LOG_FILE,
+    STATE_FILE,
+    Job,
+)
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +45,10 @@ _LIBRARIES = (
     "vllm",
 )
 _SPARE = ".manifest.json"
-_BOOKKEEPING = (JOB_FILE, STATE_FILE, CRASH_FILE, LOG_FILE, "code", "lease", "resume", MANIFEST)
+_BOOKKEEPING = (
+    *(JOB_FILE, STATE_FILE, CRASH_FILE, LOG_FILE, MANIFEST),
+    *("code", "lease", "resume", KEPT_STATE),
+)
 # A larger file is checked by the length that its own header gives, since weights take long to hash.
 _HASHED_BYTES = 2**20
 
@@ -184,6 +195,8 @@ def copy_result(job: Job) -> None:
             file_digest(copy) == expected,
             f"reuse: {origin / name} is damaged; mend that study, or take it out of reuse",
         )
+    if job.stored_settings.get("keeps_state") and (origin / KEPT_STATE).is_dir():
+        shutil.copytree(origin / KEPT_STATE, job.folder / KEPT_STATE, dirs_exist_ok=True)
     # The record of how it was made stays, with its code, hardware and time.
     settings = job.stored_settings | {"compute": manifest["settings"]["compute"]}
     _store(job, manifest | {"settings": settings, "reused_from": job.reused_from})

@@ -152,7 +152,7 @@ def study_checkpoints(graph: JobGraph) -> dict[str, Checkpoint]:
     checkpoints = {UNTRAINED: Checkpoint(model)}
     if study.audit.run:
         (arm,) = pick_arms(list(graph.arms.values()), [study.audit.run], "audit.run")
-        run = plan_run(graph, arm, study.seeds[0])
+        run = plan_run(graph, arm, study.seeds[0])[0]
         for at in sorted(study.audit.checkpoints):
             checkpoints[f"{arm.name} at {100 * at:g}%"] = Checkpoint(model, run, at)
     return checkpoints

@@ -1,7 +1,7 @@
 """Writes a study's report, from the runs that it reads and a list of those that are missing."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from pair.study.config.defaults import with_values
 from pair.study.jobs.job import Job, without
 from pair.study.kinds.data import benchmarks
 from pair.study.kinds.train import TrainJob
+from pair.study.links import run_path
 from pair.study.planning.cache import PlannedJob, cause_of, with_inputs
 from pair.study.planning.earlier_defaults import PER_JOB
 from pair.study.planning.graph import JobGraph
@@ -52,6 +53,8 @@ class ReportJob(Job):
     missing: list[Missing]
     code_notes: list[str]
     mixed_code: list[list[str]]
+    seeds: list[int] | None = None
+    """Every seed that an arm has, in order, if contrasts have added to the study's own."""
     partial: bool = False
     """This gives it a folder of its own, so that it cannot take that of a running Snakemake's."""
 
@@ -70,32 +73,51 @@ class ReportJob(Job):
         write_document(self.folder / "rollouts.json", starting_figures(self.inputs))
 
 
-def plan_report(graph: JobGraph, links: Mapping[str, Path], partial: bool = False) -> Path:
-    """`links` holds the runs to report. A `partial` report takes only those that have finished."""
+def report_of(
+    graph: JobGraph,
+    links: Mapping[str, Path],
+    seeds: Mapping[str, Sequence[int]],
+    partial: bool = False,
+) -> ReportJob:
+    """`seeds` has those that each arm should have, and `links` the runs that are planned.
+
+    A `partial` report takes only those that have finished.
+    """
     study, planned = graph.study, graph.planned
     inputs, missing, graded = dict(benchmarks(graph)), [], {}
     made: dict[str, list[PlannedJob]] = {name: [] for name in (UNTRAINED, *graph.arms)}
 
-    def take(name: str, seed: int | None, last: Path | None) -> bool:
-        taken = last is not None and not (partial and _is_unsettled(planned[last]))
+    def take(name: str, seed: int | None, folders: Sequence[Path]) -> bool:
+        taken = bool(folders) and not (
+            partial and any(_is_unsettled(planned[at]) for at in folders)
+        )
         if not taken:
-            failure = _failure(graph, last) if last else None
-            state = failure or ("not finished" if last else "left out by only")
+            failures = (_failure(graph, each) for each in folders)
+            failure = next(filter(None, failures), None)
+            state = failure or ("not finished" if folders else "left out by only")
             missing.append(Missing(name, seed, bool(failure), state))
         return taken
 
-    for name in made:
-        for seed in study.seeds:
-            folders = {
-                kind: links.get(f"{top}/{name}/seed-{seed}") for top, kind in _INPUTS.items()
-            }
-            if take(name, seed, folders["grade"]):
-                inputs |= {f"{kind}:{name}:{seed}": path for kind, path in folders.items() if path}
-                if folders["train"] and (tuned := planned[folders["train"]].job.inputs.get("tune")):
-                    inputs[f"tune:{name}"] = tuned
-                graded[f"{name}, seed {seed}"] = inputs[f"grade:{name}:{seed}"]
-                made[name] += _makers(graph, inputs[f"generate:{name}:{seed}"])
-    if "audit" in links and take("the audit", None, links["audit"]):
+    for name, seed in [(arm, seed) for arm in made for seed in seeds[arm]]:
+        folders = {
+            f"{kind}:{name}:{seed}" + f":{stage}" * bool(stage): links[path]
+            for stage in (*range(1, len(study.stages)), None)
+            for top, kind in _INPUTS.items()
+            if (path := run_path(top, name, seed, stage)) in links
+        }
+        if take(name, seed, list(folders.values())):
+            inputs |= folders
+            graded[f"{name}, seed {seed}"] = inputs[f"grade:{name}:{seed}"]
+            made[name] += [
+                each
+                for key, folder in folders.items()
+                if key.startswith("generate:")
+                for each in _makers(graph, folder)
+            ]
+            run = folders.get(f"train:{name}:{seed}")
+            if run and (tuned := planned[run].job.inputs.get("tune")):
+                inputs[f"tune:{name}"] = tuned
+    if "audit" in links and take("the audit", None, [links["audit"]]):
         inputs["audit"] = graded["the audit"] = links["audit"]
         inputs["freeze"] = planned[links["audit"]].job.inputs[f"freeze:{UNTRAINED}"]
 
@@ -103,7 +125,8 @@ def plan_report(graph: JobGraph, links: Mapping[str, Path], partial: bool = Fals
     kept = {key: was for each in planned.values() for key, was in each.changed_defaults.items()}
     study = with_values(study, {key: kept[key] for key in PER_JOB if key in kept})
     mixed = mixed_pairs(made, graph.cache.disk.source)
-    job = ReportJob(
+    most = seeds[UNTRAINED]
+    return ReportJob(
         title=f"of {study.study}",
         inputs=inputs,
         study=without(asdict(replace(study, arms=dict.fromkeys(arms))), *_UNREAD),
@@ -112,9 +135,9 @@ def plan_report(graph: JobGraph, links: Mapping[str, Path], partial: bool = Fals
         missing=missing,
         code_notes=_code_notes({name: planned[each] for name, each in graded.items()}, bool(mixed)),
         mixed_code=[] if study.allow_mixed_code else mixed,
+        seeds=list(most) if len(most) > len(study.seeds) else None,
         partial=partial,
     )
-    return graph.add(job)
 
 
 def _makers(graph: JobGraph, responses: Path) -> list[PlannedJob]:
@@ -146,7 +169,8 @@ def _described(arm: Arm, made: list[PlannedJob]) -> dict[str, Any]:
 
 
 def _is_unsettled(planned: PlannedJob) -> bool:
-    return bool(planned.due or planned.provisional or planned.damage)
+    is_damaged = planned.damage and not planned.lacks_only_weights
+    return bool(planned.due or planned.provisional or is_damaged)
 
 
 def _failure(graph: JobGraph, folder: Path) -> str | None:

@@ -1,8 +1,12 @@
-"""Trains one arm with one seed, to the study's budget."""
+"""Trains one arm with one seed, to the end of one stage of the study's budget.
+
+A later stage carries on from the state that the one before has left. A fresh study runs the same
+chain of jobs, so it ends with the same weights as one that was extended.
+"""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,7 +29,7 @@ from pair.study.config.arms import Arm
 from pair.study.jobs import lease
 from pair.study.jobs.deadline import OutOfTime, Pace
 from pair.study.jobs.handover import is_silenced
-from pair.study.jobs.job import without
+from pair.study.jobs.job import KEPT_STATE, without
 from pair.study.kinds._actor import ActorJob
 from pair.study.kinds._sampling import nominal_tokens
 from pair.study.kinds.data import training_inputs
@@ -58,6 +62,7 @@ class Labels:
     arm: str
     trial: bool
     """Whether the run is one of the learning-rate search."""
+    stage: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,9 +79,11 @@ class TrainJob(ActorJob):
     """The shares of the budget at which it keeps a snapshot."""
     matched_steps: int | None
     labels: Labels
+    keeps_state: bool = False
+    """Whether it leaves the optimiser's state, from which a later stage can carry on."""
 
     def deciding_settings(self) -> dict[str, Any]:
-        settings = without(super().deciding_settings(), "labels")
+        settings = without(super().deciding_settings(), "labels", "keeps_state")
         if self.method in METHODS:
             # As in any section, a setting that was added after the run takes its default.
             settings["method_settings"] = method_defaults(self.method) | self.method_settings
@@ -134,6 +141,8 @@ class TrainJob(ActorJob):
             training = Run(self.folder, actor, method, sampler, milestones)
             if training.resume():
                 log.info("resumed from step %d", sampler.step)
+            elif "train" in self.inputs:
+                training.extend(self.inputs["train"] / KEPT_STATE)
             alarms = Alarms()
             watch = _watcher(training, alarms, label)
             with live_metrics(self, actor.ranks.leads, training.steps) as track:
@@ -146,15 +155,18 @@ class TrainJob(ActorJob):
                         lease.confirm()
                         training.save()
                     raise
+        if self.keeps_state:
+            lease.confirm()
+            training.save(KEPT_STATE)
         if actor.ranks.leads:
             _write_records(training, pretrained["ledger"], alarms, label)
 
 
 def plan_train(
     graph: JobGraph, arm: Arm, seed: int, search: Path | None = None, trial: str | None = None
-) -> Path:
-    """`search` chooses the rate. `trial` is the title of one of its runs, which has the search's
-    share of the budget and keeps only its last checkpoint."""
+) -> list[Path]:
+    """A job for each stage. `search` chooses the rate. `trial` is the title of one of its runs,
+    which has the search's share of the first stage and keeps only its last checkpoint."""
     study, inputs = graph.study, training_inputs(graph) | ({"tune": search} if search else {})
     common = _shortened(study.training, study.search.budget_share) if trial else study.training
     head_tokens = int(study.heads.budget_share * nominal_tokens(common, study.generation))
@@ -177,7 +189,30 @@ def plan_train(
         matched_steps=None if trial else study.evaluation.matched_steps,
         labels=Labels(study.study, arm.name, bool(trial)),
     )
-    return graph.add(job, [_under(each, graph, arm, job) for each in graph.history])
+    stages, folders = () if trial else study.stages, list[Path]()
+    may_go_on = not trial and job.training.lr_decay == "none"
+    for stage in range(len(stages) or 1):
+        each = _later_stage(job, folders[-1], stages[: stage + 1]) if folders else job
+        if may_go_on and (study.extendable or stage + 1 < len(stages)):
+            each = replace(each, keeps_state=True)
+        folders.append(graph.add(each, [_under(was, graph, arm, each) for was in graph.history]))
+    return folders
+
+
+def _later_stage(first: TrainJob, previous: Path, budgets: Sequence[int]) -> TrainJob:
+    *_, start, end = budgets
+    is_in_steps = bool(first.training.budget_steps)
+    budget: dict[str, Any] = {"budget_steps" if is_in_steps else "budget_tokens": end}
+    return replace(
+        first,
+        title=f"{first.title}, stage {len(budgets)}",
+        inputs=first.inputs | {"train": previous},
+        # Warm-up is a share of the first stage, and so is over.
+        training=replace(first.training, lr_warmup_ratio=0.0, **budget),
+        fractions=[(start + share * (end - start)) / end for share in first.fractions],
+        matched_steps=end if is_in_steps else first.matched_steps,
+        labels=replace(first.labels, stage=len(budgets)),
+    )
 
 
 def _under(defaults: Defaults, graph: JobGraph, arm: Arm, job: TrainJob) -> Option:

@@ -18,6 +18,8 @@ from pair.study.planning.earlier_defaults import Defaults
 Arguments = ParamSpec("Arguments")
 Planned = TypeVar("Planned")
 Kind = TypeVar("Kind", bound=Job)
+Wait = tuple[Path, ...]
+"""Due jobs whose results decide what else is to run. Once all have finished, plan again."""
 
 
 class JobGraph:
@@ -27,6 +29,9 @@ class JobGraph:
         self.planned = cache.planned
         self.history = cache.disk.history
         """The defaults under which the study has run, the latest first."""
+        self.waits: list[Wait] = []
+        self.assumes_the_most = False
+        """For a forecast: every search and every contrast goes on to its limit."""
         self.memory: dict[object, Any] = {}
 
     @cached_property

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from pair.study.config.load import repeated_states
 from pair.study.config.schema import Study
 from pair.study.input_files import FileDigests
 from pair.study.installed import RESULTS
-from pair.study.jobs.job import Job
+from pair.study.jobs.job import KEPT_STATE, Job
 from pair.study.jobs.source import Source
 from pair.study.kinds.audit import plan_audit, study_checkpoints
 from pair.study.kinds.data import benchmarks
@@ -30,18 +29,17 @@ from pair.study.kinds.grade import plan_grade
 from pair.study.kinds.model import plan_model
 from pair.study.kinds.preflight import PreflightJob, preflight_of
 from pair.study.kinds.probe import plan_probe
-from pair.study.kinds.report import plan_report
+from pair.study.kinds.report import report_of
 from pair.study.kinds.train import TrainJob
 from pair.study.kinds.tune import plan_run
-from pair.study.links import links_on_disk
+from pair.study.links import Links, links_on_disk
 from pair.study.planning.cache import Disk, PlannedJob, Reruns, ResultCache
 from pair.study.planning.earlier_defaults import history, study_wide
-from pair.study.planning.graph import JobGraph, Kind
+from pair.study.planning.graph import JobGraph, Kind, Wait
 from pair.study.planning.mixed_code import unequally_graded
+from pair.study.planning.runs import Seeds, declared_seeds, links_of, run_links, wanted_seeds
 from pair.study.planning.stored import StoredJobs, other_studies
 
-Links = dict[str, Path]
-"""From each documented path, within the study's folder, to the job that it leads to."""
 Goal = Callable[[JobGraph], Links]
 """Adds the jobs that a command wants to an empty graph."""
 NO_RERUNS = Reruns()
@@ -49,38 +47,37 @@ NO_RERUNS = Reruns()
 
 def whole_study(graph: JobGraph) -> Links:
     """The goal of `snakemake`."""
-    study, arms = graph.study, list(graph.arms.values())
-    links = _runs_and_audit(graph, pick_arms(arms, study.only, "only") or arms)
+    study = graph.study
     if study.only:
-        # The other arms' runs stay in the report, if they need no more than grading.
-        trial = graph.emptied()
-        for arm, seed in product(arms, study.seeds):
-            jobs = (trial.planned[each] for each in _run(trial, arm, seed).values())
-            if not any(each.due and each.job.kind != "grade" for each in jobs):
-                links |= _run(graph, arm, seed)
+        links, seeds = _chosen_runs(graph)
+    else:
+        links = links_of(graph, seeds := wanted_seeds(graph))
+    links |= _audit(graph)
     if study.probe:
         probe = plan_probe(graph)
         # A study that is under way is past the point where the probe could save it anything.
         if graph.planned[probe].due and _begun_runs(graph.planned.values()):
             del graph.planned[probe]
-    return links | {"report": plan_report(graph, links)}
+    return links | {"report": graph.add(report_of(graph, links, seeds))}
 
 
-def _runs_and_audit(graph: JobGraph, arms: Iterable[Arm]) -> Links:
-    links: Links = {}
-    for seed, arm in product(graph.study.seeds, (None, *arms)):
-        links |= _run(graph, arm, seed)
-    if graph.study.audit.enabled:
-        links["audit"] = plan_audit(graph, study_checkpoints(graph))
-    return links
+def _chosen_runs(graph: JobGraph) -> tuple[Links, Seeds]:
+    """Those of `only`. The other arms' runs stay in the report, if they need only grading."""
+    whole, links = graph.emptied(), Links()
+    seeds = wanted_seeds(whole)
+    chosen = {arm.name for arm in pick_arms(list(graph.arms.values()), graph.study.only, "only")}
+    for name, seed in [(arm, seed) for arm in seeds for seed in seeds[arm]]:
+        jobs = (whole.planned[each] for each in run_links(whole, name, seed).values())
+        is_ready = not any(each.due and each.job.kind != "grade" for each in jobs)
+        if is_ready or name in (UNTRAINED, *chosen):
+            links |= run_links(graph, name, seed)
+    graph.waits += [each for each in whole.waits if graph.planned.keys() >= set(each)]
+    return links, seeds
 
 
-def _run(graph: JobGraph, arm: Arm | None, seed: int) -> Links:
-    """One run and its evaluation. An `arm` of None means the untrained model."""
-    name, trained = (arm.name, plan_run(graph, arm, seed)) if arm else (UNTRAINED, None)
-    responses = plan_generate(graph, f"{name}, seed {seed}", trained, seed, benchmarks(graph))
-    folders = {"runs": trained, "responses": responses, "evaluations": plan_grade(graph, responses)}
-    return {f"{top}/{name}/seed-{seed}": folder for top, folder in folders.items() if folder}
+def _audit(graph: JobGraph) -> Links:
+    is_wanted = graph.study.audit.enabled
+    return {"audit": plan_audit(graph, study_checkpoints(graph))} if is_wanted else {}
 
 
 @dataclass(frozen=True)
@@ -89,6 +86,7 @@ class Plan:
     links: dict[Path, Path]
     """From each documented path to the folder of its current job."""
     planner: "Planner"
+    reruns: Reruns
 
     @property
     def study(self) -> Study:
@@ -124,10 +122,48 @@ class Plan:
         return [folder for folder, each in self.planned.items() if each.due]
 
     @cached_property
-    def awaited(self) -> list[Path]:
-        """The due jobs after which the plan must be made again, since they may change it."""
-        is_provisional = any(each.provisional for each in self.planned.values())
-        return [folder for folder in self.due if is_provisional and self.jobs[folder].prepares]
+    def is_provisional(self) -> bool:
+        """Whether a finished result stands only if a due model or problem set is unchanged."""
+        return any(each.provisional for each in self.planned.values())
+
+    @cached_property
+    def waits(self) -> list[Wait]:
+        """The plan must be made again whenever all jobs of one of these have finished."""
+        if self.is_provisional:
+            return [tuple(folder for folder in self.due if self.jobs[folder].prepares)]
+        # A job that follows a search may yet be replaced, and then it is too soon to wait for it.
+        waits = dict.fromkeys(self.graph.waits)
+        return [each for each in waits if not any(map(self._searches_before.get, each))]
+
+    def waits_before(self, folder: Path) -> list[Wait]:
+        """Those that may replace a due job with another, so that it must not start yet."""
+        job = self.jobs.get(folder)
+        if job is None or job.prepares:
+            return []
+        if self.is_provisional or job.kind == "report":
+            return self.waits
+        return [(each,) for each in self._searches_before[folder]]
+
+    @cached_property
+    def _searches_before(self) -> dict[Path, set[Path]]:
+        """For each job, the undecided rounds of a search that it follows."""
+        rounds = {at for wait in self.graph.waits for at in wait if self.jobs[at].kind == "tune"}
+        found: dict[Path, set[Path]] = {}
+        for folder, job in self.jobs.items():
+            inputs = job.inputs.values()
+            found[folder] = rounds.intersection(inputs).union(*(found[each] for each in inputs))
+        return found
+
+    @cached_property
+    def unextendable(self) -> list[Path]:
+        """The finished stages that lack the state from which a due stage must carry on."""
+        later = (job for job in self.of_kind(TrainJob) if "train" in job.inputs)
+        found = []
+        for job in (each for each in later if not self.planned[each.folder].has_begun):
+            result = self.planned[job.inputs["train"]].result
+            if result and not any((result.job.folder / KEPT_STATE).glob("step-*")):
+                found.append(job.inputs["train"])
+        return found
 
     @cached_property
     def probe(self) -> Job | None:
@@ -148,6 +184,19 @@ class Plan:
                 if each.damage and (reads_weights or not each.lacks_only_weights):
                     found.append(folder)
         return found
+
+    def remade(self) -> "Plan":
+        """From what is on disk now, as after one of its `waits`."""
+        return self.planner.plan(self.reruns)
+
+    def at_most(self) -> "Plan":
+        """With every job that its searches and its contrasts may yet call for."""
+
+        def goal(graph: JobGraph) -> Links:
+            graph.assumes_the_most = True
+            return self.planner.goal(graph)
+
+        return replace(self.planner, goal=goal).plan(self.reruns, self.disk)
 
     def again(self, forced: Collection[Path] = (), repaired: Collection[Path] = ()) -> "Plan":
         """The plan in which the jobs of these folders run once more."""
@@ -191,7 +240,9 @@ class Planner:
         graph, links = make(reruns)
         if regraded := unequally_graded(graph.planned):
             graph, links = make(replace(reruns, regraded=_stored(graph, regraded)))
-        return Plan(graph, {self.root / path: folder for path, folder in links.items()}, self)
+        return Plan(
+            graph, {self.root / path: folder for path, folder in links.items()}, self, reruns
+        )
 
     @_collector_paused()
     def plan_keeping_defaults(self) -> Plan:
@@ -240,14 +291,16 @@ def plan_study(
     plan = planner.plan() if "outdated" in wanted else planner.plan_keeping_defaults()
     named = [name for name in study.rerun if name not in wanted]
     repeated = pick_arms(resolve_arms(study), named, "rerun")
-    runs = (plan.root / f"runs/{arm.name}/seed-{seed}" for arm in repeated for seed in study.seeds)
-    forced = [*(plan.links[run] for run in runs), *forces(plan)]
+    names = {arm.name for arm in repeated}
+    runs = (link for link in plan.links if link.parts[-3:-2] == ("runs",))
+    forced = [*(plan.links[run] for run in runs if run.parent.name in names), *forces(plan)]
     repaired = [
         folder
         for folder, each in (plan.planned.items() if wanted else ())
         if ("outdated" in wanted and (each.changed_code or each.changed_defaults))
         or (each.damage and ("deleted" if each.lacks_only_weights else "damaged") in wanted)
     ]
+    repaired += plan.unextendable if "deleted" in wanted else []
     redone = plan.again(forced, repaired)
     if "damaged" in wanted and redone.needed_and_damaged:
         # Deleted weights are made again only where a job needs them.
@@ -265,17 +318,17 @@ def plan_partial_report(study: Study) -> Plan:
     """Its one link leads to a report that reads only what has finished."""
 
     def goal(graph: JobGraph) -> Links:
-        links = _runs_and_audit(graph, graph.arms.values())
-        return {"partial-report": plan_report(graph, links, partial=True)}
+        links = links_of(graph, seeds := wanted_seeds(graph)) | _audit(graph)
+        return {"partial-report": graph.add(report_of(graph, links, seeds, partial=True))}
 
     return Planner(study, RESULTS / study.study, goal).plan_keeping_defaults()
 
 
 def plan_one_run(study: Study, arm: Arm, seed: int) -> Plan:
-    """Its one link leads to the arm's training job."""
+    """Its one link leads to the first stage of the arm's training."""
 
     def goal(graph: JobGraph) -> Links:
-        return {f"runs/{arm.name}/seed-{seed}": plan_run(graph, arm, seed)}
+        return {f"runs/{arm.name}/seed-{seed}": plan_run(graph, arm, seed)[0]}
 
     return Planner(study, RESULTS / study.study, goal).plan_keeping_defaults()
 
@@ -345,7 +398,8 @@ def _defaults_to_keep(study: Study, disk: Disk) -> Mapping[str, Any]:
 
 def _every_job(study: Study, disk: Disk, reruns: Reruns) -> Mapping[Path, PlannedJob]:
     graph = JobGraph(study, ResultCache(disk, reruns))
-    _runs_and_audit(graph, graph.arms.values())
+    links_of(graph, declared_seeds(graph))
+    _audit(graph)
     return graph.planned
 
 

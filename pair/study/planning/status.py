@@ -29,9 +29,9 @@ def statuses(plan: Plan) -> Iterator[Status]:
         if job.folder not in read and job.folder not in plan.link_to and job.failure():
             yield Status(job.kind, *_state(plan, job.folder, order))
     for link, folder in plan.links.items():
-        top, *run = link.parts[len(plan.root.parts) :]
-        if top == "evaluations" or not run:
-            yield Status(" ".join(run) or top, *_state(plan, folder, order))
+        parts = link.parts[len(plan.root.parts) :]
+        if len(parts) == 1 or parts[-3] == "evaluations":
+            yield Status(" ".join(parts[-2:] + parts[:-3]), *_state(plan, folder, order))
 
 
 def _state(plan: Plan, folder: Path, order: Mapping[Path, int]) -> tuple[str, str]:
@@ -111,7 +111,12 @@ def notices(plan: Plan, command: Command) -> Iterator[str]:
 
 
 def require_whole_inputs(plan: Plan, command: Command) -> None:
-    """Refuse a plan in which a job would read a damaged file."""
+    """Refuse a plan in which a job would read a damaged or missing file."""
+    if stages := [plan.jobs[folder].title for folder in plan.unextendable]:
+        raise UserError(
+            f"{len(stages)} runs cannot be extended, since they have not kept their optimiser's "
+            f"state ({listed(stages, '; ')}). To train them again, {command('rerun=deleted')}"
+        )
     for folder in plan.needed_and_damaged:
         raise UserError(_damage_notice(plan, plan.planned[folder], command))
 

@@ -334,7 +334,7 @@ def test_a_local_file_counts_by_its_content(file, text, kind):
     Path(file).write_text('{"model_type": "qwen3", "vocab_size": 2}')
     os.utime(file, (1, 1))
     changed = plan(text)
-    assert due(changed)[kind] and due(changed)["generate"] and not changed.awaited
+    assert due(changed)[kind] and due(changed)["generate"] and not changed.is_provisional
     assert f"the file {Path(file).name} changed" in {each.due for each in changed.planned.values()}
 
 
@@ -375,7 +375,7 @@ def test_a_new_benchmark_retrains_only_if_it_holds_a_training_problem(held_out, 
     assert "kept if both come out as before" in said(plan(grown))
     finish(plan(grown), only=["data", "overlap"], kind="math", held_out=held_out)
     assert due(plan(grown))["train"] == retrained
-    assert not plan(grown).awaited
+    assert not plan(grown).is_provisional
 
 
 @pytest.mark.parametrize(("held_out", "retrained"), [([], 0), (["a"], 2)])

@@ -79,7 +79,7 @@ def test_the_stable_rule_gains_more_near_a_cliff_than_it_loses_with_none(seeds):
     assert cliff["best"] - cliff["stable"] > smooth["stable"] - smooth["best"]
 
 
-def run_search(folder, solved, rule):
+def run_search(folder, solved, rule, extra_trials=0):
     """`solved` has, by rate and seed, how many of 400 problems a trial solves."""
     seeds, inputs = range(len(solved[0])), {}
     for rate, counts in zip(RATES, solved, strict=True):
@@ -90,7 +90,7 @@ def run_search(folder, solved, rule):
                 reward=(pl.col("id") < count).cast(float), status=pl.lit("wrong")
             )
             write_table(trial / "grades.parquet", grades.sample(400, shuffle=True, seed=count))
-    settings = {"learning_rates": RATES, "seeds": seeds, "rule": rule}
+    settings = {"learning_rates": RATES, "seeds": seeds, "rule": rule, "extra_trials": extra_trials}
     job_of("tune", folder, settings, inputs, title="duet").run()
     return read_document(folder / "search.json")
 
@@ -117,6 +117,37 @@ def test_the_choice_and_its_warnings(tmp_path, caplog, solved, rule, chosen, war
     assert run_search(tmp_path, solved, rule)["learning_rate"] == chosen
     for message, warning in zip(caplog.messages, warnings, strict=True):
         assert message.startswith(f"duet takes the learning rate {chosen:g}") and warning in message
+
+
+SPARE = tune.FIRST_SPARE_SEED
+
+
+@pytest.mark.parametrize(
+    ("solved", "extra_trials", "asked"),
+    [
+        ([[200, 200], [300, 300], [240, 240], [0, 0]], 6, []),
+        ([[200, 200], [220, 220], [240, 240], [260, 260]], 6, [[1.6e-3, 0], [1.6e-3, 1]]),
+        ([[300, 300], [220, 220], [200, 200], [180, 180]], 6, [[5e-5, 0], [5e-5, 1]]),
+        ([[200, 200], [220, 220], [240, 240], [260, 260]], 1, []),
+        ([[200, 200], [295, 295], [290, 310], [0, 0]], 6, [[2e-4, SPARE], [4e-4, SPARE]]),
+        ([[200, 200]] * 4, 6, [[1.6e-3, 0], [1.6e-3, 1]]),
+        # A collapse has ruled the top rate out, so there is nothing beyond it to try.
+        ([[200, 200], [280, 280], [300, 100], [320, 320]], 6, []),
+    ],
+)
+def test_a_round_asks_for_a_rate_beyond_an_edge_or_for_seeds_at_a_tie(
+    tmp_path, caplog, solved, extra_trials, asked
+):
+    assert run_search(tmp_path, solved, "stable", extra_trials)["next_trials"] == asked
+    assert not (asked and caplog.messages)
+
+
+def test_rates_that_tie_are_first_given_the_same_seeds():
+    tried = {1.0: [0], 2.0: [0], 4.0: [0, SPARE], 8.0: [0, SPARE]}
+    choice = tune.Choice(index=1, best=2, tied=[2], collapsed_K=[0] * 4)
+    assert tune.next_trials(choice, tried, [0], 9) == [(2.0, SPARE)]
+    more = tune.next_trials(choice, tried | {2.0: [0, SPARE]}, [0], 9)
+    assert more == [(2.0, SPARE + 1), (4.0, SPARE + 1)]
 
 
 def test_a_released_search_shows_its_exact_ties(tmp_path):
@@ -230,7 +261,7 @@ search:
   learning_rates: [1.0e-9, 2.0e-9]
   problems: {source: chains/validation, limit: 4}
   seeds: [1000]
-  budget_share: 0.5
+  budget_share: 0.5, extra_trials: 0
 evaluation: {fractions: [1.0], samples: 1}
 audit: {enabled: false}
 """
