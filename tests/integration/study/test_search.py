@@ -261,7 +261,8 @@ search:
   learning_rates: [1.0e-9, 2.0e-9]
   problems: {source: chains/validation, limit: 4}
   seeds: [1000]
-  budget_share: 0.5, extra_trials: 0
+  budget_share: 0.5
+  extra_trials: 0
 evaluation: {fractions: [1.0], samples: 1}
 audit: {enabled: false}
 """
