@@ -10,6 +10,8 @@ from markupsafe import Markup
 from pair.analysis.drawing import to_svg
 from pair.analysis.statistics import Estimate
 
+UNCORRECTED = "not confirmed after correcting for the number of tests"
+
 
 def render(template: str, **values: Any) -> str:
     """All text is escaped; only our own figures go in as markup."""

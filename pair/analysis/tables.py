@@ -12,7 +12,6 @@ import polars as pl
 
 from pair.analysis.statistics import Estimate
 from pair.core.storage.documents import FORMAT_VERSION
-from pair.methods.registry import METHODS, method_class
 
 Cell = str | float | Estimate | None
 
@@ -20,7 +19,8 @@ Cell = str | float | Estimate | None
 # An article's line of 345 points holds 40 ems of \footnotesize.
 LINE_EMS, GAP_EMS, NAME_EMS, TEXT_EMS = 39.0, 0.8, 10.0, 13.0
 DIGIT_EMS, LETTER_EMS = 0.52, 0.62
-PANEL_LINES = 45
+# A float may take the 550 points of its page. These lines of 9.5 leave room for a caption.
+FLOAT_LINES = 50
 # A longer word may break anywhere, so that no name or path runs over its column.
 LONGEST_WORD = 14
 
@@ -34,14 +34,6 @@ ESCAPES = str.maketrans(
     | {lookup(f"GREEK SMALL LETTER {name}"): rf"$\{name.lower()}$" for name in GREEK.split()}
     | {"λ": r"$\lambda$"}
 )
-
-# Methods have titles of their own.
-TITLES = {
-    "math500": "MATH-500",
-    "olympiadbench": "OlympiadBench",
-    "livecodebench": "LiveCodeBench",
-    "humaneval": "HumanEval",
-} | {name.lower(): name for name in ("HT", "GSM8K", "AIME24", "AIME25", "AMC23", "MBPP")}
 
 
 @dataclass(frozen=True)
@@ -86,6 +78,10 @@ class TableRow:
     tags: Sequence[str] = ()
     note: str | None = None
     """It stands under the name, or in place of the cells if there are none."""
+    is_shown: bool = True
+    """Otherwise it is only in the CSV."""
+    aliases: Sequence[str] = ()
+    """The rows that are not shown because they equal this one."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +99,8 @@ class Table:
             value = first.mean if isinstance(first, Estimate) else first
             return inf if value is None else -float(value)
 
-        return sorted(self.rows, key=rank) if self.is_ranked else list(self.rows)
+        rows = [row for row in self.rows if row.is_shown]
+        return sorted(rows, key=rank) if self.is_ranked else rows
 
     @property
     def shown_columns(self) -> list[tuple[int, Column]]:
@@ -138,34 +135,42 @@ class Strip:
     ems: float
 
 
-def to_latex(table: Table) -> str:
-    """It needs no package, and fits the line of an `article`.
+def latex_files(name: str, table: Table) -> dict[str, str]:
+    """By file name. Each needs no package, and fits a float of an `article`.
 
     A table that is too wide or too long is split into panels, each of which repeats the names.
+    Panels that do not fit the first float go to further files.
     """
     rows = table.shown_rows
-    names = Strip(table.subject.heading, [_name(table, row) for row in rows], True, NAME_EMS)
+    names = Strip(table.subject.heading, list(map(_name, rows)), True, NAME_EMS)
     strips = [_strip(column, index, rows) for index, column in table.shown_columns]
-    panels = [
-        _tabular([names, *group], part)
-        for group in _side_by_side(strips)
-        for part in _parts([names, *group])
-    ]
+    floats: list[list[str]] = []
+    room = 0
+    for group in _side_by_side(strips):
+        for part, lines in _parts([names, *group]):
+            if lines > room:
+                floats, room = [*floats, []], FLOAT_LINES
+            floats[-1].append(_tabular([names, *group], part))
+            room -= lines
+    files = [f"{name}.tex", *(f"{name}.part{n}.tex" for n in range(2, len(floats) + 1))]
+    notes = [*(f"% The table goes on in {file}\n" for file in files[1:]), ""]
     opening = rf"{{\footnotesize\setlength{{\tabcolsep}}{{{GAP_EMS / 2}em}}%"
-    body = "\n\\par\\medskip\n".join(panels)
-    return f"% format_version {FORMAT_VERSION}\n{opening}\n{body}\\par}}\n"
+    bodies = ("\n\\par\\medskip\n".join(panels) for panels in floats)
+    return {
+        file: f"% format_version {FORMAT_VERSION}\n{note}{opening}\n{body}\\par}}\n"
+        for file, note, body in zip(files, notes, bodies, strict=True)
+    }
 
 
-def _name(table: Table, row: TableRow) -> str:
-    remarks = "; ".join(filter(None, [*row.tags, row.note]))
-    name = row.name if table.subject.key == "claim" else display_name(row.name)
-    return f"{name} ({remarks})" if remarks else name
+def _name(row: TableRow) -> str:
+    remarks = "; ".join(filter(None, [*row.tags, row.note, *(f"also {n}" for n in row.aliases)]))
+    return f"{row.name} ({remarks})" if remarks else row.name
 
 
 def _strip(column: Column, index: int, rows: Sequence[TableRow]) -> Strip:
     parts = [column.parts(row.cells[index] if row.cells else None) for row in rows]
     cells = [f"{value} [{span.replace(' to', ',')}]" if span else value for value, span in parts]
-    heading = display_name(column.heading) + (f" ({column.unit})" if column.unit else "")
+    heading = column.heading + (f" ({column.unit})" if column.unit else "")
     widest = max(map(len, cells))
     cell_ems = DIGIT_EMS * widest if column.form else min(TEXT_EMS, LETTER_EMS * widest)
     word_ems = LETTER_EMS * min(LONGEST_WORD, max(map(len, heading.split()))) + 1
@@ -182,18 +187,22 @@ def _side_by_side(strips: Sequence[Strip]) -> Iterator[list[Strip]]:
     yield group
 
 
-def _parts(strips: Sequence[Strip]) -> Iterator[range]:
-    """Runs of rows that fit one page."""
-    start = lines = 0
+def _parts(strips: Sequence[Strip]) -> Iterator[tuple[range, int]]:
+    """Runs of rows that fit one float, each with its height in lines."""
+
+    def height(text: str, strip: Strip) -> int:
+        return len(wrap(text, int(strip.ems / LETTER_EMS), break_on_hyphens=False))
+
+    # One line more stands for the rules and the gap between panels.
+    lines = heading = 1 + max(height(each.heading, each) for each in strips)
+    start = 0
     for row in range(len(strips[0].cells)):
-        height = max(
-            len(wrap(each.cells[row], int(each.ems / DIGIT_EMS))) for each in strips if each.is_text
-        )
-        if lines and lines + height > PANEL_LINES:
-            yield range(start, row)
-            start, lines = row, 0
-        lines += height
-    yield range(start, len(strips[0].cells))
+        own = max(height(each.cells[row], each) for each in strips if each.is_text)
+        if row > start and lines + own > FLOAT_LINES:
+            yield range(start, row), lines
+            start, lines = row, heading
+        lines += own
+    yield range(start, len(strips[0].cells)), lines
 
 
 def _tabular(strips: Sequence[Strip], rows: range) -> str:
@@ -228,11 +237,3 @@ def _escaped(text: str) -> str:
     """Plain LaTeX stops at most other characters, so accents go and the rest become `?`."""
     plain = re.sub("[\u0300-\u036f]", "", normalize("NFD", text))
     return plain.translate(ESCAPES).encode("ascii", "replace").decode()
-
-
-def display_name(name: str) -> str:
-    """As a paper would print it: `aime24_hard` becomes "AIME24 hard"."""
-    titles = TITLES | {method: method_class(method).title for method in METHODS}
-    known = rf"(?<![a-z0-9])({'|'.join(sorted(titles, key=len, reverse=True))})(?![a-z0-9])"
-    text = re.sub(known, lambda found: titles[found[1]], name.replace("+", ", "))
-    return text[:1].upper() + text[1:].replace("_", " ")

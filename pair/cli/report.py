@@ -1,5 +1,6 @@
 """`pair report`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,9 @@ def _report_so_far(configfile: Files, config: Overrides, more: list[str] | None)
 
     plan = plan_partial_report(chosen_study(configfile, config, more))
     ((path, folder),) = plan.links.items()
-    progress = write_progress(plan, plan.jobs[folder])
+    words = [word for file in configfile or () for word in ("--configfile", str(file))]
+    words += ["--config", *config, *(more or ())] if config else []
+    progress = write_progress(plan, plan.jobs[folder], shlex.join(["pair", "report", *words]))
     if progress:
         print(f"The unfinished runs are in {progress}")
     if not any(name.startswith("train:") for name in plan.jobs[folder].inputs):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pair.analysis.pages import file_name
 from pair.analysis.report.loading import load_results
-from pair.analysis.report.results import Results
-from pair.analysis.report.studies import comparison_page, differences_in_words
+from pair.analysis.report.recorded import is_record, read_record
+from pair.analysis.report.studies import Outline, comparison_page, differences_in_words, outline
 from pair.errors import UserError, require
+from pair.study.config.arms import ARM_TRAINING
 from pair.study.jobs.job import JOB_FILE, Job
 from pair.study.outputs import require_own_file
 from pair.study.planning.plan import RESULTS
@@ -23,7 +24,7 @@ def compare_studies(names: Sequence[str], page: Path | None) -> list[str]:
     reports = {name: _report_folder(name) for name in names}
     require(len(set(reports.values())) == len(names), "the same study is named twice")
     loaded = {name: _load(folder) for name, folder in reports.items()}
-    studies = {results.study["study"]: results for results in loaded.values()}
+    studies = {study.name: study for study in loaded.values()}
     if len(studies) < len(loaded):
         # Colleagues often give their studies the same name, so their paths tell them apart.
         studies = loaded
@@ -42,10 +43,12 @@ def compare_studies(names: Sequence[str], page: Path | None) -> list[str]:
 def _report_folder(name: str) -> Path:
     given = Path(name).expanduser()
     places = [
-        root / each for root in (given, RESULTS / name) for each in ("report", "partial-report")
+        root / each
+        for root in (given, RESULTS / name)
+        for each in ("report", "partial-report", "recorded")
     ]
     for folder in (*places, given):
-        if (folder / JOB_FILE).is_file() and (folder / "verdict.json").is_file():
+        if is_record(folder) or all((folder / n).is_file() for n in (JOB_FILE, "verdict.json")):
             return folder.resolve()
     raise UserError(
         f"{name} is not a study with a report; name a folder such as results/quickstart, after "
@@ -53,6 +56,8 @@ def _report_folder(name: str) -> Path:
     )
 
 
-def _load(folder: Path) -> Results:
+def _load(folder: Path) -> Outline:
+    if not (folder / JOB_FILE).is_file():
+        return read_record(folder, ARM_TRAINING)
     job = Job.read(folder)
-    return load_results(job.stored_settings, job.inputs)
+    return outline(load_results(job.stored_settings, job.inputs))

@@ -13,7 +13,7 @@ from pair.study.planning.plan import Plan
 _TITLE_END = "· unfinished runs</title>"
 
 
-def write_progress(plan: Plan, report: Job) -> Path | None:
+def write_progress(plan: Plan, report: Job, command: str) -> Path | None:
     """Write the page and return its path, or None if there is no such run.
 
     This is not a job, since every training step would outdate it.
@@ -32,14 +32,14 @@ def write_progress(plan: Plan, report: Job) -> Path | None:
         return None
     require_own_file(page, _TITLE_END)
     with replacing(page) as scratch:
-        scratch.write_text(progress_page(plan.study.study, runs), encoding="utf-8")
+        scratch.write_text(progress_page(plan.study.study, runs, command), encoding="utf-8")
     return page
 
 
 def _state(job: Job) -> str:
     if job.manifest.exists():
-        return "It has been trained, and its evaluation has not finished."
+        return "It had been trained, and not yet evaluated."
     if lease.is_held(job.folder):
-        return "It is training."
+        return "It was still training at that time."
     cause = job.shareable_failure()
     return f"It failed: {cause}" if cause else "It was interrupted."

@@ -235,3 +235,13 @@ def odd_report(folder):
         for seed in (0, 1)
     ]
     return make_report(folder, runs, audit=True, missing=absent, code_notes=["v2 made pair."])
+
+
+def ending_at(solved, seeds=range(6), tokens=200):
+    """Runs whose arms end with so many problems solved, or as many as a list has for each seed."""
+    return {
+        (arm, seed): {"steps": [3, 5], "step_tokens": tokens, "solved": [(end + 1) // 2, end]}
+        for arm, ends in solved.items()
+        for seed in seeds
+        for end in [ends[seed] if isinstance(ends, list) else ends + seed % 2]
+    }

@@ -79,8 +79,9 @@ def audit_page(result: AuditResult) -> str:
 def audit_tables(result: AuditResult) -> dict[str, Table]:
     names, tables = [checkpoint["name"] for checkpoint in result.record["checkpoints"]], {}
     for number, name in enumerate(names):
-        rows = list(map(_audited_row, result.audit.filter(checkpoint=name).to_dicts()))
-        tables[f"audit-{number}"] = Table(Column("estimator", "Arm"), [*INTERVALS, *PLAIN], rows)
+        twins, columns = result.twins(name), [*INTERVALS, *PLAIN]
+        rows = [_audited_row(row, twins) for row in result.audit.filter(checkpoint=name).to_dicts()]
+        tables[f"audit-{number}"] = Table(Column("estimator", "Arm"), columns, rows, is_ranked=True)
         if (curve := result.head_quality.filter(checkpoint=name)).height:
             tables[f"audit-heads-{number}"] = _head_quality_table(curve)
     if selection := result.first_selection:
@@ -133,12 +134,14 @@ def audited_arms(result: AuditResult) -> dict[str, str]:
     return {name: f"{batch_in_words(each.batch)}. {each.summary}" for name, each in told.items()}
 
 
-def _audited_row(found: dict[str, Any]) -> TableRow:
+def _audited_row(found: dict[str, Any], twins: dict[str, str]) -> TableRow:
     if found["efficiency"] is None:
         return TableRow(found["estimator"], note=found["note"])
     intervals = [Estimate.in_row(found, column.key) for column in INTERVALS]
     cells = [*intervals, *(found[column.key] for column in PLAIN)]
-    return TableRow(found["estimator"], cells, ["aims elsewhere"] * found["biased"], found["note"])
+    name, tags = found["estimator"], ["aims elsewhere"] * found["biased"]
+    aliases = [each for each, first in twins.items() if first == name]
+    return TableRow(name, cells, tags, found["note"], name not in twins, aliases)
 
 
 def audit_figures(result: AuditResult) -> dict[str, Figure]:

@@ -13,6 +13,9 @@ from pair.core.storage.spreadsheets import read_csv, write_csv
 # Only an extended audit has this table.
 OPTIONAL = "head_quality"
 
+# A measured bias is taken for none up to this many noise floors.
+FLOORS = 2
+
 NO_FORECAST = (
     "The audit measures the bias and noise of a gradient. Its ranking has not predicted which\n"
     "method trains best. To learn that, train the methods in a study."
@@ -68,6 +71,34 @@ class AuditResult:
         rows = self.selection.filter(checkpoint=self.record["checkpoints"][0]["name"])
         return rows.to_dicts() if rows["exact_mse"].gt(0).any() else []
 
+    def twins(self, checkpoint: str) -> dict[str, str]:
+        """The rows that repeat an earlier one, each with that one's name. A sweep has several."""
+        first: dict[tuple[Any, ...], str] = {}
+        rows = self.audit.filter(checkpoint=checkpoint).drop_nulls(["efficiency", "method"])
+        named = {
+            name: first.setdefault(tuple(figures), name)
+            for name, *figures in rows["estimator", "method", "efficiency", "mse", "tokens"].rows()
+        }
+        return {name: twin for name, twin in named.items() if twin != name}
+
+    @property
+    def bias_finding(self) -> str | None:
+        """The paper's main result, in words."""
+        floors = {
+            row["estimator"]: row["bias"] / row["noise_floor"]
+            for row in self.first_selection
+            if row["noise_floor"]
+        }
+        if "pair" not in floors:
+            return None
+        measured = f"its measured bias is {floors['pair']:.1f} times what chance alone would show"
+        if floors["pair"] > FLOORS:
+            return f"PAIR's gradient should be unbiased, but {measured}."
+        text = f"PAIR's gradient is unbiased, as far as the audit can tell: {measured}."
+        if (unweighted := floors.get("unweighted_fixed", 0)) > FLOORS:
+            text += f" Without its weights the gradient is biased, at {unweighted:.1f} times."
+        return text
+
 
 def write_audit(
     folder: Path, record: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]]
@@ -92,7 +123,7 @@ def read_audit(folder: Path) -> AuditResult:
 def describe(result: AuditResult) -> str:
     """The audit for a terminal."""
     parts = [_checkpoint(result, each) for each in result.record["checkpoints"]]
-    return "\n\n".join([*parts, NO_FORECAST])
+    return "\n\n".join([*parts, *filter(None, [result.bias_finding]), NO_FORECAST])
 
 
 def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
@@ -103,9 +134,15 @@ def _checkpoint(result: AuditResult, checkpoint: dict[str, Any]) -> str:
     if checkpoint["inconclusive"]:
         return f"{heading}\n{checkpoint['inconclusive']}"
     rows = result.audit.filter(checkpoint=name).sort("efficiency", descending=True, nulls_last=True)
+    twins = result.twins(name)
+    also = {first: [each for each in twins if twins[each] == first] for first in twins.values()}
+    rows = rows.filter(~pl.col("estimator").is_in(list(twins)))
     width = max(map(len, rows["estimator"]))
     lines = [heading, f"{'':{width}}  {'per token':22}{'per FLOP':22}cosine"]
-    lines += [f"{row['estimator']:{width}}  {_figures(row)}" for row in rows.to_dicts()]
+    for row in rows.to_dicts():
+        same = also.get(row["estimator"])
+        lines.append(f"{row['estimator']:{width}}  {_figures(row)}")
+        lines[-1] += f"  The same: {', '.join(same)}." if same else ""
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from statistics import mode
 
+from pair.analysis.pages import listed
 from pair.analysis.report.results import COSTS, ArmResults, Results
 
 # Runs compare if other work took shares of their machine that differ by no more than this.
@@ -35,10 +36,29 @@ def missing_by_cause(results: Results) -> dict[tuple[str, tuple[int, ...]], list
     return names
 
 
-def charted_costs(results: Results) -> list[str]:
-    """Seconds are left out unless all runs were timed alike."""
-    is_timed_alike = not timing_obstacle(results.arms.values())
-    return [cost for cost in COSTS if cost != "seconds" or is_timed_alike]
+def charted_costs(results: Results) -> dict[str, list[str]]:
+    """By cost, the arms whose figures compare with the reference's, as they do in the savings."""
+    arms = results.arms
+    reference = arms.get(results.reference) or next(iter(arms.values()))
+    obstacles = {"flops": flop_obstacle, "seconds": timing_obstacle}
+    charted = {
+        cost: [
+            name
+            for name, arm in arms.items()
+            if cost not in obstacles or not obstacles[cost]([arm, reference])
+        ]
+        for cost in COSTS
+    }
+    return {cost: names for cost, names in charted.items() if len(names) >= min(2, len(arms))}
+
+
+def timing_warning(results: Results) -> str | None:
+    timed = charted_costs(results).get("seconds", [])
+    if not (left_out := [name for name in results.arms if name not in timed]):
+        return None
+    causing = [name for name in (results.reference, *left_out) if name in results.arms]
+    whose = f"The seconds of {listed(left_out, 6)}" if timed else "Seconds"
+    return f"{whose} are not compared. {timing_obstacle([results.arms[n] for n in causing])}"
 
 
 def timing_obstacle(arms: Collection[ArmResults]) -> str | None:
@@ -63,7 +83,11 @@ def timing_obstacle(arms: Collection[ArmResults]) -> str | None:
 
 
 def flop_warning(results: Results) -> str | None:
-    counted = _arms_by("flop_basis", results.arms.values())
+    return flop_obstacle(results.arms.values())
+
+
+def flop_obstacle(arms: Collection[ArmResults]) -> str | None:
+    counted = _arms_by("flop_basis", arms)
     if len(counted) < 2:
         return None
     return "FLOPs were counted in different ways, so they do not compare." + "".join(

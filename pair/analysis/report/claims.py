@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from pair.analysis.pages import gap
+from pair.analysis.audit.store import FLOORS
+from pair.analysis.pages import UNCORRECTED, excludes_zero, gap
 from pair.analysis.report.caveats import timing_obstacle
 from pair.analysis.report.comparisons import (
     INCONCLUSIVE,
@@ -37,8 +38,6 @@ from pair.analysis.tables import Cell, Column, Table, TableRow
 from pair.methods.pair.settings import ABLATIONS
 
 PAIR = "pair"
-# A measured bias is taken for none up to this many noise floors.
-FLOORS = 2
 # A ratio meets a claimed one if it is at most this much higher.
 SLACK = 0.05
 
@@ -61,6 +60,7 @@ MSE_RATIOS = {
 AVERAGES = {"Qwen/Qwen3-1.7B": 0.492, "Qwen/Qwen3-4B": 0.571}
 BENCHMARKS = {"math500", "aime24", "amc23", "olympiadbench", "livecodebench"}
 
+NO_TEST = "no test"
 PASSES, FAILS = "passes", "fails"
 GATE_TOLERANCE = 0.05
 
@@ -104,13 +104,28 @@ def judge_ratio(ours: Estimate, paper: float) -> str:
     return SUPPORTED if ours.mean <= paper + SLACK and ours.high < 1 else INCONCLUSIVE
 
 
-def _claim(
-    claim: str, paper: str, ours: str | None = None, mark: str = NOT_RUN, *arms: ArmResults
-) -> TableRow:
+def _claim(claim: str, paper: str, ours: str, mark: str = NOT_RUN, *arms: ArmResults) -> TableRow:
     changes = [
         f"{arm.name} has {key}: {value}" for arm in arms for key, value in arm.changes.items()
     ]
     return TableRow(claim, [paper, ours, mark], note="; ".join(changes) or None)
+
+
+def _lacking(results: Results, name: str, matched_on: MatchedOn) -> str:
+    """Why PAIR cannot be compared with that method."""
+    if _arm(results, name) is None:
+        return f"needs a finished run of {name}"
+    if matched_on == "tokens" and results.budget_unit == "steps":
+        return "needs a budget in tokens"
+    if matched_on == "steps":
+        return f"needs an evaluation.matched_steps that every run of both {PAIR} and {name} reaches"
+    return f"needs a seed that both {PAIR} and {name} have finished"
+
+
+def _lacking_audit(results: Results) -> str:
+    if results.audit:
+        return "needs audited groups with both right and wrong answers"
+    return "needs the audit"
 
 
 def _arm(results: Results, name: str) -> ArmResults | None:
@@ -138,10 +153,10 @@ def _accuracy(results: Results, pair: ArmResults, families: Families) -> Iterato
             if matched_on in ("steps", results.budget_unit) and (rival := rivals[claim])
         }
     )
-    for claim, (size, _, matched_on) in ACCURACY.items():
+    for claim, (size, method, matched_on) in ACCURACY.items():
         found, rival, paper = differences.get(claim), rivals[claim], gap(Estimate(size))
         if found is None or rival is None:
-            yield _claim(claim, paper)
+            yield _claim(claim, paper, _lacking(results, method, matched_on))
             continue
         if found.is_withheld:
             yield _claim(claim, paper, WITHHELD, INCONCLUSIVE)
@@ -158,6 +173,8 @@ def _accuracy(results: Results, pair: ArmResults, families: Families) -> Iterato
         mark = SUPPORTED if is_gain else INCONCLUSIVE
         if found.p is not None and estimate.high is not None and estimate.high < size:
             mark, ours = REFUTED, ours + ": a real gain, but a smaller one" * is_gain
+        elif not is_gain and estimate.mean > 0 and excludes_zero(estimate):
+            ours += f", but {UNCORRECTED}"
         yield _claim(claim, paper, ours, mark, pair, rival)
 
 
@@ -167,7 +184,7 @@ def _costs(results: Results, pair: ArmResults) -> Iterator[TableRow]:
     for claim, (paper, cost, pretraining) in COST_RATIOS.items():
         pairs = paired(pair, grpo, "steps") if grpo else []
         if grpo is None or not pairs:
-            yield _claim(claim, f"{paper}×")
+            yield _claim(claim, f"{paper}×", _lacking(results, "grpo", "steps"))
         elif pair.is_mixed_with(grpo):
             yield _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)
         elif cost == "seconds" and timing_obstacle([pair, grpo]):
@@ -183,9 +200,10 @@ def _costs(results: Results, pair: ArmResults) -> Iterator[TableRow]:
             ours = f"{_times(ratio)} in training steps"
             if heads_S.any():
                 ours += f"; {total_S.sum() / full_S.sum():.2f}× with head pretraining"
-            if cost == "generated_tokens" and "token_share" in pair.changes:
-                ours += ". The arm was set to spend a share, so this only checks its budget"
-            yield _claim(claim, f"{paper}×", ours, judge_ratio(ratio, paper), pair, grpo)
+            mark = judge_ratio(ratio, paper)
+            if cost == "generated_tokens":
+                ours, mark = f"{ours}. Its settings fix this share, so it only checks them", NO_TEST
+            yield _claim(claim, f"{paper}×", ours, mark, pair, grpo)
 
 
 def _ratio_over_seeds(spent_S: np.ndarray, full_S: np.ndarray) -> Estimate:
@@ -201,7 +219,7 @@ def _ratio_over_seeds(spent_S: np.ndarray, full_S: np.ndarray) -> Estimate:
 def _cost_to_target(results: Results, pair: ArmResults) -> TableRow:
     claim, paper, grpo = "GRPO's accuracy on half of its tokens", 0.49, _arm(results, "grpo")
     if grpo is None or not shared_seeds(results, pair, grpo):
-        return _claim(claim, f"{paper}×")
+        return _claim(claim, f"{paper}×", "needs a seed of grpo, and of the untrained model")
     if pair.is_mixed_with(grpo):
         return _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)
     found = reach(results, pair, grpo)
@@ -238,7 +256,7 @@ def _gradients(results: Results) -> Iterator[TableRow]:
             mark = if_biased if floors > FLOORS else if_none
             yield _claim(claim, paper, f"bias of {floors:.1f} noise floors", mark)
         else:
-            yield _claim(claim, paper)
+            yield _claim(claim, paper, _lacking_audit(results))
     for claim, (ratio, estimator) in MSE_RATIOS.items():
         if rows and (row := rows[estimator])["mse"]:
             ours = Estimate(
@@ -247,7 +265,7 @@ def _gradients(results: Results) -> Iterator[TableRow]:
             text = _times(ours) + ", with no interval to judge it by" * (ours.low is None)
             yield _claim(claim, f"{ratio:.2f}×", text, judge_ratio(ours, ratio))
         else:
-            yield _claim(claim, f"{ratio:.2f}×")
+            yield _claim(claim, f"{ratio:.2f}×", _lacking_audit(results))
 
 
 def _averages(results: Results, pair: ArmResults) -> Iterator[TableRow]:
@@ -256,7 +274,7 @@ def _averages(results: Results, pair: ArmResults) -> Iterator[TableRow]:
     for model, paper in AVERAGES.items():
         claim = f"Average accuracy with {model.partition('/')[2]}"
         if (study["model"]["name"], sources) != (model, BENCHMARKS):
-            yield _claim(claim, f"{paper:.1%}")
+            yield _claim(claim, f"{paper:.1%}", f"needs {model} and the paper's five benchmarks")
             continue
         ours = pool([run.final for run in pair.runs], results.columns).accuracy[AVERAGE]
         assert ours.high is not None
@@ -293,7 +311,12 @@ def gates_table(results: Results) -> Table:
     def row(arm: ArmResults) -> TableRow:
         own = audited.get(arm.name, {})
         cells = [*_error_gate(own), *_budget_gate(results, arm, own), *_verified_gate(results, arm)]
-        return arm_row(arm, cells, note if _is_mixed(results, arm) else None)
+        notes = [note] * _is_mixed(results, arm)
+        if own.get("efficiency") is None:
+            notes.append("the audit did not measure it" if results.audit else "needs the audit")
+        if cells[-2] == NOT_RUN:
+            notes.append(f"needs a seed of {results.reference}")
+        return arm_row(arm, cells, "; ".join(notes) or None)
 
     return Table(ARM, columns, [row(arm) for arm in results.arms.values() if arm.allocates])
 

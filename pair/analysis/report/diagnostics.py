@@ -5,7 +5,7 @@ Axes: P problems.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 from pathlib import Path
 from statistics import fmean, median
@@ -78,6 +78,16 @@ def collapses(flags: Flags) -> dict[str, int]:
     return Counter(
         arm for (arm, _), found in flags.items() if any(each.kind == "collapsed" for each in found)
     )
+
+
+def with_collapses(table: Table, results: Results, flags: Flags) -> Table:
+    """Each arm's row says how many of its runs collapsed, since a mean hides that."""
+    tags = {
+        arm: [f"{count} of {len(results.arms[arm].runs)} collapsed"]
+        for arm, count in collapses(flags).items()
+    }
+    rows = [replace(row, tags=[*row.tags, *tags.get(row.name, ())]) for row in table.rows]
+    return replace(table, rows=rows)
 
 
 def flag_summaries(flags: Flags) -> list[str]:

@@ -15,14 +15,12 @@ from pair.analysis.drawing import (
     GREY,
     INK,
     ORANGE,
-    WIDTH_INCHES,
     label_rows,
     new_figure,
     new_rows,
     shortened,
     styled,
 )
-from pair.analysis.pages import file_name
 from pair.analysis.report.caveats import charted_costs
 from pair.analysis.report.claims import PAIR
 from pair.analysis.report.comparisons import Curves, Point
@@ -47,17 +45,15 @@ def highlights(results: Results, curves: Curves) -> dict[str, str]:
 def curve_figures(
     results: Results, curves: Curves, colours: Mapping[str, str]
 ) -> dict[str, Figure]:
-    """An overview has a few arms, so each arm may also have a figure of its own."""
-    costs = charted_costs(results)
     figures = {
-        f"accuracy-{cost}": _overview_figure(curves, colours, cost, AVERAGE) for cost in costs
+        f"accuracy-{cost}": _overview_figure(curves, shown, cost, AVERAGE)
+        for cost, arms in charted_costs(results).items()
+        if (shown := {name: colour for name, colour in colours.items() if name in arms})
     }
     if results.reward_differs:
         figures["mean-reward"] = _reward_figure(curves, colours)
     for name in results.benchmarks if len(results.benchmarks) > 1 else ():
         figures[f"benchmark-{name}"] = _overview_figure(curves, colours, "generated_tokens", name)
-    for name in curves if len(curves) > len(colours) else ():
-        figures[f"curve-{file_name(name)}"] = _arm_figure(curves, name, results.reference, costs)
     return figures
 
 
@@ -65,7 +61,7 @@ def curve_figures(
 def _overview_figure(curves: Curves, colours: Mapping[str, str], cost: str, column: str) -> Figure:
     figure, axes = new_figure(height=3.7)
     for name, colour in colours.items():
-        _draw_curve(axes, curves[name], cost, column, colour, band=0.08, label=shortened(name))
+        _draw_curve(axes, curves[name], cost, column, colour, shortened(name))
     _label_overview(axes, cost, "Accuracy", colours)
     return figure
 
@@ -82,28 +78,9 @@ def _reward_figure(curves: Curves, colours: Mapping[str, str]) -> Figure:
     return figure
 
 
-@styled
-def _arm_figure(curves: Curves, name: str, reference: str, costs: Sequence[str]) -> Figure:
-    """Every arm has the same scales."""
-    figure = Figure(figsize=(WIDTH_INCHES, 1.75), layout="constrained")
-    everyone = [point for points in curves.values() for point in points]
-    accuracies = [point.accuracy[AVERAGE].mean for point in everyone]
-    for axes, cost in zip(figure.subplots(1, len(costs), sharey=True), costs, strict=True):
-        if reference in curves and reference != name:
-            _draw_curve(axes, curves[reference], cost, AVERAGE, INK, 0.08, shortened(reference))
-        _draw_curve(axes, curves[name], cost, AVERAGE, BLUE, 0.2, shortened(name))
-        axes.set_xlim(0, 1.03 * max(getattr(point, cost) for point in everyone))
-        axes.set_ylim(max(0, min(accuracies) - 0.05), min(1, max(accuracies) + 0.1))
-        axes.set_xlabel(COSTS[cost], fontsize=9)
-        axes.tick_params(labelsize=9)
-        _mark_axes(axes, cost, ticks=3)
-    figure.legend(handles=figure.axes[0].lines, loc="outside upper center", ncols=2)
-    return figure
-
-
 def _label_overview(axes: Axes, cost: str, measure: str, names: Iterable[str]) -> None:
     axes.set(xlabel=COSTS[cost], ylabel=measure)
-    _mark_axes(axes, cost, ticks=5)
+    _mark_axes(axes, cost)
     axes.figure.legend(loc="outside upper center", ncols=3 if max(map(len, names)) < 16 else 2)
 
 
@@ -113,34 +90,42 @@ def _draw_curve(
     cost: str,
     column: str,
     colour: str,
-    band: float,
-    label: str = "",
+    label: str,
 ) -> None:
     costs = [getattr(point, cost) for point in points]
     estimates = [point.accuracy[column] for point in points]
     low, high = zip(*((each.low, each.high) for each in estimates), strict=True)
-    axes.fill_between(costs, low, high, color=colour, alpha=band, linewidth=0)
+    axes.fill_between(costs, low, high, color=colour, alpha=0.08, linewidth=0)
     means = [each.mean for each in estimates]
     axes.plot(costs, means, color=colour, linewidth=1.6, label=label)
 
 
-def _mark_axes(axes: Axes, cost: str, ticks: int) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+def _mark_axes(axes: Axes, cost: str) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,.9g}" if cost == "seconds" else EngFormatter(sep=""))
-    axes.yaxis.set_major_locator(MaxNLocator(ticks + 1, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=0))
     axes.grid(axis="y")
 
 
 def explorer_data(
-    curves: Curves, shown: Sequence[str], costs: Sequence[str], benchmarks: Sequence[str]
+    curves: Curves,
+    shown: Sequence[str],
+    costs: Mapping[str, Sequence[str]],
+    benchmarks: Sequence[str],
 ) -> dict[str, Any]:
-    """The data of the chart in which a reader overlays arms. Those in `shown` start ticked."""
+    """The data of the chart in which a reader overlays arms. Those in `shown` start ticked.
+
+    `costs` has the arms that may be drawn against each.
+    """
     labels = {cost: COSTS[cost] for cost in costs} | {"steps": "Training steps"}
     arms = [
         {
             "name": name,
-            "costs": [[getattr(point, cost) for point in points] for cost in labels],
+            "costs": [
+                [getattr(point, cost) for point in points if name in costs.get(cost, curves)]
+                for cost in labels
+            ],
             "accuracies": [
                 [vars(point.accuracy[benchmark]) for point in points] for benchmark in benchmarks
             ],

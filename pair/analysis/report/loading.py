@@ -1,6 +1,6 @@
 """Reads the stored jobs that a report is made from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -34,7 +34,10 @@ from pair.tasks.store import load_texts
 
 PROBLEMS_PER_BENCHMARK = 2
 LONGEST_TEXT = 2000
-SAMPLES = dict.fromkeys(("benchmark", "id", "prompt", "arm", "status", "response"), pl.String)
+SAMPLES = pl.Schema(
+    dict.fromkeys(("benchmark", "id", "prompt", "arm", "status", "response"), pl.String())
+    | {"seed": pl.Int64()}
+)
 
 SHOWN_LIBRARIES = ("python", "torch", "transformers", "vllm")
 
@@ -51,7 +54,7 @@ def load_results(settings: Mapping[str, Any], inputs: Mapping[str, Path]) -> Res
     return replace(
         last,
         audit=read_audit(inputs["audit"]) if "audit" in inputs else None,
-        samples=_load_samples([UNTRAINED, *settings["arms"]], last.seeds, inputs),
+        samples=_load_samples(last, inputs),
         provenance=_load_provenance(inputs),
         too_long={name: count_too_long(each) for name, each in benchmark_folders(inputs).items()},
         earlier_stages=earlier,
@@ -213,28 +216,32 @@ def _grading_warnings(grades: pl.DataFrame) -> list[str]:
     return []
 
 
-def _load_samples(
-    arms: Sequence[str], seeds: Sequence[int], inputs: Mapping[str, Path]
-) -> pl.DataFrame:
-    """A few responses of each arm's final model: those to the first problems, not a selection."""
+def _load_samples(results: Results, inputs: Mapping[str, Path]) -> pl.DataFrame:
+    """The final responses of each arm's best and worst run, to the first problems."""
     prompts = {
         (name, problem): text
         for name, folder in benchmark_folders(inputs).items()
         for problem, text in list(load_texts(folder).items())[:PROBLEMS_PER_BENCHMARK]
     }
-    rows: dict[tuple[str, str], list[tuple[str, ...]]] = {key: [] for key in prompts}
-    for arm in arms:
-        seed = next((seed for seed in seeds if f"generate:{arm}:{seed}" in inputs), None)
-        if seed is None:
+    rows: dict[tuple[str, str], list[tuple[str | int, ...]]] = {key: [] for key in prompts}
+    for arm, seed in _extreme_runs(results):
+        if f"generate:{arm}:{seed}" not in inputs:
             continue
         responses = read_table(inputs[f"generate:{arm}:{seed}"] / "responses.parquet")
         grades = read_table(inputs[f"grade:{arm}:{seed}"] / "grades.parquet")
         last = responses.with_columns(grades["status"]).filter(sample=0, step=pl.max("step"))
         for (benchmark, problem), prompt in prompts.items():
             found = last.filter(benchmark=benchmark, id=problem).row(0, named=True)
-            row = (clipped(prompt), arm, found["status"], clipped(found["response"]))
+            row = (clipped(prompt), arm, found["status"], clipped(found["response"]), seed)
             rows[benchmark, problem].append((benchmark, problem, *row))
     return pl.DataFrame([row for each in rows.values() for row in each], SAMPLES, orient="row")
+
+
+def _extreme_runs(results: Results) -> Iterator[tuple[str, int]]:
+    for arm in results.everyone:
+        runs = sorted(arm.runs, key=lambda run: -run.final.accuracy(results.benchmarks))
+        ends = runs[:1] if arm is results.untrained else (runs[0], runs[-1])
+        yield from dict.fromkeys((arm.name, run.seed) for run in ends)
 
 
 def clipped(text: str) -> str:
@@ -276,7 +283,14 @@ def _load_provenance(inputs: Mapping[str, Path]) -> Provenance:
         first["inputs"]["model"]["hash"],
         problems,
         user_files,
+        {each["release"]: _requirements(each["libraries"]) for each in runs.values()},
     )
+
+
+def _requirements(versions: Mapping[str, str]) -> list[str]:
+    """A build's local tag, such as `+cpu`, is on no public index."""
+    names = [name for name in SHOWN_LIBRARIES if name in versions and name != "python"]
+    return [f"{name}=={versions[name].partition('+')[0]}" for name in names]
 
 
 def _machine(manifest: Mapping[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """Gathers the report's words, tables and figures, and writes them beside its one page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from pair.analysis.audit.page import audit_figures, audit_tables, audited_arms
 from pair.analysis.drawing import calibration_figure, save
 from pair.analysis.pages import render
-from pair.analysis.report import caveats, claims, diagnostics, setting
-from pair.analysis.report.comparisons import against, learning_curve, summarise
-from pair.analysis.report.contrasts import answer_contrasts, contrasts_table, plain_tests
+from pair.analysis.report import caveats, claims, diagnostics, repeat, setting
+from pair.analysis.report.batch import batch_finding
+from pair.analysis.report.comparisons import learning_curve, summarise
+from pair.analysis.report.contrasts import contrasts_table, plain_tests
 from pair.analysis.report.figures import (
     curve_figures,
     difference_figure,
@@ -21,6 +22,7 @@ from pair.analysis.report.figures import (
 )
 from pair.analysis.report.recommendation import Evidence, recommend
 from pair.analysis.report.results import Results
+from pair.analysis.report.stages import stage_findings, stages_table
 from pair.analysis.report.tables import (
     accuracy_table,
     difference_table,
@@ -32,9 +34,11 @@ from pair.analysis.report.tables import (
 )
 from pair.analysis.report.targets import target_table
 from pair.analysis.report.verdict import verdict
-from pair.analysis.tables import Table, to_latex
+from pair.analysis.tables import Table, latex_files
 from pair.core.storage.documents import write_document
 from pair.core.storage.spreadsheets import write_csv
+
+ARM_MEANS = ("targets", "differences", "stages", "ablations", "equal-tokens", "equal-steps")
 
 
 def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
@@ -43,12 +47,10 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     if results.budget_unit == "steps":
         del entries["tokens"]
     curves = {name: learning_curve(results, arm) for name, arm in results.arms.items()}
-    differences = against(results, results.reference, list(results.arms))
+    evidence = Evidence.of(results)
+    differences, answers, flags = evidence.differences, evidence.answers, evidence.flags
     ablations = claims.ablations(results)
-    findings, flags = verdict(results, differences), diagnostics.find_flags(results)
-    answers = answer_contrasts(results)
-    collapsed = diagnostics.collapses(flags)
-    advice = recommend(Evidence(results, differences, answers, collapsed))
+    advice, findings = recommend(evidence), verdict(results, differences)
     families = [(results.reference, differences), (claims.PAIR, ablations), *plain_tests(answers)]
 
     tables = {f"equal-{on}": accuracy_table(results, each) for on, each in entries.items()}
@@ -56,6 +58,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         "arms": setting.arms_table(results),
         "contrasts": contrasts_table(answers),
         "differences": difference_table(results, differences),
+        "stages": stages_table(results, evidence.stages),
         "seeds": diagnostics.seeds_table(results, flags),
         "flags": diagnostics.flags_table(flags),
         "targets": target_table(results),
@@ -68,6 +71,8 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         "health": diagnostics.health_table(results),
     }
     tables = {name: table for name, table in tables.items() if table.rows}
+    for name in tables.keys() & ARM_MEANS:
+        tables[name] = diagnostics.with_collapses(tables[name], results, flags)
 
     colours = highlights(results, curves)
     figures = curve_figures(results, curves, colours)
@@ -104,7 +109,8 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         | {"sentences": findings.sentences, "arms": arms, "flags": flagged}
         | {"missing": results.missing, "code_notes": results.code_notes},
     )
-    _write_parts(folder, tables, figures)
+    latex = {name: latex_files(name, table) for name, table in tables.items()}
+    _write_parts(folder, tables, latex.values(), figures)
     page = render(
         "index.html",
         results=results,
@@ -112,13 +118,19 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         study_file=study_file,
         audit=results.audit,
         audited_arms=results.audit and audited_arms(results.audit),
+        advice=advice,
         verdict=findings,
+        stage_findings=list(stage_findings(results, evidence.stages)),
+        batch=batch_finding(results),
+        sources=list(repeat.sources(results)),
+        commands=repeat.commands(results),
+        latex=latex,
         flagged=flagged,
         warnings=warnings,
         run_warnings=run_warnings,
         missing=caveats.missing_by_cause(results),
         flop_warning=caveats.flop_warning(results),
-        timing_obstacle=caveats.timing_obstacle(results.arms.values()),
+        timing_warning=caveats.timing_warning(results),
         facts=setting.facts(results),
         limits=setting.limits(results),
         explorer=explorer_data(curves, list(colours), costs, list(results.columns)),
@@ -130,12 +142,19 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     return [*results.code_notes, *warnings, *run_warnings]
 
 
-def _write_parts(folder: Path, tables: Mapping[str, Table], figures: Mapping[str, Figure]) -> None:
+def _write_parts(
+    folder: Path,
+    tables: Mapping[str, Table],
+    latex: Iterable[Mapping[str, str]],
+    figures: Mapping[str, Figure],
+) -> None:
     for part in ("tables", "figures"):
         (folder / part).mkdir(exist_ok=True)
     for name, table in tables.items():
         write_csv(folder / "tables" / f"{name}.csv", table.frame())
-        (folder / "tables" / f"{name}.tex").write_text(to_latex(table), encoding="utf-8")
+    for files in latex:
+        for name, text in files.items():
+            (folder / "tables" / name).write_text(text, encoding="utf-8")
     for name, figure in figures.items():
         save(figure, folder / "figures" / f"{name}.pdf")
     save(figures["accuracy-generated_tokens"], folder / "figures" / "accuracy.png")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,11 @@ class UnfinishedRun:
     folder: Path
 
 
-def progress_page(study: str, runs: Sequence[UnfinishedRun]) -> str:
-    return render("progress.html", study=study, runs=[_described(run) for run in runs])
+def progress_page(study: str, runs: Sequence[UnfinishedRun], command: str) -> str:
+    """`command` writes the page again."""
+    now = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+    described = [_described(run) for run in runs]
+    return render("progress.html", study=study, runs=described, now=now, command=command)
 
 
 def _described(run: UnfinishedRun) -> dict[str, Any]:

@@ -7,12 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
+from typing import Self
 
-from pair.analysis.pages import counted, excludes_zero, gap, listed, points
-from pair.analysis.report.comparisons import SUPPORTED, difference
-from pair.analysis.report.contrasts import Answer, plain_tests
+from pair.analysis.pages import UNCORRECTED, counted, excludes_zero, gap, listed, number, points
+from pair.analysis.report.comparisons import SUPPORTED, against, difference
+from pair.analysis.report.contrasts import Answer, answer_contrasts, plain_tests
+from pair.analysis.report.diagnostics import Flags, collapses, find_flags
 from pair.analysis.report.next_step import NextStep, more_evidence, repair, unfinished_runs
 from pair.analysis.report.results import ArmResults, Results
+from pair.analysis.report.stages import Stages, by_stage
 from pair.analysis.report.targets import reach
 from pair.analysis.statistics import MIN_SEEDS, Difference
 
@@ -35,8 +38,14 @@ class Evidence:
     differences: Mapping[str, Difference]
     """From the reference, best first."""
     answers: Sequence[Answer]
-    collapsed: Mapping[str, int]
-    """How many runs of each arm."""
+    flags: Flags
+    stages: Stages
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        differences = against(results, results.reference, list(results.arms))
+        answers = answer_contrasts(results)
+        return cls(results, differences, answers, find_flags(results), by_stage(results))
 
     def shown(self, name: str) -> Difference:
         """An arm's difference from the reference. A contrast that asks for it has the last word."""
@@ -67,16 +76,14 @@ def recommend(evidence: Evidence) -> Recommendation:
         opening = f"Use {_named(results, chosen)}: {reasons[chosen]}."
         details = [_saving(results, chosen)]
         if also:
-            passed = (
-                f"{listed(also, 3)} also {'do' if also[1:] else 'does'} better than {reference}"
-            )
+            passed = f"{listed(also, 3)} also improve{'s' * (not also[1:])} on {reference}"
             details.append(f"{passed}, and no test puts {chosen} first.")
     else:
         opening, details = _no_choice(evidence, comparable), []
         if subject:
             details = [f"The best of the others is {_standing(evidence, subject)}"]
     if subject:
-        details += [*_trend(results, subject), *_collapses(evidence, subject, reference)]
+        details += [*_trend(evidence, subject), *_collapses(evidence, subject, reference)]
     if missing := len(unfinished_runs(results)):
         opening = f"Provisional, with {counted(missing, 'run')} missing. {opening}"
 
@@ -97,10 +104,10 @@ def _reason_to_use(evidence: Evidence, name: str) -> str | None:
     reference, unit = results.reference, results.budget_unit
     claims = {each.contrast["test"]: each for each in evidence.supported(name)}
     if "superiority" in claims:
-        found = claims.pop("superiority").found or found
+        found = claims["superiority"].found or found
     if found.is_clear and found.estimate.mean > 0:
         return f"at equal {unit} it ends {gap(found.estimate, reference)}"
-    kept = claims.pop("non_inferiority", None)
+    kept = claims.get("non_inferiority")
     # Equal accuracy is a reason to change only if it comes for less.
     if kept and unit == "steps" and kept.token_ratio and kept.token_ratio < 0.95:
         margin = points(kept.contrast["margin_points"] / 100)
@@ -108,8 +115,11 @@ def _reason_to_use(evidence: Evidence, name: str) -> str | None:
             f"at equal steps it keeps the accuracy of {reference} to within {margin}, on "
             f"{kept.token_ratio:.2f}× the tokens"
         )
-    if claims:
-        return f"its declared saving over {reference} is confirmed"
+    if saving := claims.get("saving"):
+        cost, short = saving.contrast["cost"], saving.contrast["margin_points"] / 100
+        within = f", to within {points(short)}," * bool(short)
+        fewer = cost.replace("flops", "FLOPs")
+        return f"it is confirmed to reach the accuracy of {reference}{within} on fewer {fewer}"
     return None
 
 
@@ -163,7 +173,7 @@ def _reading(found: Difference) -> str:
     if found.is_clear:
         return "which is confirmed"
     if excludes_zero(found.estimate):
-        return "not confirmed after correcting for the number of tests"
+        return UNCORRECTED
     return "so no difference is shown"
 
 
@@ -186,14 +196,9 @@ def _saving(results: Results, name: str) -> str:
     return text
 
 
-def _trend(results: Results, name: str) -> Iterator[str]:
-    stages = [*results.earlier_stages, results]
-    gaps = [
-        difference(stage.arms[name], stage.arms[stage.reference], stage.benchmarks)
-        for stage in stages
-        if results.earlier_stages
-    ]
-    if leads := [f"{100 * each.estimate.mean:+z.1f}".replace("-", "−") for each in gaps if each]:
+def _trend(evidence: Evidence, name: str) -> Iterator[str]:
+    leads = [number(100 * each[name].estimate.mean, "+z.1f") for each in evidence.stages.values()]
+    if leads:
         yield f"Stage by stage, the lead of {name} is {listed(leads)} points."
 
 
@@ -201,7 +206,7 @@ def _collapses(evidence: Evidence, *names: str) -> Iterator[str]:
     if counts := [
         f"{count} of the {counted(len(evidence.results.arms[name].runs), 'run')} of {name}"
         for name in names
-        if (count := evidence.collapsed.get(name))
+        if (count := collapses(evidence.flags).get(name))
     ]:
         yield f"{listed(counts)} collapsed."
 
@@ -244,7 +249,7 @@ def _certainty(evidence: Evidence) -> Iterator[str]:
     elif evidence.answers:
         yield "The declared contrasts so far:"
     if marks := Counter(each.mark for each in evidence.answers):
-        yield f"{listed([f'{number} {mark}' for mark, number in marks.items()])}."
+        yield f"{listed([f'{count} {mark}' for mark, count in marks.items()])}."
     if any(
         run.final.ungraded(results.benchmarks) for arm in results.arms.values() for run in arm.runs
     ):

@@ -37,6 +37,8 @@ class Provenance:
     """The folders of the training problems and of each benchmark."""
     user_files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each Python file of the user's that trained or graded."""
+    requirements: dict[str, list[str]] = field(default_factory=dict)
+    """For each release of PAIR that trained a run, its main libraries as pip takes them."""
 
 
 @dataclass(frozen=True)

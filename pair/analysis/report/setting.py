@@ -47,12 +47,17 @@ def facts(results: Results) -> dict[str, str]:
         "Benchmarks": "; ".join(_benchmark(results, name) for name in results.benchmarks) + ".",
         "Budget": f"{budget:,} {unit} for each run. A response may have up to "
         f"{study['generation']['max_tokens']:,} tokens.",
-        "Runs": f"Each arm was trained with {counted(len(study['seeds']), 'seed')}. A seed fixes "
+        "Runs": f"Each arm was trained with {_seeds(results)}. A seed fixes "
         "the order of the prompts and the random draws.",
         "Accuracy": "The share of correct responses, averaged over the benchmarks. Responses per "
         f"problem: {_samples_per_problem(results)}, at temperature {evaluation['temperature']:g}. "
         "A point is one percentage point of accuracy.",
     }
+
+
+def _seeds(results: Results) -> str:
+    first, most = len(results.study["seeds"]), len(results.seeds)
+    return f"{first} to {most} seeds" if most > first else counted(first, "seed")
 
 
 def model_line(results: Results) -> str:
@@ -123,13 +128,13 @@ def limits(results: Results) -> Iterator[str]:
         yield "The model is small. Methods may rank differently on a larger one."
     if study["data"]["train"]["source"].startswith("chains/"):
         yield "The task is synthetic, and its responses are far shorter than real reasoning."
-    seeds = counted(len(study["seeds"]), "seed")
-    if len(study["seeds"]) < MIN_SEEDS:
+    seeds = _seeds(results)
+    if len(results.seeds) < MIN_SEEDS:
         yield f"With {seeds}, no difference between arms can be confirmed."
     else:
         yield (
-            f"With {seeds}, small differences go undetected. A difference that chance can explain "
-            "may still be real."
+            f"With {seeds}, small differences go undetected. One that is not shown may still be "
+            "real."
         )
     if not any(arm.search for arm in results.arms.values()):
         yield "No learning rate was tuned, so an arm may lose because its rate does not suit it."

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from operator import eq
 from typing import Any
 
 from pair.analysis.pages import listed, render
-from pair.analysis.report.comparisons import against, learning_curve, pool
+from pair.analysis.report.comparisons import Point, learning_curve, pool
 from pair.analysis.report.figures import explorer_data
-from pair.analysis.report.results import AVERAGE, ArmResults, Results
+from pair.analysis.report.recommendation import Evidence, recommend
+from pair.analysis.report.results import AVERAGE, Provenance, Results
 from pair.analysis.report.setting import model_line
-from pair.analysis.report.verdict import verdict
 from pair.analysis.statistics import Estimate
 from pair.analysis.tables import Column, Table, TableRow
 from pair.tasks.store import same_problems
-
-Studies = Mapping[str, Results]
 
 MOST_LISTED = 8
 MOST_TICKED = 6
@@ -26,17 +25,67 @@ FREE_FORM = (
 )
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What a comparison needs of a study. The files of a `recorded` folder are enough for it."""
+
+    name: str
+    settings: dict[str, Any]
+    """The study's, with each finished arm's under `arms`."""
+    arms: dict[str, str]
+    """The description of each arm with a finished run."""
+    unfinished: list[str]
+    featured: list[str]
+    benchmarks: list[str]
+    curves: dict[str, list[Point]]
+    final_accuracy: Callable[[list[str]], dict[str, Estimate]]
+    """By arm, averaged over the given benchmarks."""
+    model: str
+    verdict: str
+    code_notes: list[str]
+    provenance: Provenance | None
+    """None for a record, which keeps no manifests."""
+    flop_bases: frozenset[str | None] = frozenset([None])
+
+
+Studies = Mapping[str, Outline]
+
+
+def outline(results: Results) -> Outline:
+    def final_accuracy(benchmarks: list[str]) -> dict[str, Estimate]:
+        return {
+            arm.name: pool([run.final for run in arm.runs], {AVERAGE: benchmarks}).accuracy[AVERAGE]
+            for arm in results.everyone
+        }
+
+    return Outline(
+        name=results.study["study"],
+        settings=_settings(results),
+        arms={name: arm.description for name, arm in results.arms.items()},
+        unfinished=[name for name in results.study["arms"] if name not in results.arms],
+        featured=[name for name in (results.reference, results.candidate) if name],
+        benchmarks=results.benchmarks,
+        curves={name: learning_curve(results, arm) for name, arm in results.arms.items()},
+        final_accuracy=final_accuracy,
+        model=model_line(results),
+        verdict=" ".join(recommend(Evidence.of(results)).paragraphs),
+        code_notes=results.code_notes,
+        provenance=results.provenance,
+        flop_bases=frozenset(run.flop_basis for arm in results.arms.values() for run in arm.runs),
+    )
+
+
 def comparison_page(studies: Studies) -> str:
     curves = {
-        f"{label}: {name}": learning_curve(results, arm)
-        for label, results in studies.items()
-        for name, arm in results.arms.items()
+        f"{label}: {name}": curve
+        for label, study in studies.items()
+        for name, curve in study.curves.items()
     }
     featured = [
         f"{label}: {name}"
-        for label, results in studies.items()
-        for name in dict.fromkeys([results.reference, results.candidate])
-        if name in results.arms
+        for label, study in studies.items()
+        for name in study.featured
+        if name in study.arms
     ]
     first = next(iter(studies.values()))
     shared = [
@@ -45,19 +94,19 @@ def comparison_page(studies: Studies) -> str:
     # Averages over different benchmarks would make equal runs look different.
     has_one_average = all(len(each.benchmarks) == len(shared) for each in studies.values())
     columns = [AVERAGE] * (has_one_average or not shared) + shared
+    bases = {basis for each in studies.values() for basis in each.flop_bases}
+    costs = ["generated_tokens", *(["flops"] if len(bases) == 1 and None not in bases else [])]
     return render(
         "studies.html",
         studies=studies,
-        models={label: model_line(results) for label, results in studies.items()},
-        verdicts={
-            label: verdict(results, against(results, results.reference, list(results.arms)))
-            for label, results in studies.items()
-        },
         differences=list(differences_in_words(studies)),
         tables={"settings": settings_table(studies), "accuracy": _accuracy_table(studies, shared)},
         shared=shared,
         explorer=explorer_data(
-            curves, featured[:MOST_TICKED], ["generated_tokens", "flops"], columns
+            curves,
+            featured[:MOST_TICKED],
+            dict.fromkeys(costs, [*curves]),
+            columns,
         ),
         has_files=False,
     )
@@ -70,28 +119,39 @@ def differences_in_words(studies: Studies) -> Iterator[str]:
         if settings
         else "The settings are the same, for the arms that the studies share."
     )
-    everywhere = set.intersection(*(set(results.arms) for results in studies.values()))
-    for label, results in studies.items():
-        if others := [name for name in results.arms if name not in everywhere]:
+    everywhere = set.intersection(*({*each.arms, *each.unfinished} for each in studies.values()))
+    for label, study in studies.items():
+        if others := [name for name in (*study.arms, *study.unfinished) if name not in everywhere]:
             yield f"{label} has arms that not all the studies have: {listed(others, MOST_LISTED)}."
-    if len({results.provenance.model_hash for results in studies.values()}) > 1:
+        if study.unfinished:
+            yield f"{label} has no finished run of {listed(study.unfinished, MOST_LISTED)} yet."
+    origins = {label: each.provenance for label, each in studies.items() if each.provenance}
+    if records := [label for label in studies if label not in origins]:
+        yield (
+            f"A record keeps no hashes, so the code, weights and problems of {listed(records)} may "
+            "differ too."
+        )
+    if len(origins) > 1:
+        yield from _differences_of_origin(origins)
+
+
+def _differences_of_origin(origins: Mapping[str, Provenance]) -> Iterator[str]:
+    if len({each.model_hash for each in origins.values()}) > 1:
         yield "The files of the starting models differ."
-    problems = {label: each.provenance.problems for label, each in studies.items()}
-    if sets := _differing(problems, same_problems):
+    if sets := _differing({label: each.problems for label, each in origins.items()}, same_problems):
         yield f"The problems, or their prompts, differ in {listed(sets)}."
-    own_files = {label: dict(each.provenance.user_files) for label, each in studies.items()}
-    if files := _differing(own_files):
+    if files := _differing({label: each.user_files for label, each in origins.items()}):
         yield f"The studies' own code differs in {listed(files, MOST_LISTED)}."
-    yield _code_difference(studies)
+    yield _code_difference(origins)
     for kind in ("libraries", "machines"):
-        used = {label: getattr(results.provenance, kind) for label, results in studies.items()}
+        used = {label: getattr(each, kind) for label, each in origins.items()}
         if len(set(map(tuple, used.values()))) > 1:
             each = " ".join(f"{label} used {'; '.join(names)}." for label, names in used.items())
             yield f"The {kind} differ. {each}"
 
 
 def settings_table(studies: Studies) -> Table:
-    settings = {label: dict(_flattened(_settings(results))) for label, results in studies.items()}
+    settings = {label: dict(_flattened(study.settings)) for label, study in studies.items()}
     rows = [
         TableRow(key, [each.get(key) for each in settings.values()]) for key in _differing(settings)
     ]
@@ -134,9 +194,9 @@ def _differing(
     ]
 
 
-def _code_difference(studies: Studies) -> str:
-    versions = {label: results.provenance.code_versions for label, results in studies.items()}
-    code = {label: results.provenance.code for label, results in studies.items()}
+def _code_difference(origins: Mapping[str, Provenance]) -> str:
+    versions = {label: each.code_versions for label, each in origins.items()}
+    code = {label: each.code for label, each in origins.items()}
     if len({version for each in versions.values() for version in each}) == 1:
         text = "The same version of PAIR's code trained all the runs."
         if files := _differing(code):
@@ -153,13 +213,8 @@ def _code_difference(studies: Studies) -> str:
 
 
 def _accuracy_table(studies: Studies, shared: list[str]) -> Table:
-    def accuracy(results: Results, arm: ArmResults) -> Estimate:
-        columns = {AVERAGE: shared or results.benchmarks}
-        return pool([run.final for run in arm.runs], columns).accuracy[AVERAGE]
-
     finals = {
-        label: {arm.name: accuracy(results, arm) for arm in results.everyone}
-        for label, results in studies.items()
+        label: study.final_accuracy(shared or study.benchmarks) for label, study in studies.items()
     }
     names = dict.fromkeys(name for each in finals.values() for name in each)
     rows = [TableRow(name, [each.get(name) for each in finals.values()]) for name in names]

@@ -1,14 +1,13 @@
-"""The report's opening, in words: who won, by how much, and how sure that is."""
+"""The findings behind the recommendation, in words: each contrast, and each arm's gap."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pair.analysis.pages import counted, gap, interval, listed, points
+from pair.analysis.pages import UNCORRECTED, counted, excludes_zero, gap, interval, listed, points
 from pair.analysis.report.comparisons import difference
 from pair.analysis.report.contrasts import Answer, answer_contrasts, in_words, tally
 from pair.analysis.report.results import Results
 from pair.analysis.statistics import MIN_SEEDS, Difference
-from pair.core.settings import UNTRAINED
 
 REMEDY = (
     "To get one, run the study again with --config rerun=outdated. If you know that the change in "
@@ -24,7 +23,7 @@ Differences = Mapping[str, Difference]
 @dataclass(frozen=True)
 class Verdict:
     main: list[str]
-    """Short enough for the first screen of a phone, unless the study declares many contrasts."""
+    """The answers to the declared contrasts, or else who won."""
     further: list[str]
 
     @property
@@ -42,27 +41,12 @@ def verdict(results: Results, differences: Differences) -> Verdict:
             found.main.insert(1, f"{others} {REMEDY}")
         elif REMEDY not in found.further:
             found.further.append(f"{others} {REMEDY}")
-    if any(
-        run.final.ungraded(results.benchmarks) for arm in results.arms.values() for run in arm.runs
-    ):
-        found.main.append(
-            "The grader failed on some benchmark responses. They count as wrong, but each test of "
-            "a difference allows for their being right."
-        )
-    runs = [each for each in results.missing if each["name"] != UNTRAINED]
-    if missing := sum(each["seed"] is not None for each in runs):
-        found.main[0] = f"Provisional, with {counted(missing, 'run')} missing. {found.main[0]}"
     return found
 
 
 def _led_by_contrasts(results: Results, answers: Sequence[Answer], exploratory: Verdict) -> Verdict:
     unit = results.budget_unit
     main = [tally(answers, unit), *(in_words(each, unit) for each in answers)]
-    if seeds := [each.found.seeds for each in answers if each.found and each.found.p is not None]:
-        main.append(
-            f"{_evidence(results, min(seeds))} The chance that any contrast is wrongly supported "
-            "or wrongly refuted is at most one in twenty."
-        )
     apart = (
         f"The findings in this list were not declared. They compare every arm with "
         f"{results.reference} in a separate test, which may disagree with a contrast."
@@ -88,11 +72,9 @@ def _findings(results: Results, differences: Differences) -> Verdict:
 
     winners = {name: each for name, each in tested.items() if _wins(each)}
     main = [*(_winners(results, winners, tested) if winners else _no_winner(results, tested))]
-    featured = next(iter(winners), None) or _featured(results, tested)
     further = [*_others(results, tested), *_declared(results, tested)]
     if untested := [name for name in differences if name not in tested]:
         further.append(f"Too few seeds or a failed run prevent a test of {listed(untested)}.")
-    main += [_control(results, featured), _certainty(results, tested)]
     return Verdict([*withheld, *main], [*further, *learning])
 
 
@@ -129,7 +111,6 @@ def _untested(results: Results, differences: Differences) -> Iterator[str]:
         f"At equal {results.budget_unit}, the best of the other arms is {name}, which ends "
         f"{gap(best.estimate, results.reference)} in accuracy."
     )
-    yield _control(results, _featured(results, differences))
 
 
 def _winners(results: Results, winners: Differences, tested: Differences) -> Iterator[str]:
@@ -167,50 +148,13 @@ def _no_winner(results: Results, tested: Differences) -> Iterator[str]:
             yield f"No arm is shown to be better than {reference}."
     else:
         yield f"There is no winner. At equal {unit}, no arm is shown to be better than {reference}."
-        yield f"{name} ends {gap(estimate, reference)} in accuracy, which chance can explain."
+        yield f"{name} ends {gap(estimate, reference)} in accuracy, {_doubt(tested[name])}."
 
 
-def _control(results: Results, featured: str) -> str:
-    """It describes and does not test, so it adds no chance of a false winner."""
-    arm = results.arms[featured]
-    if arm.is_control:
-        return f"{featured} is itself a simple control: it chooses nothing from predictions."
-    gaps = {
-        name: found.estimate
-        for name, control in results.arms.items()
-        if control.is_control
-        and (found := difference(control, arm, results.benchmarks))
-        and not found.is_withheld
-    }
-    controls = [each for each in results.arms.values() if each.is_control]
-    if not gaps and any(each.is_mixed_with(arm) for each in controls):
-        return f"Different code made the simple controls, so none is compared with {featured}."
-    if not gaps and controls:
-        return f"No simple control has finished on a seed of {featured}, so none is compared."
-    if not gaps:
-        return "No simple control ran, so a plain change such as smaller groups might do as well."
-    name = max(gaps, key=lambda name: gaps[name].mean)
-    best = gaps[name]
-    if best.mean >= 0:
-        return f"A simple control did as well: {name} ends {gap(best, featured)}."
-    is_close = best.high is not None and best.high >= 0
-    return f"The best simple control, {name}, ends {gap(best, featured)}" + (
-        ", so it may be as good." if is_close else "."
-    )
-
-
-def _certainty(results: Results, tested: Differences) -> str:
-    seeds = min(each.seeds for each in tested.values())
+def _doubt(found: Difference) -> str:
     return (
-        f"{_evidence(results, seeds)} If the arms were truly equal, the test would name a winner "
-        "at most one time in twenty."
+        f"which is {UNCORRECTED}" if excludes_zero(found.estimate) else "which chance can explain"
     )
-
-
-def _evidence(results: Results, seeds: int) -> str:
-    metrics = results.any_metrics
-    problems = sum(len(metrics[name].correct_P) for name in results.benchmarks)
-    return f"This rests on {seeds} seeds and {problems:,} test problems."
 
 
 def _others(results: Results, tested: Differences) -> Iterator[str]:
@@ -223,19 +167,22 @@ def _others(results: Results, tested: Differences) -> Iterator[str]:
         if each.is_clear and not _wins(each)
     ]:
         yield f"{reference} beats {listed(losers)}."
-    if unclear := [name for name, each in tested.items() if not each.is_clear]:
+    unclear = {name: each.estimate for name, each in tested.items() if not each.is_clear}
+    if narrow := [name for name, each in unclear.items() if excludes_zero(each)]:
         yield (
-            f"With {len(tested)} arms compared, chance can explain the gap between {reference} "
-            f"and each of {listed(unclear, MOST_LISTED)}."
+            f"For {listed(narrow, MOST_LISTED)}, the interval excludes zero, but the gap from "
+            f"{reference} is {UNCORRECTED}."
         )
+    if wide := [name for name in unclear if name not in narrow]:
+        yield f"No difference from {reference} is shown for {listed(wide, MOST_LISTED)}."
 
 
 def _declared(results: Results, tested: Differences) -> Iterator[str]:
     if len(tested) > 1 and (found := tested.get(results.candidate or "")):
         yield (
             f"The study declared one comparison in advance. In it, {results.candidate} ends "
-            f"{gap(found.estimate, results.reference)}, which "
-            f"{'is more than chance' if found.is_clear else 'chance can explain'}."
+            f"{gap(found.estimate, results.reference)}, "
+            f"{'which is more than chance' if found.is_clear else _doubt(found)}."
             + " A declared comparison needs less evidence than the others."
             * (len(tested) > 2)
         )

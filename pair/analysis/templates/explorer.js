@@ -4,7 +4,8 @@
   const data = JSON.parse(part("data").textContent);
   const plot = part("plot");
   const margin = { left: 44, right: 18, top: 10, bottom: 42 };
-  const dashes = ["none", "6 3", "2 3"];
+  // Each round of the colours has its own dashes: none, dashed, dotted, then ever more dots to a dash.
+  const dashes = (round) => ["none", "6 3", "2 3"][round] ?? `7 3${" 1.5 3".repeat(round - 2)}`;
   const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
   const plain = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
   const percent = (share) => (100 * share).toFixed(1);
@@ -34,13 +35,14 @@
     const place = order.indexOf(arm.name);
     arm.stroke = {
       stroke: data.colours[place % data.colours.length],
-      "stroke-dasharray": dashes[Math.floor(place / data.colours.length) % dashes.length],
+      "stroke-dasharray": dashes(Math.floor(place / data.colours.length)),
       "stroke-width": 2,
       fill: "none",
     };
-    arm.box = Object.assign(html("input"), { type: "checkbox", checked: data.shown.includes(arm.name) });
+    arm.box = Object.assign(html("input"), { type: "checkbox", autocomplete: "off" });
+    arm.box.checked = data.shown.includes(arm.name);
     const label = part("arms").appendChild(html("label", arm.box));
-    shape(shape(label, "svg", { width: 20, height: 8 }), "path", { d: "M0 4H20", ...arm.stroke });
+    shape(shape(label, "svg", { width: 28, height: 8 }), "path", { d: "M0 4H28", ...arm.stroke });
     label.append(html("span", arm.name));
   }
   part("benchmark").append(...data.benchmarks.map((name, index) => new Option(name, index)));
@@ -49,8 +51,10 @@
   const draw = () => {
     const costName = data.costs[part("cost").value];
     const hasBands = part("bands").checked;
+    const isMeasured = (arm) => arm.costs[part("cost").value].length > 0;
+    for (const arm of data.arms) arm.box.disabled = !isMeasured(arm);
     const curves = data.arms
-      .filter((arm) => arm.box.checked)
+      .filter((arm) => arm.box.checked && isMeasured(arm))
       .map((arm) =>
         arm.accuracies[part("benchmark").value].map((accuracy, index) => ({
           arm,

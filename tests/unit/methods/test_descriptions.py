@@ -9,6 +9,7 @@ from support import ROOT
 from support.fake_study import fake_results
 
 from pair.analysis.report.page import write_report
+from pair.analysis.report.setting import arms_table
 from pair.methods.descriptions import describe_arm, stored_description
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.arms import resolve_arms
@@ -81,9 +82,7 @@ def test_a_users_method_is_a_control_in_a_report_that_lacks_its_file(own_file, m
     write_report(own_file.parent, results, "")
     verdict = json.loads(Path("verdict.json").read_text())
     assert verdict["arms"]["mine"].startswith("Skips prompts at random. It keeps 4.")
-    assert any(
-        each.startswith("A simple control did as well: mine") for each in verdict["sentences"]
-    )
+    assert "The best simple control, mine, ends" in verdict["recommendation"]
 
 
 @pytest.mark.parametrize(
@@ -114,3 +113,19 @@ def test_arms_that_differ_in_kind_are_described_differently(monkeypatch):
     assert "newest" in texts["naive_replay"] and "however far" in texts["naive_replay"]
     assert "win rates" in texts["win_rates"]
     assert not any("Here" in texts[name] for name in ("headroom_drift", "rap_walk", "pair"))
+
+
+def test_a_reshaped_control_is_not_described_as_its_parent():
+    usual = {"prompts": 4, "group_size": 16}
+    parent, control = (describe_arm(stored("grpo", group_size=n), usual) for n in (16, 8))
+    assert (parent.is_control, control.is_control) == (False, True)
+    assert control.summary.startswith(
+        "This control takes 4 prompts × 8 rollouts in place of 4 × 16"
+    )
+
+
+def test_an_arm_has_one_batch(tmp_path):
+    arm = stored("pair_plus", prompts=8, group_size=8)
+    runs = {("plus", 0): {"steps": [3, 5], "step_tokens": 200}}
+    (row,) = arms_table(fake_results(tmp_path, runs, own_arms={"plus": arm})).rows
+    assert row.cells[1] == "64 prompts × 1 rollout, learning_rate: 0.0001"

@@ -3,11 +3,12 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from support import missing
-from support.fake_study import ODD_NAME, ODD_TEXT, fake_results, odd_report
+from support.fake_study import ODD_NAME, ODD_TEXT, ending_at, fake_results, make_report, odd_report
 
-from pair.analysis.report.studies import comparison_page
+from pair.analysis.report.studies import comparison_page, outline
+from pair.study.config.schema import Contrast
 
 pytestmark = pytest.mark.usefixtures("empty_pdfs")
 
@@ -41,7 +42,7 @@ def show(browser):
         return page
 
     yield show
-    assert (requests, errors) == (addresses, [])
+    assert (set(requests), errors) == (set(addresses), [])
 
 
 def open_everything(page):
@@ -60,9 +61,9 @@ def test_it_shows_everything_and_keeps_text_as_text(report, show, viewport, scri
     assert page.locator("script").count() == 2
     assert page.locator("img, i, #warnings b, #health b").count() == 0
     tables = page.eval_on_selector_all("table[id^=table]", "all => all.map(each => each.id)")
-    assert sorted(tables) == sorted(f"table-{each.stem}" for each in report.glob("tables/*.tex"))
+    assert sorted(tables) == sorted(f"table-{each.stem}" for each in report.glob("tables/*.csv"))
     widths = page.eval_on_selector_all("figure > svg", "all => all.map(e => e.clientWidth)")
-    assert len(widths) == len(list(report.glob("figures/*.pdf"))) > 20
+    assert len(widths) == len(list(report.glob("figures/*.pdf"))) > 10
     assert min(widths) > 300
     assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
 
@@ -130,10 +131,49 @@ def test_a_comparison_of_studies_keeps_text_as_text(tmp_path, show):
     for number, label in enumerate(("first", ODD_NAME)):
         (folder := tmp_path / str(number)).mkdir()
         runs = {(arm, 0): {"steps": [1, 2], "step_tokens": 10} for arm in ("grpo", ODD_NAME)}
-        studies[label] = fake_results(folder, runs, matched_steps=number + 1)
+        studies[label] = outline(fake_results(folder, runs, matched_steps=number + 1))
     (tmp_path / "both.html").write_text(comparison_page(studies), encoding="utf-8")
     page = show(tmp_path / "both.html", PHONE)
     assert page.locator("#explorer-plot polyline").count() == 2
     assert page.locator("script").count() == 2
     assert ODD_NAME in page.locator("#table-settings").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    """Thirty arms, of which none wins."""
+    ends = {"grpo": 4, "pair": [5, 3, 6], "rloo": 3} | {
+        f"arm_{n}": [7, 5, 4 + n % 3] for n in range(27)
+    }
+    contrasts = {"wins": Contrast("pair", "grpo")}
+    runs = ending_at(ends, range(3))
+    return make_report(tmp_path_factory.mktemp("crowd"), runs, contrasts=contrasts) / "index.html"
+
+
+def test_a_phone_shows_the_answer_the_three_costs_and_the_contrasts_result(crowd, show):
+    page = show(crowd, PHONE)
+    answer = page.locator("#verdict .callout")
+    assert answer.inner_text().startswith("Keep grpo") and "--config" in answer.inner_text()
+    assert answer.bounding_box()["y"] + answer.bounding_box()["height"] < PHONE["height"]
+    assert page.locator("main section").nth(1).get_attribute("id") == "targets"
+    for cell in ("#table-targets th:nth-child(4)", "#table-contrasts td:last-child"):
+        box = page.locator(cell).first.bounding_box()
+        assert box["x"] + box["width"] <= PHONE["width"] - 15
+    expect(page.locator("#targets .hint")).to_contain_text("down for all 30 rows")
+
+
+def test_no_two_curves_share_a_style_and_back_keeps_the_chart_true(crowd, show):
+    page = show(crowd)
+    page.get_by_role("button", name="All arms").click()
+    page.locator("#explorer-cost").select_option(label="Training steps")
+    lines = page.locator("#explorer-plot polyline")
+    style = "all => all.map(e => e.getAttribute('stroke') + e.getAttribute('stroke-dasharray'))"
+    assert len(set(lines.evaluate_all(style))) == 30
+
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(200)
+    assert lines.count() == page.locator("#explorer-arms input:checked").count()
+    chosen = page.locator("#explorer-cost option:checked").text_content()
+    assert chosen in page.locator("#explorer-plot").text_content()

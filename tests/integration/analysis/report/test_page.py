@@ -10,7 +10,8 @@ from support import missing
 from support.fake_study import ODD_NAME, ODD_TEXT, fake_results, make_report, odd_report
 
 from pair.analysis.report.claims import claims_table
-from pair.analysis.tables import Column, Table, TableRow, to_latex
+from pair.analysis.statistics import Estimate
+from pair.analysis.tables import Column, Table, TableRow, latex_files
 from pair.core.settings import Training
 
 
@@ -31,11 +32,11 @@ def test_runs_of_equal_steps_are_never_called_equal_in_tokens(tmp_path):
     }
     report = make_report(tmp_path, runs, training=Training(budget_steps=3))
     page = (report / "index.html").read_text()
-    assert "At equal steps, no arm is shown to be better than grpo" in page
+    assert "at equal steps, no arm is shown to be better" in page
     assert "3 training steps for each run" in page
     assert page.count('id="equal-steps"') == 1
     # The paper's gates and claims keep their own wording.
-    own_words = re.sub(r'(?s)<section id="(gates|claims)">.*?</section>', "", page)
+    own_words = re.sub(r'(?s)<(section id="claims|details id="gates)">.*?</section>', "", page)
     assert not re.search("equal.(generated )?tokens", own_words, re.I)
     assert set(pl.read_csv(report / "summary.csv")["matched_on"]) == {"steps"}
     assert row(report, arm="pair", benchmark="average")["token_ratio"] == 0.5
@@ -103,12 +104,17 @@ def test_every_token_has_one_use(report):
         ),
         (
             "Half of GRPO's tokens at equal steps",
-            "0.50× in training steps; 0.75× with head pretraining",
-            "inconclusive",
+            "0.50× in training steps; 0.75× with head pretraining. Its settings fix this share, so "
+            "it only checks them",
+            "no test",
         ),
         ("More accurate than GRPO at equal steps", "0.0 points higher", "inconclusive"),
-        ("More accurate than DUET at equal tokens", None, "not run"),
-        ("Average accuracy with Qwen3-4B", None, "not run"),
+        ("More accurate than DUET at equal tokens", "needs a finished run of duet", "not run"),
+        (
+            "Average accuracy with Qwen3-4B",
+            "needs Qwen/Qwen3-4B and the paper's five benchmarks",
+            "not run",
+        ),
     ],
 )
 def test_a_claim_stands_beside_our_figure(report, claim, ours, mark):
@@ -125,7 +131,7 @@ def test_with_three_seeds_the_costs_are_judged(tmp_path):
     marks = {
         each.name: each.cells[1:] for each in claims_table(fake_results(tmp_path, runs), []).rows
     }
-    assert marks["Half of GRPO's tokens at equal steps"][1] == "supported"
+    assert marks["Half of GRPO's tokens at equal steps"][1] == "no test"
     assert marks["Less time than GRPO at equal steps"] == ["0.50× in training steps", "supported"]
     ours, mark = marks["GRPO's accuracy on half of its tokens"]
     assert (ours[:5], mark) == ("0.65×", "refuted")
@@ -172,7 +178,7 @@ def test_every_token_ratio_that_a_reader_sees_is_to_the_reference(report):
 
 def test_figures_are_named_after_what_they_show(report):
     names = {path.stem for path in report.glob("figures/*.pdf")}
-    assert {"curve-pair", "accuracy-by-seed", "audit-efficiency-per-flop-start"} <= names
+    assert {"accuracy-by-seed", "audit-efficiency-per-flop-start"} <= names
     assert not any(re.fullmatch(r"(arm|audit-\w+)-\d+", name) for name in names)
 
 
@@ -190,21 +196,29 @@ def test_no_cell_of_any_file_is_a_formula_or_a_latex_command(report):
     assert set(pl.read_csv(report / "samples.csv")["response"]) == {f"'{ODD_TEXT}"}
     latex = (report / "tables/equal-tokens.tex").read_text()
     assert r"\$\textbackslash{}frac\{\$ \& 5\% (approximate)" in latex.replace(r"\hspace{0pt}", "")
-    assert r"\strut GRPO\strut" in latex and r"Easy (\%)" in latex
+    assert r"\strut grpo\strut" in latex and r"easy (\%)" in latex
 
 
-def test_the_latex_compiles_with_no_overfull_line(report, tmp_path):
+def test_the_latex_fits_its_line_and_a_float(report, tmp_path):
     pdflatex = shutil.which("pdflatex") or missing("pdflatex")
-    tables = "\n\n".join(rf"\input{{{path}}}" for path in report.glob("tables/*.tex"))
     described = TableRow("mine", ["Keeps naïve groups with τ ≥ λ, 好. " + "W" * 200])
-    tables += to_latex(Table(Column("arm", "Arm"), [Column("text", "Text")], [described]))
+    columns = [Column(str(n), f"Benchmark number {n}", ".1%") for n in range(12)]
+    cells = [Estimate(0.5, 0.25, 0.75)] * 12
+    rows = [TableRow(f"half_group_pair_loss_{n}", cells, ["control"] * (n % 2)) for n in range(60)]
+    large = latex_files("large", Table(Column("arm", "Arm"), columns, rows))
+    assert "".join(large.values()).count("50.0 [25.0, 75.0]") == 60 * 12
+    texts = [path.read_text() for path in report.glob("tables/*.tex")] + list(large.values())
+    texts += latex_files("", Table(Column("arm", "Arm"), [Column("a", "A")], [described])).values()
+    floats = "".join(
+        rf"\begin{{table}}{text}\caption{{A}}\end{{table}}\clearpage" for text in texts
+    )
     (tmp_path / "paper.tex").write_text(
-        rf"\documentclass{{article}}\begin{{document}}{tables}\end{{document}}"
+        rf"\documentclass{{article}}\begin{{document}}{floats}\end{{document}}"
     )
     command = [pdflatex, "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "Overfull" not in done.stdout
+    assert "Overfull" not in done.stdout and "Float too large" not in done.stdout
 
 
 def test_one_run_and_an_audit_that_shows_nothing(tmp_path):
@@ -216,3 +230,20 @@ def test_one_run_and_an_audit_that_shows_nothing(tmp_path):
     assert "no gradient to audit" in page
     assert "does not tell the estimators apart" in page
     assert not re.search(r'id="(warnings|code-notes|equal-steps)"|\bnan\b|efficient as full', page)
+
+
+def test_the_pdfs_embed_a_font_that_is_not_type_3(report):
+    for path in report.glob("figures/*.pdf"):
+        assert b"/FontFile2" in path.read_bytes() and b"/Type3" not in path.read_bytes()
+
+
+def test_the_samples_come_from_each_arms_best_and_worst_run(tmp_path):
+    runs = {
+        ("grpo", seed): {"steps": [1, 2], "step_tokens": 10, "solved": [1, solved]}
+        for seed, solved in enumerate((5, 0, 9))
+    }
+    samples = fake_results(tmp_path, runs).samples
+    assert samples.filter(benchmark="easy", id="0")["seed", "status"].rows() == [
+        (2, "correct"),
+        (1, "no_answer"),
+    ]

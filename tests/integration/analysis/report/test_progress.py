@@ -1,6 +1,7 @@
 """`pair report` on runs that have not finished."""
 
 import html
+import re
 import shutil
 from pathlib import Path
 
@@ -55,14 +56,17 @@ def test_unfinished_runs_are_drawn_before_any_has_finished(runs, capsys):
     begin(runs["pair"], 1)
     runs["pair"].log.write_text("now ERROR pair.steps: out of memory\n")
     with lease.holding(runs["grpo"].folder):
-        report(FILES)
+        report(FILES, ["seeds=[0]"], ["audit={enabled: false}"])
     path = Path("results/watched/progress.html")
     assert str(path) in capsys.readouterr().out
     page = path.read_text("utf-8")
     assert "<script" not in page and "rloo" not in page
+    assert re.search(r"Unfinished runs at \d{4}-\d\d-\d\d \d\d:\d\d", page)
+    refresh = "pair report --configfile study.yaml --config 'seeds=[0]' 'audit={enabled: false}'"
+    assert refresh in html.unescape(page)
     assert page.count("<svg") == 4
     _, grpo, pair = html.unescape(page).split("<section")
-    assert "Step 30, 30,000 generated tokens. It is training." in grpo
+    assert "Step 30, 30,000 generated tokens. It was still training at that time." in grpo
     assert f"It fell. {MARKUP}" in grpo and "It fell" not in pair
     assert f"[answer 30] {MARKUP}" in grpo and "[answer 1]" not in grpo
     assert "It failed: out of memory" in pair

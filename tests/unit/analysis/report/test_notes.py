@@ -30,7 +30,7 @@ def test_code_notes_reach_the_page_the_verdict_and_the_terminal(tmp_path, monkey
     blank_report(tmp_path).run()
     assert caplog.messages == NOTES
     assert read_document(tmp_path / "verdict.json")["code_notes"] == NOTES
-    top, _, rest = (tmp_path / "index.html").read_text("utf-8").partition("<h2>Verdict</h2>")
+    top, _, rest = (tmp_path / "index.html").read_text("utf-8").partition('id="verdict"')
     assert "<img" not in top
     for note in NOTES:
         assert note in html.unescape(top)
@@ -64,4 +64,4 @@ def test_the_warning_stands_beside_the_flops(tmp_path):
     sections = html.unescape((tmp_path / "index.html").read_text("utf-8")).split('<section id="')
     said = "Runs of grpo counted them from the engine's work, with compute.cache_tokens 64"
     warned = [each.partition('"')[0] for each in sections if said in each]
-    assert warned == ["verdict", "curves", "targets"]
+    assert warned == ["targets", "curves"]

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 from support import ROOT
-from support.fake_study import fake_results
+from support.fake_study import fake_results, make_report
 from support.samples import samples
 
+from pair.analysis.report.recorded import read_record
 from pair.analysis.report.setting import settings_line
-from pair.analysis.report.studies import differences_in_words, settings_table
+from pair.analysis.report.studies import differences_in_words, outline, settings_table
 from pair.core.settings import Training
 from pair.errors import UserError
 from pair.study.comparing import compare_studies
-from pair.study.config.arms import resolve_arms
+from pair.study.config.arms import ARM_TRAINING, resolve_arms
 from pair.study.config.files import read_study
 from pair.study.kinds.report import study_file
 from pair.study.planning.plan import plan_partial_report
@@ -66,8 +67,8 @@ def two_studies(folder, runs, **options):
     for name in "ab":
         (folder / name).mkdir()
     return {
-        "a": fake_results(folder / "a", {("grpo", 0): RUN}),
-        "b": fake_results(folder / "b", runs, **options),
+        "a": outline(fake_results(folder / "a", {("grpo", 0): RUN})),
+        "b": outline(fake_results(folder / "b", runs, **options)),
     }
 
 
@@ -104,3 +105,32 @@ def test_a_study_of_the_first_release_compares_by_what_it_meant(tmp_path):
     text = " ".join(compare_studies(reports, tmp_path / "both.html"))
     assert "The problems, or their prompts, differ" not in text
     assert text.startswith("The settings are the same")
+
+
+def test_an_unfinished_arm_is_not_said_to_be_absent(tmp_path):
+    waiting = [{"name": "pair", "seed": 0, "failed": False, "state": "not finished"}]
+    studies = two_studies(tmp_path, {("grpo", 0): RUN}, missing=waiting)
+    (tmp_path / "c").mkdir()
+    studies["a"] = outline(fake_results(tmp_path / "c", {("grpo", 0): RUN, ("pair", 0): RUN}))
+    text = " ".join(differences_in_words(studies))
+    assert "b has no finished run of pair yet." in text and "has arms that" not in text
+
+
+def test_a_record_compares_as_its_study_would(tmp_path, empty_pdfs):
+    runs = {(arm, 0): RUN for arm in ("grpo", "pair")}
+    for name in ("live", "recorded"):
+        (tmp_path / name).mkdir()
+    live = outline(fake_results(tmp_path / "live", runs))
+    changed = Training(kl_weight=0.1)
+    record = read_record(make_report(tmp_path / "recorded", runs, training=changed), ARM_TRAINING)
+    assert [row.name for row in settings_table({"a": live, "b": record}).rows] == [
+        "training.kl_weight"
+    ]
+    for shared in (["easy"], ["easy", "hard"]):
+        assert record.final_accuracy(shared) == live.final_accuracy(shared)
+
+
+def test_the_shipped_records_can_be_compared(tmp_path):
+    folders = [str(ROOT / "results/trial/recorded"), str(ROOT / "results/smollm2")]
+    text = " ".join(compare_studies(folders, tmp_path / "both.html"))
+    assert "The settings differ in" in text and "A record keeps no hashes" in text

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 from support.fake_study import fake_results
 
-from pair.analysis.report.caveats import charted_costs, timing_obstacle
+from pair.analysis.report.caveats import charted_costs, timing_obstacle, timing_warning
 from pair.analysis.report.claims import claims_table
+from pair.analysis.report.targets import target_table
 from pair.backends.training import records
 from pair.core.metered import Ledger
 
@@ -52,3 +53,11 @@ def test_a_runs_own_work_is_not_counted_as_contention(monkeypatch):
     with records.timed(ledger := Ledger()):
         now.seconds += 10
     assert (ledger.seconds, ledger.contended_seconds) == (10, 5)
+
+
+def test_the_curves_compare_the_seconds_that_the_savings_do(tmp_path):
+    runs = {("grpo", 0): RUN, ("pair", 0): RUN, ("dapo", 0): RUN | {"other_load": 0.5}}
+    results = fake_results(tmp_path, runs)
+    saved = [row.name for row in target_table(results).rows if row.cells[2] is not None]
+    assert sorted(saved) == sorted(charted_costs(results)["seconds"]) == ["grpo", "pair"]
+    assert timing_warning(results).startswith("The seconds of dapo are not compared.")

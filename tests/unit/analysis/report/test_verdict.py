@@ -8,8 +8,6 @@ from scipy import stats
 from support.simulated_studies import read, simulate
 
 from pair.analysis.pages import gap
-from pair.analysis.report.comparisons import against
-from pair.analysis.report.verdict import verdict
 from pair.analysis.statistics import Difference, Estimate, corrected, paired_test
 
 
@@ -26,34 +24,17 @@ def test_two_seeds_name_no_winner_however_large_the_gap():
     assert text.startswith("No winner is named, because 2 seeds")
 
 
-def test_it_says_when_the_reference_or_a_control_is_ahead():
+def test_it_says_when_the_reference_is_ahead():
     lifts = {"grpo": 0, "pair": -2, "rloo": 0}
     text = read(simulate(np.random.default_rng(3), lifts, seeds=6, contrast=("pair", "grpo")))
     assert text.startswith("grpo beats pair by")
     assert "No arm is shown to be better than grpo." in text
-    assert "A simple control did as well: rloo ends" in text
-
-
-@pytest.mark.parametrize(
-    ("lifts", "said"),
-    [
-        ({"pair": 2}, "No simple control ran"),
-        ({"pair": 2, "rloo": 0}, "The best simple control, rloo, ends"),
-        ({"pair": 0, "rloo": 2}, "rloo is itself a simple control"),
-    ],
-)
-def test_it_always_says_how_the_controls_did(lifts, said):
-    results = simulate(np.random.default_rng(3), {"grpo": 0} | lifts, seeds=6)
-    found = verdict(results, against(results, "grpo", list(results.arms)))
-    assert said in found.main[-2]
-    assert found.main[-1].startswith("This rests on 6 seeds and 150 test problems.")
 
 
 def test_an_arm_with_a_failed_run_cannot_win_on_its_survivors():
     results = simulate(np.random.default_rng(2), {"grpo": -3, "pair": 3}, seeds=4)
     results.arms["pair"] = replace(results.arms["pair"], has_failures=True)
-    results.missing.append({"name": "pair", "seed": 4})
-    assert read(results).startswith("Provisional, with 1 run missing. No winner is named")
+    assert read(results).startswith("No winner is named")
 
 
 def test_with_no_spread_between_problems_it_is_the_paired_t_test():

@@ -7,7 +7,8 @@ import pytest
 from support.fake_study import fake_results, make_report
 
 from pair.analysis.report.comparisons import against
-from pair.analysis.report.studies import comparison_page
+from pair.analysis.report.recommendation import Evidence, recommend
+from pair.analysis.report.studies import comparison_page, outline
 from pair.analysis.report.verdict import verdict
 from pair.study.config.schema import Contrast
 
@@ -74,13 +75,14 @@ def test_a_comparison_of_studies_withholds_what_each_report_does(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
         runs, mixed = runs_of(grpo=WEAK, pair=STRONG), [["grpo", "pair"]]
-        studies[name] = fake_results(tmp_path / name, runs, mixed_code=mixed)
+        studies[name] = outline(fake_results(tmp_path / name, runs, mixed_code=mixed))
     page = comparison_page(studies)
-    assert page.count("pair against grpo is withheld") == 2 and " beats " not in page
+    assert page.count("The verdict is withheld") == 2 and "Use " not in page
 
 
 @pytest.mark.parametrize(("failed", "wins"), [(range(3, 4), True), (range(3, 17), False)])
 def test_a_winner_must_win_even_if_the_ungraded_responses_were_right(tmp_path, failed, wins):
-    text = words(fake_results(tmp_path, runs_of(grpo=WEAK | {"failed": failed}, pair=STRONG)))
-    assert ("pair beats grpo" in text) == wins
+    results = fake_results(tmp_path, runs_of(grpo=WEAK | {"failed": failed}, pair=STRONG))
+    text = recommend(Evidence.of(results)).text
+    assert text.startswith("Use PAIR") == wins
     assert "The grader failed on some" in text

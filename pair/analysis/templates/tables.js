@@ -1,5 +1,14 @@
-// Makes each column heading a button that sorts its table.
+// Makes each column heading a button that sorts its table, and says when part of a table is hidden.
 for (const table of document.querySelectorAll("table[id^='table-']")) {
+  const box = table.parentElement;
+  new ResizeObserver(() => {
+    const hidden = [
+      box.scrollHeight > box.clientHeight + 1 && `down for all ${table.tBodies[0].rows.length} rows`,
+      box.scrollWidth > box.clientWidth + 1 && "sideways for more columns",
+    ].filter(Boolean);
+    box.nextElementSibling.firstElementChild.textContent = hidden.length ? `Scroll ${hidden.join(", and ")}.` : "";
+  }).observe(box);
+
   const headings = [...table.tHead.rows[0].cells];
   headings.forEach((heading, index) => {
     const isText = heading.classList.contains("text");
