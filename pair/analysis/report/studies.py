@@ -105,7 +105,7 @@ def comparison_page(studies: Studies) -> str:
         explorer=explorer_data(
             curves,
             featured[:MOST_TICKED],
-            dict.fromkeys(costs, [*curves]),
+            dict.fromkeys(costs, tuple(curves)),
             columns,
         ),
         has_files=False,
