@@ -311,12 +311,7 @@ def gates_table(results: Results) -> Table:
     def row(arm: ArmResults) -> TableRow:
         own = audited.get(arm.name, {})
         cells = [*_error_gate(own), *_budget_gate(results, arm, own), *_verified_gate(results, arm)]
-        notes = [note] * _is_mixed(results, arm)
-        if own.get("efficiency") is None:
-            notes.append("the audit did not measure it" if results.audit else "needs the audit")
-        if cells[-2] == NOT_RUN:
-            notes.append(f"needs a seed of {results.reference}")
-        return arm_row(arm, cells, "; ".join(notes) or None)
+        return arm_row(arm, cells, note if _is_mixed(results, arm) else None)
 
     return Table(ARM, columns, [row(arm) for arm in results.arms.values() if arm.allocates])
 

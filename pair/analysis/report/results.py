@@ -189,7 +189,7 @@ class Results:
     @property
     def contrasts(self) -> dict[str, dict[str, Any]]:
         """With `max_seeds`, the one comparison of `contrast` is a contrast like any other."""
-        if self.study["contrast"] and self.study.get("max_seeds"):
+        if self.study.get("max_seeds") and self.study["contrast"]:
             arm, against = self.study["contrast"]
             claim = {"arm": arm, "against": against, "test": "superiority", "margin_points": 0.0}
             return {f"{arm}_beats_{against}": claim}
