@@ -243,13 +243,13 @@ def _certainty(evidence: Evidence) -> Iterator[str]:
     problems = sum(len(results.any_metrics[name].correct_P) for name in results.benchmarks)
     span = f"{seeds[0]} to {seeds[-1]}" if seeds[1:] else seeds[0]
     yield f"This rests on {span} seeds and {problems:,} problems."
-    if not unfinished_runs(results):
-        each = ", and as much for the declared contrasts" * bool(evidence.answers)
-        yield f"The risk of a false winner is at most 5%{each}" + ":."[not evidence.answers]
-    elif evidence.answers:
-        yield "The declared contrasts so far:"
+    # One who stops as soon as a partial report shows a winner runs a higher risk.
+    is_whole = not unfinished_runs(results)
+    if is_whole:
+        yield "The risk of a false winner is at most 5%."
     if marks := Counter(each.mark for each in evidence.answers):
-        yield f"{listed([f'{count} {mark}' for mark, count in marks.items()])}."
+        tally = listed([f"{count} {mark}" for mark, count in marks.items()])
+        yield f"Declared contrasts{', with a 5% of their own' * is_whole}: {tally}."
     if any(
         run.final.ungraded(results.benchmarks) for arm in results.arms.values() for run in arm.runs
     ):

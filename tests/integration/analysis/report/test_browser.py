@@ -69,7 +69,7 @@ def test_it_shows_everything_and_keeps_text_as_text(report, show, viewport, scri
 
     assert set(page.locator("#samples pre").all_inner_texts()) == {ODD_TEXT}
     assert ODD_NAME in page.locator("#table-equal-tokens").inner_text()
-    assert "vip, seeds 0, 1: its train job failed: <i>" in page.locator("#warnings").inner_text()
+    assert "vip, seeds 0, 1: its train job failed: <i>" in page.locator("#missing").inner_text()
     assert "v2 made pair." in page.locator("#code-notes").inner_text()
     assert "(seed 1): All <b>zero</b>." in page.locator("#health").inner_text()
     for link in page.eval_on_selector_all("a", "all => all.map(e => e.getAttribute('href'))"):

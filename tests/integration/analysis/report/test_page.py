@@ -229,7 +229,7 @@ def test_one_run_and_an_audit_that_shows_nothing(tmp_path):
     assert "none is compared" in page
     assert "no gradient to audit" in page
     assert "does not tell the estimators apart" in page
-    assert not re.search(r'id="(warnings|code-notes|equal-steps)"|\bnan\b|efficient as full', page)
+    assert not re.search(r'id="(warnings|missing|code-notes|equal-steps)"|\bnan\b|efficient as full', page)
 
 
 def test_the_pdfs_embed_a_font_that_is_not_type_3(report):
