@@ -122,12 +122,12 @@ def _rate_warnings(results: Results) -> Iterator[str]:
     if at_edge:
         yield (
             f"The chosen learning rate of {', '.join(at_edge)} is at the edge of the search, "
-            "so a wider search may do better."
+            "so more search.extra_trials may find a better one."
         )
     if tied:
         yield (
             f"The search ended in a tie for {', '.join(tied)}: its trials cannot tell the "
-            "chosen learning rate from another. More search.seeds or problems may settle it."
+            "chosen learning rate from another. More search.extra_trials or problems may settle it."
         )
     fixed = {name: arm.learning_rate for name, arm in results.arms.items() if not arm.search}
     if 0 < len(fixed) < len(results.arms):

@@ -49,7 +49,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     curves = {name: learning_curve(results, arm) for name, arm in results.arms.items()}
     evidence = Evidence.of(results)
     differences, answers, flags = evidence.differences, evidence.answers, evidence.flags
-    ablations = claims.ablations(results)
+    ablations = claims.ablations(results.without_added_seeds())
     advice, findings = recommend(evidence), verdict(results, differences)
     families = [(results.reference, differences), (claims.PAIR, ablations), *plain_tests(answers)]
 
@@ -64,7 +64,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         "targets": target_table(results),
         "ablations": difference_table(results, ablations),
         "gates": claims.gates_table(results),
-        "claims": claims.claims_table(results, families),
+        "claims": claims.claims_table(results.without_added_seeds(), families),
         "responses": response_table(entries[results.budget_unit]),
         "search": search_table(results),
         "spending": diagnostics.spending_table(results),

@@ -43,7 +43,8 @@ class Evidence:
 
     @classmethod
     def of(cls, results: Results) -> Self:
-        differences = against(results, results.reference, list(results.arms))
+        planned = results.without_added_seeds()
+        differences = against(planned, results.reference, list(planned.arms))
         answers = answer_contrasts(results)
         return cls(results, differences, answers, find_flags(results), by_stage(results))
 

@@ -1,7 +1,7 @@
 """What a report is made from: each arm's finished runs, and their evaluations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -137,6 +137,19 @@ class Results:
     def seeds(self) -> list[int]:
         """The study's own, and then those that undecided contrasts have added to some arms."""
         return self.settings.get("seeds") or self.study["seeds"]
+
+    def without_added_seeds(self) -> "Results":
+        """For the tests that were not declared. Seeds that were added until a contrast passed would
+        raise their chance of a false result.
+        """
+        if self.seeds == self.study["seeds"]:
+            return self
+        arms = {
+            name: replace(arm, runs=runs)
+            for name, arm in self.arms.items()
+            if (runs := [run for run in arm.runs if run.seed in self.study["seeds"]])
+        }
+        return replace(self, arms=arms)
 
     def curve_of(self, run: RunResults) -> list[Measurement]:
         """Its checkpoints in order, after the untrained model if that was evaluated on its seed."""

@@ -72,7 +72,9 @@ def test_it_shows_everything_and_keeps_text_as_text(report, show, viewport, scri
     assert "vip, seeds 0, 1: its train job failed: <i>" in page.locator("#missing").inner_text()
     assert "v2 made pair." in page.locator("#code-notes").inner_text()
     assert "(seed 1): All <b>zero</b>." in page.locator("#health").inner_text()
-    for link in page.eval_on_selector_all("a", "all => all.map(e => e.getAttribute('href'))"):
+    targets = "all => all.map(e => e.getAttribute('href'))"
+    assert page.eval_on_selector_all("#sources a", targets) == ["../../../easy", "../../../hard"]
+    for link in page.eval_on_selector_all("a:not(#sources a)", targets):
         assert page.locator(link).count() == 1 if link[0] == "#" else (report / link).is_file()
 
 

@@ -134,7 +134,7 @@ def test_with_three_seeds_the_costs_are_judged(tmp_path):
     assert marks["Half of GRPO's tokens at equal steps"][1] == "no test"
     assert marks["Less time than GRPO at equal steps"] == ["0.50× in training steps", "supported"]
     ours, mark = marks["GRPO's accuracy on half of its tokens"]
-    assert (ours[:5], mark) == ("0.65×", "refuted")
+    assert (ours[:5], mark) == ("0.65×", "inconclusive")
     assert ours.endswith("with head pretraining; 0.50× without")
 
 
@@ -194,7 +194,7 @@ def test_no_cell_of_any_file_is_a_formula_or_a_latex_command(report):
         texts = pl.read_csv(path).select(pl.col(pl.String))
         assert not any(column.str.contains(r"^\s*[=+\-@]").any() for column in texts), path
     assert set(pl.read_csv(report / "samples.csv")["response"]) == {f"'{ODD_TEXT}"}
-    latex = (report / "tables/equal-tokens.tex").read_text()
+    latex = "".join(path.read_text() for path in report.glob("tables/equal-tokens*.tex"))
     assert r"\$\textbackslash{}frac\{\$ \& 5\% (approximate)" in latex.replace(r"\hspace{0pt}", "")
     assert r"\strut grpo\strut" in latex and r"easy (\%)" in latex
 
@@ -229,7 +229,9 @@ def test_one_run_and_an_audit_that_shows_nothing(tmp_path):
     assert "none is compared" in page
     assert "no gradient to audit" in page
     assert "does not tell the estimators apart" in page
-    assert not re.search(r'id="(warnings|missing|code-notes|equal-steps)"|\bnan\b|efficient as full', page)
+    assert not re.search(
+        r'id="(warnings|missing|code-notes|equal-steps)"|\bnan\b|efficient as full', page
+    )
 
 
 def test_the_pdfs_embed_a_font_that_is_not_type_3(report):

@@ -125,3 +125,21 @@ def test_a_lead_that_fades_is_seen_and_not_recommended(tmp_path):
     assert next(stage_findings(results, evidence.stages)).startswith("At 1,000 tokens, the best")
     (row,) = stages_table(results, evidence.stages).rows
     assert [each.mean for each in row.cells] == pytest.approx([0.45, 0])
+
+
+def test_seeds_that_a_contrast_added_decide_no_other_test(tmp_path):
+    results, advice = advise(tmp_path, {"grpo": 3, "pair": NEARLY * 4}, range(12))
+    assert advice.text.startswith("Use PAIR")
+    study, settings = results.study | {"seeds": [0, 1, 2]}, {"seeds": list(range(12))}
+    assert (
+        recommend(Evidence.of(replace(results, study=study, settings=settings))).text[:4] == "Keep"
+    )
+
+
+def test_a_confirmed_saving_is_a_reason_to_change(tmp_path):
+    runs = ending_at({"grpo": 5}, range(8)) | ending_at({"pair": 5}, range(8), tokens=50)
+    saves = {"saves": Contrast("pair", "grpo", "saving", margin_points=10)}
+    text = recommend(Evidence.of(fake_results(tmp_path, runs, contrasts=saves))).text
+    assert text.startswith(
+        "Use PAIR (pair): it is confirmed to reach the accuracy of grpo, to with"
+    )
