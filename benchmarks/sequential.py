@@ -295,12 +295,8 @@ def measure(seed: int, studies: int) -> Iterator[tuple[str, dict]]:
         ("45 points, spreads of 5", Arm(0.9, 0.05), Arm(0.45, 0.05)),
     ):
         for size in (1, 12):
-            alone = against(reference, [arm])
-            family = [*alone.contrasts, *[Contrast("absent", "ref")] * (size - 1)]
-            yield (
-                f"stop: {name}, of {size}",
-                stops(Scenario(alone.arms, family), seed, studies // 4),
-            )
+            family = against(reference, [arm, *[reference] * (size - 1)])
+            yield f"stop: {name}, of {size}", stops(family, seed, studies // 4)
     for name in ("pair_plus", "single_rollout"):
         race = against(arms["grpo"], [arms[name]], test="saving")
         for share in (1, MOST_OF_THE_GAIN):
