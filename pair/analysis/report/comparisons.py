@@ -25,6 +25,7 @@ WITHHELD = "withheld, since different code made the runs"
 
 SUPPORTED, REFUTED, INCONCLUSIVE, NOT_RUN = "supported", "refuted", "inconclusive", "not run"
 WITHIN_MARGIN = "within the margin"
+LEFT_OUT = "left out by only"
 
 Families = Sequence[tuple[str, Mapping[str, Difference]]]
 """The page's other tests: each family's reference, and the differences from it."""

@@ -15,6 +15,7 @@ from typing import Any
 
 from pair.analysis.report.comparisons import (
     INCONCLUSIVE,
+    LEFT_OUT,
     REFUTED,
     SUPPORTED,
     WITHHELD,
@@ -124,10 +125,10 @@ def _in_sequence(results: Results) -> list[Answer]:
         answers |= _step_down(results, ready, count, sharers)
         sharers -= sum(answers[name].is_decided for name in ready)
         going = [name for name in ready if answers[name].is_open]
-        if wanted:
+        if lagging := sum(not _is_left_out(results, name) for name in wanted):
             # A contrast waits if the shares of those that lag might yet stop it at this look.
             # So the seeds that a study takes do not depend on the order in which its runs end.
-            at_best = _step_down(results, going, count, sharers - len(wanted))
+            at_best = _step_down(results, going, count, sharers - lagging)
             wanted |= {name: count for name in going if not at_best[name].is_open}
             going = [name for name in going if name not in wanted]
 
@@ -177,6 +178,11 @@ def _arms_of(results: Results, name: str) -> list[ArmResults]:
 def _has_runs(results: Results, name: str, count: int) -> bool:
     finished = [{run.seed for run in arm.runs} for arm in _arms_of(results, name)]
     return len(finished) == 2 and len(set(results.seeds[:count]).intersection(*finished)) == count
+
+
+def _is_left_out(results: Results, name: str) -> bool:
+    arms = {results.contrasts[name][key] for key in ("arm", "against")}
+    return any(each["name"] in arms and each["state"] == LEFT_OUT for each in results.missing)
 
 
 def _can_grow(results: Results, name: str) -> bool:

@@ -9,12 +9,11 @@ from itertools import count, islice
 from statistics import fmean
 
 from pair.analysis.pages import counted
-from pair.analysis.report.comparisons import INCONCLUSIVE
+from pair.analysis.report.comparisons import INCONCLUSIVE, LEFT_OUT
 from pair.analysis.report.contrasts import Answer
 from pair.analysis.report.results import Measurement, Results
 from pair.analysis.statistics import MIN_SEEDS, Difference
 
-LEFT_OUT = "left out by only"
 # A gap that needs more seeds than this is too small to chase.
 MOST_SEEDS = 40
 # The number of seeds that would decide a question is rough, and unused ones cost nothing.

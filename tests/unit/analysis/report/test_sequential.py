@@ -90,6 +90,10 @@ def test_a_contrast_never_asks_for_seeds_that_it_turns_out_not_to_need(sim):
         early = answer_contrasts(until(results, a=5, b=3, c=3, d=3))[0]
         assert (early.wants_seeds or 0) <= needed
         waits += early.wants_seeds == 5
+        # Runs that nobody has asked for are not waited for.
+        missing = [{"name": name, "failed": False, "state": "left out by only"} for name in "bcd"]
+        alone = replace(until(results, a=5, b=3, c=3, d=3), missing=missing)
+        assert answer_contrasts(alone)[0].wants_seeds in (None, 8)
     assert waits
 
 
