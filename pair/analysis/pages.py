@@ -7,7 +7,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from pair.analysis.drawing import to_svg
 from pair.analysis.statistics import Estimate
 
 UNCORRECTED = "not confirmed after correcting for the number of tests"
@@ -15,6 +14,9 @@ UNCORRECTED = "not confirmed after correcting for the number of tests"
 
 def render(template: str, **values: Any) -> str:
     """All text is escaped; only our own figures go in as markup."""
+    # Imported here, so that the planner can use the wording below without a plotting library.
+    from pair.analysis.drawing import to_svg
+
     environment = Environment(
         loader=PackageLoader("pair.analysis"),
         autoescape=True,

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
+from pair.analysis.pages import counted, gap, listed
 from pair.analysis.report.comparisons import (
     INCONCLUSIVE,
     LEFT_OUT,
@@ -262,9 +263,6 @@ def plain_tests(answers: Sequence[Answer]) -> Families:
 
 
 def tally(answers: Sequence[Answer], unit: str) -> str:
-    # Imported here, so that the planner loads no plotting library.
-    from pair.analysis.pages import counted, listed
-
     marks = [each.mark for each in answers]
     counts = [
         f"{count} {'is' if count == 1 else 'are'} {mark}"
@@ -277,8 +275,6 @@ def tally(answers: Sequence[Answer], unit: str) -> str:
 
 
 def in_words(answer: Answer, unit: str) -> str:
-    from pair.analysis.pages import gap
-
     found, opening = answer.found, f"{answer.question} {answer.mark.capitalize()}."
     if found is None:
         return f"{opening} The two arms have finished no seed in common."
