@@ -339,11 +339,11 @@ def _detectable_points(study: Study, plan: Plan, benchmarks: dict[str, SetSize])
     if not known:
         return None
     seeds, samples = (
-        len(study.seeds),
+        power.last_look(plan)[0],
         [study.evaluation.samples_of(*each) for each in known.items()],
     )
     return 100 * power.detectable_difference(
-        seeds, [*known.values()], samples, power.level_of(plan)
+        seeds, [*known.values()], samples, power.last_look(plan)[1]
     )
 
 
@@ -352,10 +352,11 @@ def _power(study: Study, plan: Plan, benchmarks: dict[str, SetSize]) -> Iterator
     for name, covered in (rows | {"average": benchmarks}).items():
         points = _detectable_points(study, plan, covered)
         yield _row(name, f"{points:.1f} points" if points else "unknown")
-    yield _assumed_spreads(study, power.level_of(plan))
-    if len(study.seeds) == 1:
+    seeds, level = power.last_look(plan)
+    yield _assumed_spreads(study, level)
+    if seeds == 1:
         yield "With one seed, this compares two trained models, not two methods."
-    if len(study.seeds) < MIN_SEEDS:
+    if seeds < MIN_SEEDS:
         yield f"With fewer than {MIN_SEEDS} seeds, the report names no winner."
     yield from _left_out(benchmarks)
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _INPUTS = {"runs": "train", "responses": "generate", "evaluations": "grade"}
 _UNREAD = (
-    *("ablations", "cluster", "compute", "effect_points", "max_disk_gb"),
+    *("ablations", "cluster", "compute", "max_disk_gb"),
     *("only", "rerun", "reuse", "probe", "extendable", "wandb", "unset", "file_stem"),
 )
 
