@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from math import inf
 from statistics import fmean
 
 from pair.analysis.pages import counted
@@ -28,6 +29,8 @@ class NextStep:
     config: list[str]
     """The words to add to the study's `--config`. With none, the command stays as it is."""
     cost: str
+    seeds: float = inf
+    """The most that it gives an arm, if it adds seeds to a contrast."""
 
     @property
     def command(self) -> str:
@@ -73,7 +76,7 @@ def more_evidence(
     if len(results.study["seeds"]) < MIN_SEEDS and not results.study.get("max_seeds"):
         return _enough_for_a_test(results)
     steps = (_declared(results, answers), _leader(results, differences, answers))
-    return next(filter(None, steps), None) or _longer(results)
+    return min(filter(None, steps), key=lambda step: step.seeds, default=None) or _longer(results)
 
 
 def _enough_for_a_test(results: Results) -> NextStep:
@@ -101,7 +104,9 @@ def _declared(results: Results, answers: Sequence[Answer]) -> NextStep | None:
         for _ in range(most - len(arm.runs))
     ]
     purpose = f"To settle the open contrast{'s' * (len(needed) > 1)}"
-    return NextStep(purpose, [_word("max_seeds", most)], f"That is at most {_cost(results, runs)}.")
+    return NextStep(
+        purpose, [_word("max_seeds", most)], f"That is at most {_cost(results, runs)}.", most
+    )
 
 
 def _leader(
@@ -126,7 +131,7 @@ def _leader(
         if most <= lead.seeds:
             return None
         cost = _cost(results, arms * (most - lead.seeds))
-        return NextStep(purpose, words, f"That is at most {cost}.")
+        return NextStep(purpose, words, f"That is at most {cost}.", most)
     # It was picked for its luck on these seeds, so only other seeds test it fairly.
     fresh = [
         _word("study", f"{study['study']}-next"),
@@ -136,7 +141,7 @@ def _leader(
     words += ["audit={enabled: false}"] * bool(study["audit"]["enabled"])
     words += [_word("reuse", [f"results/{study['study']}"])] * bool(results.searches)
     cost = f"That is at most {_cost(results, arms * most)}."
-    return NextStep(f"{purpose} on new seeds", [*fresh, *words], cost)
+    return NextStep(f"{purpose} on new seeds", [*fresh, *words], cost, most)
 
 
 def _more_problems(results: Results, name: str) -> NextStep | None:

@@ -35,7 +35,7 @@ def read_record(folder: Path, training_keys: Collection[str]) -> Outline:
     with reading(folder / "study.yaml", yaml.YAMLError, KeyError, TypeError):
         study = yaml.safe_load((folder / "study.yaml").read_text("utf-8"))
         arms = {name: _arm(study["arms"][name], rates[name], training_keys) for name in curves}
-        settings = _with_omitted(study) | {"arms": arms}
+        settings: dict[str, Any] = _with_omitted(study) | {"arms": arms}
     ends = {name: curve[-1] for name, curve in curves.items()}
     if UNTRAINED in rates:
         ends[UNTRAINED] = next(iter(curves.values()))[0]
@@ -87,7 +87,12 @@ def _with_omitted(study: Mapping[str, Any]) -> dict[str, Any]:
     """A study file leaves out what is empty, and the defaults of a set of problems."""
     data, plain = study["data"], asdict(ProblemSet(""))
     benchmarks = {name: plain | each for name, each in data["benchmarks"].items()}
-    empty = {"contrast": [], "contrasts": {}, "search": {"learning_rates": []}, "max_seeds": None}
+    empty: dict[str, Any] = {
+        "contrast": [],
+        "contrasts": {},
+        "search": {"learning_rates": []},
+        "max_seeds": None,
+    }
     settings = {key: value for key, value in study.items() if key not in ("study", "compute")}
     sets = {"train": plain | data["train"], "benchmarks": benchmarks}
     return {"benchmarks": list(benchmarks)} | empty | settings | {"data": data | sets}

@@ -75,7 +75,10 @@ def test_an_open_contrast_gets_more_seeds(tmp_path):
 
 
 def test_the_luckiest_of_several_arms_is_tested_on_new_seeds(tmp_path):
-    ends, declared = {"grpo": 3, "pair": 3, "dapo": NEARLY}, {"wins": Contrast("pair", "grpo")}
+    ends, declared = (
+        {"grpo": [4, 3, 4], "pair": [4, 3, 3], "dapo": [9, 5, 10]},
+        {"wins": Contrast("pair", "grpo")},
+    )
     results, advice = advise(tmp_path, ends, range(3), contrasts=declared)
     study = next_study(results, advice)
     assert (study.contrast, study.only, study.contrasts) == (["dapo", "grpo"], ["dapo", "grpo"], {})
@@ -143,3 +146,10 @@ def test_a_confirmed_saving_is_a_reason_to_change(tmp_path):
     assert text.startswith(
         "Use PAIR (pair): it is confirmed to reach the accuracy of grpo, to with"
     )
+
+
+def test_a_lead_on_which_the_seeds_agree_needs_more_problems(tmp_path):
+    results, _ = advise(tmp_path, {"grpo": [3] * 6, "pair": [5] * 6})
+    results.study["data"]["benchmarks"]["easy"]["limit"] = 10
+    study = next_study(results, recommend(Evidence.of(results)))
+    assert study.data.benchmarks["easy"].limit == 40
