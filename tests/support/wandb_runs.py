@@ -107,7 +107,7 @@ def _write_outputs(plan, job):
         summary = {"arm": ["007", "1"], "benchmark": "average", "accuracy": [0.5, None]}
         write_csv(folder / "summary.csv", pl.DataFrame(summary))
         verdict = {"sentences": VERDICT[:2], "flags": VERDICT[2:3], "arms": {"a+b": "It <i>adds."}}
-        write_document(folder / "verdict.json", verdict)
+        write_document(folder / "verdict.json", verdict | {"recommendation": VERDICT[0]})
 
 
 def offline_runs(root):

@@ -19,7 +19,6 @@ from datasets import IterableDataset
 from torch import Tensor
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOConfig, GRPOTrainer
-from trl.trainer.utils import pad, use_adapter
 
 from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.models.borrowing import borrowed, without_adapter_wrapper
@@ -29,8 +28,6 @@ from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer, by_response
 from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
-from pair.backends.training.learner import FILLER
-from pair.backends.training.loss import clipped_tokens, concatenated, policy_loss
 from pair.core.engine import Engine, TokenSequence
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, Problem, Prompt
@@ -38,7 +35,9 @@ from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
 from pair.integrations.rewards import RewardSampler
+from pair.integrations.trl.forward import logprobs, micro_batches, trained
 from pair.integrations.trl.logs import log_step
+from pair.integrations.trl.loss import method_loss
 from pair.integrations.trl.rewards import TrlGrade, TrlGrader
 from pair.integrations.trl.settings import method_settings, refuse_unsupported
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
@@ -164,7 +163,7 @@ class PairTrainer(GRPOTrainer):
             return super()._prepare_inputs(generation_batch)
         if not self._micro_batches:
             self._waiting = self._waiting or self._collect()
-            self._micro_batches = self._share(self._waiting.pop(0))
+            self._micro_batches = micro_batches(self, self._waiting.pop(0))
         return {"minibatch": self._micro_batches.pop(0)}
 
     def _collect(self) -> list[Minibatch]:
@@ -192,7 +191,7 @@ class PairTrainer(GRPOTrainer):
             sample
             for minibatch in minibatches
             if self.num_iterations > 1 or not minibatch.on_policy
-            for sample in self._trained(minibatch)
+            for sample in trained(self, minibatch)
             if id(sample.exchange.response) in fresh
         ]
         size = self.args.per_device_train_batch_size
@@ -201,7 +200,7 @@ class PairTrainer(GRPOTrainer):
         for start in range(0, len(mine), size):
             places = mine[start : start + size]
             sequences = [samples[place].exchange for place in places]
-            rows = by_response(self._logprobs(self.model, sequences)[0], sequences)
+            rows = by_response(logprobs(self, self.model, sequences)[0], sequences)
             found |= dict(zip(places, rows, strict=True))
         rescored = {
             id(samples[place]): replace(samples[place], logprob_T=logprob_T)
@@ -213,96 +212,10 @@ class PairTrainer(GRPOTrainer):
             for each in minibatches
         ]
 
-    def _trained(self, minibatch: Minibatch) -> list[Sample]:
-        return [each for each in minibatch.samples if self.beta or each.advantage_T.any()]
-
-    def _share(self, minibatch: Minibatch) -> list[Minibatch]:
-        """Split this process's share into micro-batches, sorted by length to reduce padding."""
-        samples = self._trained(minibatch)
-        self._sampler.record_training([each.exchange for each in samples], bool(self.beta))
-        samples.sort(key=lambda each: len(each.logprob_T))
-        mine = samples[self._ranks.rank :: self._ranks.size]
-        parts = np.array_split(range(len(mine)), self.current_gradient_accumulation_steps)
-        # Every process must make every backward pass, even with nothing to train on.
-        return [
-            replace(minibatch, samples=[mine[each] for each in part] or [FILLER]) for part in parts
-        ]
-
     def _compute_loss(self, model: Any, inputs: Any) -> Tensor:
         if "minibatch" not in inputs:
             return super()._compute_loss(model, inputs)
-        minibatch, samples = inputs["minibatch"], inputs["minibatch"].samples
-        sequences = [sample.exchange for sample in samples]
-        reference_T = self._reference_logprobs(sequences) if self.beta else None
-        logprob_T, entropy_T = self._logprobs(model, sequences)
-        if self.importance_sampling_level == "sequence":
-            minibatch = replace(minibatch, by_sequence=True)
-        loss, logged = policy_loss(logprob_T, samples, minibatch), {"entropy": entropy_T}
-        low, high = minibatch.clip or (0.0, np.inf)
-        for side, clip in {
-            "low": (low, np.inf),
-            "high": (0.0, high),
-            "region": (low, high),
-        }.items():
-            count = clipped_tokens(logprob_T.detach(), samples, replace(minibatch, clip=clip))
-            logged[f"clip_ratio/{side}_mean"] = count[None].float()
-        if reference_T is not None:
-            logged["kl"], penalty = self._kl(logprob_T, reference_T, minibatch)
-            loss = loss + self.beta * penalty
-        tokens = len(logprob_T) if samples[0] is not FILLER else 0
-        own = [each.detach()[:tokens].sum() for each in logged.values()]
-        own.append(logprob_T.new_tensor(tokens))
-        *totals, tokens = self.accelerator.reduce(torch.stack(own), "sum").tolist()
-        for name, total in zip(logged, totals, strict=True):
-            self._metrics["train"][name].append(total / tokens if tokens else float("nan"))
-        # Gradients are averaged over processes, but the shares must be summed, so scale up.
-        return loss * self._ranks.size
-
-    def _kl(
-        self, logprob_T: Tensor, reference_T: Tensor, minibatch: Minibatch
-    ) -> tuple[Tensor, Tensor]:
-        """TRL's estimate for each token, and the penalty under the method's own weights."""
-        samples, log_ratio_T = minibatch.samples, reference_T - logprob_T
-        kl_T = log_ratio_T.expm1() - log_ratio_T
-        if self.args.use_bias_correction_kl:
-            sampled_T = concatenated([sample.logprob_T for sample in samples], logprob_T)
-            kl_T = (
-                kl_T
-                * (logprob_T - (logprob_T.detach() if minibatch.on_policy else sampled_T)).exp()
-            )
-        weight_T = concatenated(
-            [np.full(len(each.logprob_T), each.weight) for each in samples], kl_T
-        )
-        return kl_T, weight_T @ kl_T / minibatch.denominator
-
-    def _logprobs(self, model: Any, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Tensor]:
-        """Each response token's log-probability and entropy, by TRL's own forward pass."""
-
-        def padded(rows: list[Sequence[int]], side: str) -> tuple[Tensor, Tensor]:
-            ids = [torch.tensor(row, device=self.accelerator.device) for row in rows]
-            layout = {"padding_side": side, "pad_to_multiple_of": self.pad_to_multiple_of}
-            masks = [torch.ones_like(row) for row in ids]
-            return pad(ids, self._tokenizer.pad_token_id, **layout), pad(masks, 0, **layout)
-
-        prompt_RT, prompt_mask_RT = padded([each.prompt for each in sequences], "left")
-        response_RT, mask_RT = padded([each.response for each in sequences], "right")
-        logprob_RT, entropy_RT, _ = self._get_per_token_logps_and_entropies(
-            model,
-            torch.cat([prompt_RT, response_RT], dim=1),
-            torch.cat([prompt_mask_RT, mask_RT], dim=1),
-            response_RT.shape[1],
-            compute_entropy=model is not self.ref_model,
-        )
-        entropy_RT = torch.zeros_like(logprob_RT) if entropy_RT is None else entropy_RT
-        return logprob_RT[mask_RT.bool()].float(), entropy_RT[mask_RT.bool()].float()
-
-    @torch.no_grad()
-    def _reference_logprobs(self, sequences: Sequence[TokenSequence]) -> Tensor:
-        if self.ref_model is not None:
-            return self._logprobs(self.ref_model, sequences)[0]
-        model = self.accelerator.unwrap_model(self.model)
-        with use_adapter(model, adapter_name="ref" if "ref" in model.peft_config else None):
-            return self._logprobs(model, sequences)[0]
+        return method_loss(self, model, inputs["minibatch"])
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Log our table of completions in training, and TRL's in evaluation.

@@ -210,7 +210,8 @@ def _blocks(charted: Sequence[FinishedJob]) -> list[object]:
     blocks = [wr.H1("Verdict")]
     if reports:
         verdict = read_document(reports[0].job.folder / "verdict.json")
-        sentences = [*verdict.get("code_notes", []), *verdict["sentences"]]
+        sentences = [verdict["recommendation"], *verdict.get("code_notes", [])]
+        sentences += [each for each in verdict["sentences"] if each not in sentences[0]]
         sentences += verdict["flags"]
         # A paragraph holds plain text, which a Markdown block would not.
         blocks += [wr.P(sentence) for sentence in sentences]
