@@ -20,7 +20,8 @@ def method_loss(trainer: Any, model: Any, minibatch: Minibatch) -> Tensor:
     logprob_T, entropy_T = logprobs(trainer, model, sequences)
     if trainer.importance_sampling_level == "sequence":
         minibatch = replace(minibatch, by_sequence=True)
-    loss, logged = policy_loss(logprob_T, samples, minibatch), {"entropy": entropy_T}
+    loss = policy_loss(logprob_T, samples, minibatch, getattr(trainer, "mismatch_cap", None))
+    logged = {"entropy": entropy_T}
     low, high = minibatch.clip or (0.0, np.inf)
     for side, clip in {
         "low": (low, np.inf),

@@ -16,17 +16,14 @@ from pair.methods.base import Method
 # TRL adds this to a group's standard deviation.
 STD_EPSILON = 1e-4
 
-_SAMPLING = "the methods' gradients need samples from the whole distribution"
 _LOSS = "the method's own loss has no such term"
 _ENGINE = "the methods pause and resume rollouts, which needs our own engine"
 _REFUSED = {
-    **dict.fromkeys(("top_p", "top_k", "min_p", "repetition_penalty"), _SAMPLING),
     **dict.fromkeys(("delta", "entropy_coef", "use_adaptive_entropy"), _LOSS),
     **dict.fromkeys(("top_entropy_quantile", "off_policy_mask_threshold"), _LOSS),
     **dict.fromkeys(("router_aux_loss_coef", "multi_objective_aggregation"), _LOSS),
     **dict.fromkeys(("generation_kwargs", "cache_implementation"), _ENGINE),
-    **dict.fromkeys(("use_vllm", "use_transformers_continuous_batching"), _ENGINE),
-    **dict.fromkeys(("fsdp", "deepspeed"), "our engine needs whole weights in each process"),
+    "use_transformers_continuous_batching": _ENGINE,
     "mask_truncated_completions": "leaving out truncated rollouts would bias the method's gradient",
     "cast_lm_head_to_fp32": "our engine would not follow it",
 }
@@ -38,7 +35,7 @@ def refuse_unsupported(args: GRPOConfig) -> None:
     for name, reason in _REFUSED.items():
         value = getattr(args, name)
         # None, 0, False and an empty list all switch a setting off.
-        is_off = not value and name not in ("top_p", "repetition_penalty", "top_entropy_quantile")
+        is_off = not value and name != "top_entropy_quantile"
         require(
             is_off or value == _DEFAULTS[name],
             f"PairTrainer does not support {name}={value!r}: {reason}",

@@ -347,9 +347,6 @@ def test_chats_logs_callbacks_and_evaluation_keep_working(tmp_path):
 @pytest.mark.parametrize(
     ("method", "config", "settings", "message"),
     [
-        ("grpo", {"top_p": 0.9}, {}, "top_p=0.9"),
-        ("grpo", {"top_k": 20}, {}, "top_k=20"),
-        ("grpo", {"use_vllm": True, "vllm_mode": "server"}, {}, "vllm"),
         ("grpo", {"loss_type": "cispo"}, {}, "loss_type='cispo'"),
         ("grpo", {"scale_rewards": "batch"}, {}, "scale_rewards='batch'"),
         ("grpo", {"loss_type": "grpo"}, {"aggregation": "token_mean"}, "contradicts"),
