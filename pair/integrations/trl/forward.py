@@ -9,9 +9,26 @@ import torch
 from torch import Tensor
 from trl.trainer.utils import pad, use_adapter
 
+from pair.backends.engines.transformers.engine import TransformersEngine
+from pair.backends.engines.truncation import Truncation
+from pair.backends.models.policy import Policy
+from pair.backends.models.scoring import PolicyScorer
 from pair.backends.training.learner import FILLER
-from pair.core.engine import TokenSequence
+from pair.core.engine import Engine, TokenSequence
+from pair.core.metered import Scorer
 from pair.methods.base import Minibatch, Sample
+
+
+def own_engine(trainer: Any, model: Any) -> Engine:
+    """Our engine on whole weights, with the trainer's sampling. Call it with `model` borrowed."""
+    ends = [token for token in trainer.eos_token_ids if token is not None]
+    truncation = Truncation(trainer.top_k or None, trainer.top_p)
+    return TransformersEngine(model, ends, trainer.temperature, truncation=truncation)
+
+
+def own_scorer(trainer: Any, model: Any) -> Scorer:
+    """Our scorer on whole weights. Call it with `model` borrowed."""
+    return PolicyScorer(Policy(model, trainer.temperature))
 
 
 def trained(trainer: Any, minibatch: Minibatch) -> list[Sample]:

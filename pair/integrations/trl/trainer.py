@@ -20,22 +20,19 @@ from torch import Tensor
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOConfig, GRPOTrainer
 
-from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.models.borrowing import borrowed, without_adapter_wrapper
 from pair.backends.models.configs import require_steady_rope
 from pair.backends.models.embedding import embed, with_features
-from pair.backends.models.policy import Policy
 from pair.backends.models.responses import ResponseReader
-from pair.backends.models.scoring import PolicyScorer, by_response
+from pair.backends.models.scoring import by_response
 from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
-from pair.core.engine import Engine, TokenSequence
-from pair.core.metered import Scorer
+from pair.core.engine import TokenSequence
 from pair.core.problems import Grade, Problem, Prompt
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
 from pair.integrations.rewards import RewardSampler
-from pair.integrations.trl.forward import logprobs, micro_batches, trained
+from pair.integrations.trl.forward import logprobs, micro_batches, own_engine, own_scorer, trained
 from pair.integrations.trl.logs import log_step
 from pair.integrations.trl.loss import method_loss
 from pair.integrations.trl.rewards import TrlGrade, TrlGrader
@@ -128,11 +125,8 @@ class PairTrainer(GRPOTrainer):
     def _new_sampler(
         self, prompts: Sequence[Prompt], grader: TrlGrader, needed_by: str | None
     ) -> RewardSampler:
-        model, temperature = self._layers, self.temperature
-        ends = [token for token in self.eos_token_ids if token is not None]
-        with borrowed(model):
-            engine: Engine = TransformersEngine(model, ends, temperature)
-            scorer: Scorer = PolicyScorer(Policy(model, temperature))
+        with borrowed(self._layers):
+            engine, scorer = own_engine(self, self._layers), own_scorer(self, self._layers)
         if self._ranks.size > 1:
             engine, scorer = (
                 CollectiveEngine(engine, self._ranks),
