@@ -69,6 +69,8 @@ class Method(ABC):
     """Whether it logs `fallback` on steps that set its heads aside. The report flags many such."""
     is_featured: ClassVar[bool] = False
     """Whether a report's recommendation says how this built-in method did, even if it lost."""
+    grades_whole_groups: ClassVar[bool] = False
+    """Whether each call of a reward gets only whole groups of `group_size`, one after another."""
     remembers_prompts: bool = False
     """Whether it keeps a history for each prompt. An audit then warms it up on its own prompts."""
 
@@ -110,6 +112,14 @@ class Method(ABC):
     def needs_correctness(cls, settings: Any) -> bool:
         """Whether it reads which responses are correct, which a reward alone does not say."""
         return False
+
+    @classmethod
+    def has_plain_loss(cls, settings: Any) -> bool:
+        """Whether it sums over tokens and divides by the length cap, with no key to change that.
+
+        A host trainer, such as TRL's, can then turn it into another aggregation.
+        """
+        return getattr(settings, "loss", None) == "pair"
 
     @classmethod
     def is_approximate(cls, settings: Any) -> bool:

@@ -34,6 +34,7 @@ def keep_mixed(groups: Sequence[Group], room: int) -> list[Group]:
 
 class Dapo(Method):
     title = "DAPO"
+    grades_whole_groups = True
     Settings = DapoSettings
     settings: DapoSettings
 

@@ -74,6 +74,7 @@ class DppoSettings(GroupSettings):
 
 class Dppo(Method):
     title = "DPPO"
+    grades_whole_groups = True
     Settings = DppoSettings
     remembers_prompts = True
     settings: DppoSettings

@@ -76,6 +76,7 @@ class GresoSettings(GroupSettings):
 
 class Greso(Method):
     title = "GRESO"
+    grades_whole_groups = True
     Settings = GresoSettings
     remembers_prompts = True
     settings: GresoSettings

@@ -13,6 +13,7 @@ from pair.methods.losses import GroupSettings
 
 class Grpo(Method):
     title = "GRPO"
+    grades_whole_groups = True
     Settings = GroupSettings
     settings: GroupSettings
 

@@ -115,6 +115,7 @@ def freeze(credit: Credit, logprobs: Logprobs) -> Stored:
 
 class HeadroomDrift(Method):
     title = "Headroom-Drift"
+    grades_whole_groups = True
     Settings = HeadroomDriftSettings
     settings: HeadroomDriftSettings
 

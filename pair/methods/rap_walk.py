@@ -19,7 +19,7 @@ Departures and guesses:
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from math import comb
@@ -30,7 +30,7 @@ import numpy as np
 from pair.core import usercode
 from pair.core.problems import Problem
 from pair.core.retries import Retries
-from pair.core.rollouts import Rollout
+from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Judge, Sampler
 from pair.core.sections import Probability
 from pair.errors import UserError, require
@@ -72,17 +72,13 @@ class RapWalkSettings(GroupSettings):
 
 class RapWalk(Method):
     title = "RAP-Walk"
+    grades_whole_groups = True
     Settings = RapWalkSettings
     settings: RapWalkSettings
 
     def __init__(self, settings: RapWalkSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.judge = load_judge(settings.judge)
-
-    @classmethod
-    def needs_unit_rewards(cls, settings: RapWalkSettings) -> bool:
-        """The rule-based judge reads partial credit, and would miss any reward beyond it."""
-        return settings.judge == "rules"
 
     @classmethod
     def needs_correctness(cls, settings: RapWalkSettings) -> bool:
@@ -98,7 +94,8 @@ class RapWalk(Method):
         groups = sampler.take(settings.prompts)
         sampler.sample(groups, settings.group_size)
 
-        tables = [preferences(sampler.judge(self.judge, group)) for group in groups]
+        judged = map(with_rewards_as_credit, groups) if settings.judge == "rules" else groups
+        tables = [preferences(sampler.judge(self.judge, group)) for group in judged]
         credits = []
         for group, win_RR in zip(groups, tables, strict=True):
             advantage_R = anchor_R = anchor(win_RR)
@@ -110,6 +107,19 @@ class RapWalk(Method):
                 rollout.notes |= {"win_advantage": float(base), "advantage": float(final)}
         sampler.log(third=third, **audit(tables))
         return settings.make_loss().of_credits(credits, sampler.max_tokens)
+
+
+def with_rewards_as_credit(group: Group) -> Group:
+    """Credit stops at 0 and 1. Where rewards go further, their place in the group is the credit."""
+    low, high = group.reward_R.min(), group.reward_R.max()
+    if low == high or (low >= 0 and high <= 1):
+        return group
+    rollouts = [
+        replace(each, grade=replace(each.grade, credit=(each.reward - low) / (high - low)))
+        for each in group.rollouts
+        if each.grade
+    ]
+    return Group(group.prompt, rollouts)
 
 
 def rules(problem: Problem, first: Rollout, second: Rollout) -> float:

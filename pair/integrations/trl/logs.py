@@ -9,7 +9,7 @@ from trl.trainer.grpo_trainer import redact_secrets
 
 from pair.analysis.rollouts import WEIGHTED_REWARD
 from pair.core.engine import Ending
-from pair.core.rollouts import Rollout
+from pair.core.rollouts import Group, Rollout
 from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.rewards import TrlGrade
 from pair.methods.base import Minibatch
@@ -47,6 +47,13 @@ def log_step(trainer: Any, sampler: RewardSampler, minibatches: Sequence[Minibat
         metrics[name].append(value)
     if trainer.log_completions:
         trainer.completion_table = _table(graded, minibatches, trainer.reward_func_names)
+
+
+def reward_spread(groups: Sequence[Group]) -> float:
+    """The standard deviation of a step's rewards, which is logged as `reward_std`."""
+    started = [rollout for group in groups for rollout in group.rollouts]
+    graded = [(each, each.grade) for each in started if isinstance(each.grade, TrlGrade)]
+    return float(np.nan_to_num(_means(graded, ())["reward_std"])) if graded else 0.0
 
 
 def _means(

@@ -1,14 +1,16 @@
 """A trainer's own reward functions as a grader, and the logs that TRL keeps of them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, isfinite, isnan
 from typing import Any
 
 import numpy as np
 from accelerate.utils import gather_object
+from torch.nn import Module
 from trl.chat_template_utils import parse_response
+from trl.trainer.utils import get_callable_name, get_config_model_id
 
 from pair.core.problems import Grade, Problem, Response, Status
 from pair.errors import require
@@ -42,9 +44,8 @@ class TrlGrader:
         self._prompts = prompts
         self._weights = trainer.reward_weights.tolist()
         self._decider = None if correct_by is None else _place_of(correct_by, trainer)
-        counted = [weight for weight in self._weights if weight]
-        is_single = len(counted) == 1 and counted[0] > 0
-        self.unit: float = counted[0] if is_single and correct_by is None else 1.0
+        is_single = _is_single(self._weights)
+        self.unit: float = max(self._weights) if is_single and correct_by is None else 1.0
         self._correct_at = self.unit if correct_at is None else correct_at
         self.basis: Basis = "pass_or_fail" if is_single else "unknown"
         if correct_by is not None or correct_at is not None:
@@ -110,12 +111,52 @@ class TrlGrader:
         return TrlGrade(total, status, credit, prompt, completion, values, extra, is_judged)
 
 
-def _place_of(function: Any, trainer: Any) -> int:
-    named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
-    places = [place for place, each in enumerate(named) if function in each]
-    require(
-        len(places) == 1,
-        f"correct_by must be exactly one of the reward functions, which are "
-        f"{', '.join(trainer.reward_func_names)}, not {getattr(function, '__name__', function)!r}",
+def doubts_about_correctness(passed: Mapping[str, Any], needed_by: str | None) -> list[str]:
+    """From the trainer's arguments alone. `needed_by` names a method that reads correctness."""
+    functions = passed.get("reward_funcs") or []
+    functions = functions if isinstance(functions, list) else [functions]
+    names = [_name_of(each) for each in functions]
+    if (decider := passed.get("correct_by")) is not None:
+        return _doubts_about(decider, functions, names)
+    weights = getattr(passed.get("args"), "reward_weights", None) or [1.0] * len(functions)
+    if needed_by is None or passed.get("correct_at") is not None or _is_single(weights):
+        return []
+    return [
+        f"the method {needed_by} needs to know which responses are correct, and the rewards do "
+        f"not say; {remedy(names)}"
+    ]
+
+
+def remedy(names: Sequence[str]) -> str:
+    return (
+        f"name the reward function that decides with correct_by= (one of {', '.join(names)}), "
+        "and with correct_at= the least that it gives a correct response"
     )
-    return places[0]
+
+
+def _is_single(weights: Sequence[float]) -> bool:
+    counted = [weight for weight in weights if weight]
+    return len(counted) == 1 and counted[0] > 0
+
+
+def _name_of(function: Any) -> str:
+    """The name that TRL will log it under. It may be a reward model, or the name of one."""
+    if isinstance(function, Module):
+        function = get_config_model_id(function.config)
+    return function.split("/")[-1] if isinstance(function, str) else get_callable_name(function)
+
+
+def _doubts_about(decider: Any, functions: Sequence[Any], names: Sequence[str]) -> list[str]:
+    if sum(decider in each for each in zip(functions, names, strict=True)) == 1:
+        return []
+    return [
+        f"correct_by must be exactly one of the reward functions, which are {', '.join(names)}, "
+        f"not {getattr(decider, '__name__', decider)!r}"
+    ]
+
+
+def _place_of(decider: Any, trainer: Any) -> int:
+    named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+    # TRL has loaded a reward model that was given by its path, so only its name is left.
+    wanted = _name_of(decider) if isinstance(decider, str) else decider
+    return next(place for place, each in enumerate(named) if wanted in each)

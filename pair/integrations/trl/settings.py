@@ -1,111 +1,176 @@
-"""Converts TRL's settings into a method's, and raises an error that names any unsupported one.
+"""Converts TRL's settings into a method's, and refuses in one message all that cannot hold.
 
-A setting at TRL's default is never refused, since the user did not choose it.
+A setting at TRL's default is never refused, since the user did not choose it. The module
+`adjustments` applies those that the method has no setting for.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
+from datasets import Dataset, IterableDataset
 from trl import GRPOConfig
 
 from pair.core.sections import build_section
-from pair.errors import require
+from pair.errors import UserError, require
+from pair.integrations.trl.rewards import doubts_about_correctness
 from pair.methods.base import Method
+from pair.methods.losses import Aggregation
 
-# TRL adds this to a group's standard deviation.
+# TRL adds this to a standard deviation.
 STD_EPSILON = 1e-4
-
-_LOSS = "the method's own loss has no such term"
-_ENGINE = "the methods pause and resume rollouts, which needs our own engine"
-_REFUSED = {
-    **dict.fromkeys(("delta", "entropy_coef", "use_adaptive_entropy"), _LOSS),
-    **dict.fromkeys(("top_entropy_quantile", "off_policy_mask_threshold"), _LOSS),
-    **dict.fromkeys(("router_aux_loss_coef", "multi_objective_aggregation"), _LOSS),
-    **dict.fromkeys(("generation_kwargs", "cache_implementation"), _ENGINE),
-    "use_transformers_continuous_batching": _ENGINE,
-    "mask_truncated_completions": "leaving out truncated rollouts would bias the method's gradient",
-    "cast_lm_head_to_fp32": "our engine would not follow it",
+AGGREGATIONS: dict[str, Aggregation] = {
+    "grpo": "rollout_mean",
+    "sapo": "rollout_mean",
+    "dr_grpo": "sequence_sum",
+    "luspo": "sequence_sum",
+    "dapo": "token_mean",
+    "bnpo": "token_mean",
+    "cispo": "token_mean",
+    "vespo": "token_mean",
 }
-_AGGREGATIONS = {"grpo": "rollout_mean", "dr_grpo": "sequence_sum"}
+UNCLIPPED = ("cispo", "sapo", "vespo")
+"""These losses damp a ratio in their own way, in place of PPO's clipping."""
+
+_LOSS = "the method's loss has no such term"
+_ENGINE = "the engine that pauses and resumes rollouts would not follow it"
+_REFUSED = {
+    **dict.fromkeys(("entropy_coef", "use_adaptive_entropy", "router_aux_loss_coef"), _LOSS),
+    **dict.fromkeys(("generation_kwargs", "vllm_structured_outputs_regex"), _ENGINE),
+    "cast_lm_head_to_fp32": _ENGINE,
+    "multi_objective_aggregation": "a method works from one reward for each response",
+}
+_MULTI_TURN = ("tools", "rollout_func", "environment_factory")
 _DEFAULTS = {each.name: each.default for each in fields(GRPOConfig)}
 
 
-def refuse_unsupported(args: GRPOConfig) -> None:
-    for name, reason in _REFUSED.items():
-        value = getattr(args, name)
-        # None, 0, False and an empty list all switch a setting off.
-        is_off = not value and name != "top_entropy_quantile"
-        require(
-            is_off or value == _DEFAULTS[name],
-            f"PairTrainer does not support {name}={value!r}: {reason}",
-        )
-    require(bool(args.max_completion_length), "PairTrainer needs a max_completion_length")
-    require(args.temperature > 0, f"temperature must be above zero, not {args.temperature}")
+def is_chosen(args: GRPOConfig, name: str) -> bool:
+    value = getattr(args, name)
+    # None, 0, False and an empty dict all switch a setting off, but for a threshold.
+    is_off = value is None or (not value and not _DEFAULTS[name] and "threshold" not in name)
+    return not is_off and value != _DEFAULTS[name]
+
+
+def written(args: GRPOConfig, name: str) -> str:
+    return f"{name}={getattr(args, name)!r}"
+
+
+def updates_per_batch(args: GRPOConfig) -> int:
+    return max(1, args.steps_per_generation // args.gradient_accumulation_steps)
+
+
+def refuse_unsupported(
+    kind: type[Method], name: str, given: Mapping[str, Any], passed: Mapping[str, Any]
+) -> None:
+    """Needs no model. `passed` holds the trainer's arguments, and `given` the method's."""
+    causes = [f"{key}: rollouts have one turn" for key in _MULTI_TURN if passed.get(key)]
+    causes += _faults_of_dataset(passed.get("train_dataset"))
+    args, settings = passed.get("args"), None
+    if isinstance(args, GRPOConfig):
+        causes += _faults_of_config(args)
+        settings = _settings(kind, name, given, args, causes)
+    needed_by = name if settings and kind.needs_correctness(settings) else None
+    causes += doubts_about_correctness(passed, needed_by)
+    _refuse(causes)
 
 
 def method_settings(
     kind: type[Method], name: str, given: Mapping[str, Any], args: GRPOConfig
 ) -> Any:
     """Build the method's settings from those in `given`, and derive the rest from TRL's."""
-    for key, source in (("prompts", "generation_batch_size"), ("group_size", "num_generations")):
-        require(key not in given, f"{key} follows from GRPOConfig's {source}; set that instead")
-    generations, accumulated = args.steps_per_generation, args.gradient_accumulation_steps
-    require(
-        max(generations, accumulated) % min(generations, accumulated) == 0,
-        f"one of steps_per_generation ({generations}) and gradient_accumulation_steps "
-        f"({accumulated}) must be a multiple of the other",
-    )
-    require(
-        args.num_iterations == 1 or generations >= accumulated,
-        "num_iterations needs steps_per_generation of at least gradient_accumulation_steps",
-    )
-    # Several generation batches within one optimiser step are one larger batch.
-    rollouts = args.generation_batch_size * max(1, accumulated // generations)
-    shape = {"prompts": rollouts // args.num_generations, "group_size": args.num_generations}
-
-    own = shape | dict(given)
-    is_exact = not kind.is_approximate(build_section(kind.Settings, own, name))
-    taken: dict[str, Any] = {}
-    for key, (source, value) in _chosen(args, generations // accumulated).items():
-        setting = f"{source}={getattr(args, source)!r}"
-        require(
-            hasattr(kind.Settings, key) and value is not None,
-            f"the method {name} does not support {setting}, since its own loss replaces TRL's",
-        )
-        require(given.get(key, value) == value, f"{key} contradicts GRPOConfig's {setting}")
-        require(
-            not (
-                is_exact
-                and kind.is_approximate(build_section(kind.Settings, own | {key: value}, name))
-            ),
-            f"{setting} would void the guarantee of the method {name}; to accept that, "
-            f"also pass {key}={value!r}",
-        )
-        taken[key] = value
-    settings = build_section(kind.Settings, own | taken, name)
-    require(
-        args.num_iterations == 1 or getattr(settings, "clip_low", None) is not None,
-        f"the method {name} does not support num_iterations={args.num_iterations}, since its "
-        "loss does not clip",
-    )
+    causes: list[str] = []
+    settings = _settings(kind, name, given, args, causes)
+    _refuse(causes)
     if hasattr(settings, "std_epsilon"):
         settings.std_epsilon = STD_EPSILON
     return settings
 
 
-def _chosen(args: GRPOConfig, updates: int) -> dict[str, tuple[str, Any]]:
+def _refuse(causes: list[str]) -> None:
+    numbered = [f"({place}) {cause}" for place, cause in enumerate(causes, 1)]
+    listed = ". ".join(numbered if len(causes) > 1 else causes)
+    require(not causes, f"PairTrainer cannot run with this: {listed}")
+
+
+def _faults_of_dataset(dataset: Any) -> Iterator[str]:
+    if isinstance(dataset, IterableDataset):
+        yield "an IterableDataset: methods choose among all of the prompts"
+    elif isinstance(dataset, Dataset):
+        # A row, since a transform may add columns.
+        columns = set(dataset[0]) if len(dataset) else set()
+        if "prompt" not in columns:
+            yield "train_dataset has no " + ("column 'prompt'" if columns else "rows")
+        for column in sorted(columns & {"image", "images"}):
+            yield f"the column {column}: rollouts are text"
+
+
+def _faults_of_config(args: GRPOConfig) -> Iterator[str]:
+    for name, reason in _REFUSED.items():
+        if is_chosen(args, name):
+            yield f"{written(args, name)}: {reason}"
+    for name, known in {
+        "loss_type": AGGREGATIONS,
+        "scale_rewards": ("group", "batch", "none"),
+        "importance_sampling_level": ("token", "sequence"),
+    }.items():
+        if getattr(args, name) not in known:
+            yield f"{written(args, name)}: it must be one of {', '.join(known)}"
+    for name in ("max_completion_length", "temperature"):
+        if (getattr(args, name) or 0) <= 0:
+            yield f"{written(args, name)}: it must be above zero"
+    generations, accumulated = args.steps_per_generation, args.gradient_accumulation_steps
+    if max(generations, accumulated) % min(generations, accumulated):
+        yield (
+            f"one of steps_per_generation ({generations}) and gradient_accumulation_steps "
+            f"({accumulated}) must be a multiple of the other"
+        )
+    if args.num_iterations > 1 and generations < accumulated:
+        yield "num_iterations needs steps_per_generation of at least gradient_accumulation_steps"
+
+
+def _settings(
+    kind: type[Method], name: str, given: Mapping[str, Any], args: GRPOConfig, causes: list[str]
+) -> Any:
+    """The settings that hold, or None. It adds to `causes` why any other does not."""
+    for key, source in (("prompts", "generation_batch_size"), ("group_size", "num_generations")):
+        if key in given:
+            causes.append(f"{key} follows from GRPOConfig's {source}; set that instead")
+    # Several generation batches within one optimiser step are one larger batch.
+    batches = max(1, args.gradient_accumulation_steps // args.steps_per_generation)
+    prompts = args.generation_batch_size * batches // args.num_generations
+    own = dict(given) | {"prompts": prompts, "group_size": args.num_generations}
+    settings = None
+    try:
+        settings = build_section(kind.Settings, own, name)
+    except UserError as error:
+        causes.append(str(error))
+    for key, (source, value) in _chosen(args, prompts).items():
+        setting = written(args, source)
+        is_own_loss = hasattr(kind.Settings, "aggregation") and given.get("loss") != "pair"
+        if given.get(key, value) != value or (key == "advantage" and given.get("standardise")):
+            causes.append(f"the method's {key} contradicts GRPOConfig's {setting}")
+        elif settings and hasattr(kind.Settings, key) and (is_own_loss or key == "updates"):
+            try:
+                settings = build_section(kind.Settings, own | {key: value}, name)
+                own[key] = value
+            except UserError as error:
+                causes.append(f"{setting}: {error}")
+        elif settings and key in ("aggregation", "advantage") and not kind.has_plain_loss(settings):
+            causes.append(f"{setting}: the method {name} has no setting `{key}` to take it")
+    return settings
+
+
+def _chosen(args: GRPOConfig, prompts: int) -> dict[str, tuple[str, Any]]:
     """Map each method setting to the TRL setting that the user changed, and the value to use."""
     chosen: dict[str, tuple[str, Any]] = {}
-    if updates > 1:
-        chosen["updates"] = ("steps_per_generation", updates)
-    if args.loss_type != _DEFAULTS["loss_type"]:
-        chosen["aggregation"] = ("loss_type", _AGGREGATIONS.get(args.loss_type))
-    if args.scale_rewards != _DEFAULTS["scale_rewards"]:
-        chosen["advantage"] = ("scale_rewards", {"none": "centred"}.get(args.scale_rewards))
-    # With one update to a batch, every ratio is 1 and clipping does nothing.
-    if updates > 1 or args.num_iterations > 1:
-        if args.epsilon != _DEFAULTS["epsilon"]:
+    if 1 < updates_per_batch(args) <= prompts:
+        chosen["updates"] = ("steps_per_generation", updates_per_batch(args))
+    if is_chosen(args, "loss_type") and args.loss_type in AGGREGATIONS:
+        chosen["aggregation"] = ("loss_type", AGGREGATIONS[args.loss_type])
+    if is_chosen(args, "scale_rewards"):
+        chosen["advantage"] = ("scale_rewards", "centred")
+    if args.loss_type not in UNCLIPPED:
+        if is_chosen(args, "epsilon"):
             chosen["clip_low"] = chosen["clip_high"] = ("epsilon", args.epsilon)
         if args.epsilon_high is not None:
             chosen["clip_high"] = ("epsilon_high", args.epsilon_high)

@@ -15,10 +15,9 @@ from typing import Any, overload
 
 import numpy as np
 import torch
-from datasets import IterableDataset
 from torch import Tensor
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOTrainer
 
 from pair.backends.models.borrowing import borrowed, without_adapter_wrapper
 from pair.backends.models.configs import require_steady_rope
@@ -32,10 +31,11 @@ from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
 from pair.integrations.rewards import RewardSampler
+from pair.integrations.trl.adjustments import adjusted, caveats
 from pair.integrations.trl.forward import logprobs, micro_batches, own_engine, own_scorer, trained
 from pair.integrations.trl.logs import log_step
 from pair.integrations.trl.loss import method_loss
-from pair.integrations.trl.rewards import TrlGrade, TrlGrader
+from pair.integrations.trl.rewards import TrlGrade, TrlGrader, remedy
 from pair.integrations.trl.settings import method_settings, refuse_unsupported
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
@@ -43,7 +43,6 @@ from pair.methods.registry import method_class
 log = logging.getLogger(__name__)
 
 STATE_FILE = "pair_method.safetensors"
-_MULTI_TURN = ("tools", "rollout_func", "environment_factory")
 
 Tokenise = Callable[[list[Any]], list[list[int]]]
 
@@ -70,28 +69,14 @@ class PairTrainer(GRPOTrainer):
         kind = method_class(method) if isinstance(method, str) else method
         name = method if isinstance(method, str) else method.__name__
         # Check these before TRL loads a model or contacts a server.
-        for key in _MULTI_TURN:
-            require(
-                not passed.get(key), f"PairTrainer does not support {key}: rollouts have one turn"
-            )
-        require(
-            not isinstance(passed.get("train_dataset"), IterableDataset),
-            "PairTrainer does not support an IterableDataset, since methods choose among prompts",
-        )
-        if isinstance(passed.get("args"), GRPOConfig):
-            refuse_unsupported(passed["args"])
-            method_settings(kind, name, given, passed["args"])
+        deciding = {"correct_by": correct_by, "correct_at": correct_at}
+        refuse_unsupported(kind, name, given, passed | deciding)
         super().__init__(*arguments, **keywords)
 
         require(
             not (self.is_fsdp_enabled or self.is_deepspeed_enabled),
             "PairTrainer does not support fsdp or deepspeed: our engine needs whole weights",
         )
-        require(
-            not {"image", "images"} & set(self.train_dataset[0]),
-            "PairTrainer does not support the columns image and images",
-        )
-        require("prompt" in self.train_dataset[0], "train_dataset has no column 'prompt'")
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)
         longest_prompt = len(self._tokenize_prompts([self.train_dataset[0]["prompt"]])[0][0])
@@ -113,6 +98,8 @@ class PairTrainer(GRPOTrainer):
                 "(loss_type=%r). Its settings are %s",
                 *(name, self.loss_type, asdict(settings)),
             )
+            for caveat in caveats(self.args, self.method, name):
+                log.warning("PairTrainer: %s", caveat)
             if self.aux_loss_enabled:
                 log.warning("PairTrainer leaves out the router's auxiliary loss, which TRL adds")
 
@@ -136,9 +123,7 @@ class PairTrainer(GRPOTrainer):
         return _TrainersSampler(
             self,
             basis=grader.basis,
-            remedy="name the reward function that decides with correct_by= (one of "
-            f"{', '.join(self.reward_func_names)}), and with correct_at= the least that it gives a "
-            "correct response",
+            remedy=remedy(self.reward_func_names),
             needed_by=needed_by,
             unit=grader.unit,
             prompts=prompts,
@@ -166,6 +151,7 @@ class PairTrainer(GRPOTrainer):
             minibatches = self.method.step(self._sampler) or [Minibatch([], 1.0)]
             self._engine.release()
         check_rewards(self.method, self._sampler.groups)
+        minibatches = adjusted(self, minibatches)
         log_step(self, self._sampler, minibatches)
         if len(minibatches) * self.num_iterations > 1:
             minibatches = self._rescored(minibatches)

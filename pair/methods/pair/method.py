@@ -226,6 +226,10 @@ class Pair(Method):
         return None if settings.design == "uniform" else length
 
     @classmethod
+    def has_plain_loss(cls, settings: PairSettings) -> bool:
+        return True
+
+    @classmethod
     def is_approximate(cls, settings: PairSettings) -> bool:
         reweighted = settings.correction != "pair" or settings.max_pair_weight is not None
         return reweighted or settings.standardise or settings.updates > 1

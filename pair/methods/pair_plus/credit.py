@@ -19,6 +19,9 @@ Greensmith, Bartlett and Baxter, 2004), for which (1 − token probability)² st
 outcomes, that gives the mixture of f and g above. A third regression, b, has those weights too. It
 takes over as `intact` fades, which it does in a long response with many free choices.
 
+The formulas measure rewards from the lowest of recent steps, which is 0 for rewards in [0, 1]. The
+regressions keep the rewards' own unit, so what they have learnt still holds when that range moves.
+
 Axes: T tokens, F features.
 """
 
@@ -29,10 +32,11 @@ import numpy as np
 from pair.core.engine import TokenStats
 from pair.core.rollouts import Rollout
 from pair.methods.pair_plus.regression import Regression, WeightedExamples
+from pair.methods.pair_plus.scale import UNIT, Scale
 
 # f, g and b, by the keys that checkpoints store them under.
 REGRESSIONS = ("favourite", "other", "baseline")
-# Added to both predictions, since their ratio is meaningless when both are near zero.
+# A share of the range, added to both predictions: their ratio is meaningless near zero.
 SMALLEST_FORECAST = 1e-3
 TINY = 1e-6
 
@@ -43,10 +47,12 @@ def advantages_then_learn(
     token_stats: Sequence[TokenStats],
     others_R: np.ndarray,
     by_forecast: bool = False,
+    scale: Scale = UNIT,
 ) -> list[np.ndarray]:
     """Compute advantages with the regressions from earlier steps, and only then update those.
 
-    `others_R` is what other rollouts of each prompt say of its reward: their mean or a forecast.
+    `others_R` is what other rollouts of each prompt say of its reward: their mean or a forecast,
+    as a place in `scale`.
     """
     describe = features_with_forecast if by_forecast else token_features
     features = list(map(describe, token_stats, rollouts, others_R))
@@ -56,8 +62,11 @@ def advantages_then_learn(
         fits[2] = fits[1]
     advantages, lessons = [], []
     for rollout, stats, feature_TF in zip(rollouts, token_stats, features, strict=True):
-        forecasts = [(intercept + feature_TF @ slope_F).clip(0, 1) for intercept, slope_F in fits]
-        advantage_T, examples = credit(rollout, stats, feature_TF, *forecasts)
+        forecasts = [
+            (intercept + feature_TF @ slope_F).clip(scale.low, scale.high)
+            for intercept, slope_F in fits
+        ]
+        advantage_T, examples = credit(rollout, stats, feature_TF, *forecasts, scale=scale)
         advantages.append(advantage_T)
         lessons.append(examples)
     for name, batch in zip(REGRESSIONS, zip(*lessons, strict=True), strict=True):
@@ -72,10 +81,13 @@ def credit(
     after_greedy_T: np.ndarray,
     after_other_T: np.ndarray,
     baseline_T: np.ndarray,
+    *,
+    scale: Scale = UNIT,
 ) -> tuple[np.ndarray, list[WeightedExamples]]:
     """One rollout's advantages, and its examples for each of the regressions."""
     chance_T, took_T = stats.chance_T, stats.took_favourite_T
-    ratio_T = (after_other_T + SMALLEST_FORECAST) / (after_greedy_T + SMALLEST_FORECAST)
+    least = SMALLEST_FORECAST * scale.width
+    ratio_T = (after_other_T - scale.low + least) / (after_greedy_T - scale.low + least)
     kept_T = np.where(took_T, 1, ratio_T.clip(max=1))
     intact_T = np.append(1, kept_T[:-1].cumprod()).clip(TINY)
 
@@ -84,8 +96,8 @@ def credit(
     mixture_T = (1 - chance_T) * after_greedy_T + chance_T * after_other_T
     unexplained_T = rollout.reward - later_control_T - intact_T * mixture_T
 
-    # Fitting y ≈ scale · x is the same as fitting y / scale ≈ x with the weight scale².
-    faded_T, scaled_reward_T = 1 - intact_T, rollout.reward / intact_T
+    # Fitting y ≈ c · x is the same as fitting y / c ≈ x with the weight c².
+    faded_T, scaled_reward_T = 1 - intact_T, scale.low + (rollout.reward - scale.low) / intact_T
     score_T = np.expm1(rollout.logprobs)
     examples: list[WeightedExamples] = [
         # A near-certain greedy token has almost no control variate, so its forecast matters little.

@@ -3,6 +3,8 @@
 A regression decides how far to trust a record, so nothing needs tuning: where prompts differ
 little, or a record has gone stale, the forecast stays near the mean reward.
 
+Records are in the rewards' own unit. A forecast is a place in a `Scale`, from 0 to 1.
+
 Axes: R rollouts, D decays, F features, C candidate prompts.
 """
 
@@ -15,6 +17,7 @@ import numpy as np
 from pair.core.rollouts import Group
 from pair.estimator.design import Design, pointwise_probabilities
 from pair.methods.pair_plus.regression import Regression
+from pair.methods.pair_plus.scale import UNIT, Scale
 
 # What is left of a record at the prompt's next visit: a short memory and a long one.
 DECAY_D = np.array([0.5, 0.9])
@@ -36,25 +39,26 @@ class RewardHistory:
         """For each seen prompt and each decay, its count of rollouts and their summed reward."""
         self.regression = Regression(**regression or {})
 
-    def forecast(self, groups: Sequence[Group]) -> np.ndarray:
+    def forecast(self, groups: Sequence[Group], scale: Scale = UNIT) -> np.ndarray:
         """The expected reward of each group's prompt, from earlier steps alone."""
-        return self._predict(np.array([_features(self._record(group)) for group in groups]))
+        feature_RF = np.array([_features(self._record(group), scale) for group in groups])
+        return self._predict(feature_RF, scale)
 
-    def forecast_then_learn(self, groups: Sequence[Group]) -> np.ndarray:
+    def forecast_then_learn(self, groups: Sequence[Group], scale: Scale = UNIT) -> np.ndarray:
         """The expected reward of each rollout, given earlier steps and the rest of its group."""
         feature_RF = np.array(
             [
-                _features(self._record(group) + _totals(np.delete(group.reward_R, index)))
+                _features(self._record(group) + _totals(np.delete(group.reward_R, index)), scale)
                 for group in groups
                 for index in range(len(group.rollouts))
             ]
         )
-        forecast_R = self._predict(feature_RF)
+        forecast_R = self._predict(feature_RF, scale)
         reward_R = np.concatenate([group.reward_R for group in groups])
         examples = list(zip(feature_RF, reward_R, strict=True))
         # `forecast` knows only a record, so the regression must see such examples too.
         examples += [
-            (_features(self._record(group)), group.reward_R.mean())
+            (_features(self._record(group), scale), group.reward_R.mean())
             for group in groups
             if len(group.rollouts) > 1
         ]
@@ -70,22 +74,23 @@ class RewardHistory:
     def _record(self, group: Group) -> np.ndarray:
         return np.array(self.records.get(group.prompt.id, np.zeros((len(DECAY_D), 2))))
 
-    def _predict(self, feature_RF: np.ndarray) -> np.ndarray:
+    def _predict(self, feature_RF: np.ndarray, scale: Scale) -> np.ndarray:
         if not self.regression.is_fitted:
             return np.full(len(feature_RF), 0.5)
         intercept, slope_F = self.regression.coefficients(feature_RF.shape[1], RIDGE)
-        return (intercept + feature_RF @ slope_F).clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
+        return scale.place(intercept + feature_RF @ slope_F).clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
 
 
 def _totals(reward_R: np.ndarray) -> np.ndarray:
     return np.array([len(reward_R), reward_R.sum()])
 
 
-def _features(record_D2: np.ndarray) -> np.ndarray:
+def _features(record_D2: np.ndarray, scale: Scale) -> np.ndarray:
     """The two terms of a Beta posterior's mean. The slope of the second is the prior's mean."""
     count_D, sum_D = record_D2.T
     total_D = count_D + PRIOR_ROLLOUTS
-    return np.concatenate([sum_D / total_D, PRIOR_ROLLOUTS / total_D])
+    place_D = ((sum_D - scale.low * count_D) / scale.width / total_D).clip(0, 1)
+    return np.concatenate([place_D, PRIOR_ROLLOUTS / total_D])
 
 
 def probabilities(forecast_C: np.ndarray, count: int) -> np.ndarray:

@@ -22,7 +22,8 @@ from pair.errors import require
 from pair.methods.base import Context, Method, MethodSettings, Minibatch, Sample
 from pair.methods.pair_plus.credit import REGRESSIONS, advantages_then_learn
 from pair.methods.pair_plus.history import RewardHistory, probabilities, systematic_sample
-from pair.methods.pair_plus.regression import Regression
+from pair.methods.pair_plus.regression import MEMORY, Regression
+from pair.methods.pair_plus.scale import UNIT, Scale
 
 # A gradient norm costs a backward pass, so the constant baseline measures one rollout in this many.
 MEASURE_EVERY = 4
@@ -73,6 +74,7 @@ class PairPlus(Method):
         super().__init__(settings, context)
         self.regressions = {name: Regression() for name in REGRESSIONS}
         self.history = RewardHistory()
+        self.recent_rewards: list[float] = []
         self.remembers_prompts = bool(settings.history)
         self.candidates = settings.candidates or 1
 
@@ -80,13 +82,20 @@ class PairPlus(Method):
         settings = self.settings
         size = settings.rollouts_per_prompt
         count = settings.prompts * settings.group_size // size
-        groups = self.sample(sampler, count)
+        scale = Scale.of(self.recent_rewards)
+        is_first = not any(each.is_fitted for each in self.regressions.values())
+        groups = self.sample(sampler, count, scale)
         rollouts = [rollout for group in groups for rollout in group.rollouts]
 
         if settings.baseline == "token":
-            advantages = self.against_tokens(sampler, groups, rollouts)
+            advantages = self.against_tokens(sampler, groups, rollouts, scale)
         else:
             advantages = self.against_constant(sampler, rollouts)
+        rewards = [rollout.reward for rollout in rollouts]
+        if is_first:
+            pairs = zip(advantages, first_baselines(np.array(rewards)), strict=True)
+            advantages = [advantage_T - baseline for advantage_T, baseline in pairs]
+        self.recent_rewards = (self.recent_rewards + rewards)[-max(MEMORY, len(rewards)) :]
 
         samples = []
         for rollout, advantage_T in zip(rollouts, advantages, strict=True):
@@ -99,7 +108,7 @@ class PairPlus(Method):
         sampler.log(baseline=fmean(rollout.notes["baseline"] for rollout in rollouts))
         return [Minibatch(samples, denominator=len(samples) * sampler.max_tokens)]
 
-    def sample(self, sampler: Sampler, count: int) -> list[Group]:
+    def sample(self, sampler: Sampler, count: int, scale: Scale) -> list[Group]:
         """Finished groups for `count` of the candidate prompts."""
         groups = sampler.take(count * self.candidates)
         if self.candidates == 1:
@@ -107,7 +116,7 @@ class PairPlus(Method):
             return groups
         # If a small pool repeats a prompt, its copies must be neighbours to be drawn evenly.
         groups = sorted(groups, key=lambda group: group.prompt.id)
-        probability_C = probabilities(self.history.forecast(groups), count)
+        probability_C = probabilities(self.history.forecast(groups, scale), count)
         places = systematic_sample(probability_C, sampler.random("prompts").random())
         chosen = [groups[place] for place in places]
         sampler.sample(chosen, self.settings.rollouts_per_prompt)
@@ -117,17 +126,21 @@ class PairPlus(Method):
         return chosen
 
     def against_tokens(
-        self, sampler: Sampler, groups: list[Group], rollouts: list[Rollout]
+        self, sampler: Sampler, groups: list[Group], rollouts: list[Rollout], scale: Scale
     ) -> list[np.ndarray]:
         token_stats = sampler.read([rollout.exchange for rollout in rollouts])
         if not self.settings.history:
-            others_R = np.concatenate([reward_of_others(group.reward_R) for group in groups])
-            return advantages_then_learn(self.regressions, rollouts, token_stats, others_R)
-        forecast_R = self.history.forecast_then_learn(groups)
+            others_R = np.concatenate(
+                [reward_of_others(scale.place(group.reward_R)) for group in groups]
+            )
+            return advantages_then_learn(
+                self.regressions, rollouts, token_stats, others_R, scale=scale
+            )
+        forecast_R = self.history.forecast_then_learn(groups, scale)
         for rollout, forecast in zip(rollouts, forecast_R.tolist(), strict=True):
-            rollout.notes["forecast"] = forecast
+            rollout.notes["forecast"] = scale.low + (scale.high - scale.low) * forecast
         return advantages_then_learn(
-            self.regressions, rollouts, token_stats, forecast_R, by_forecast=True
+            self.regressions, rollouts, token_stats, forecast_R, by_forecast=True, scale=scale
         )
 
     def against_constant(self, sampler: Sampler, rollouts: list[Rollout]) -> list[np.ndarray]:
@@ -142,9 +155,8 @@ class PairPlus(Method):
         return [np.full(len(rollout.tokens), rollout.reward - constant) for rollout in rollouts]
 
     @classmethod
-    def needs_unit_rewards(cls, settings: PairPlusSettings) -> bool:
-        """The token baseline clips its predictions of the reward to [0, 1]."""
-        return settings.baseline == "token"
+    def has_plain_loss(cls, settings: PairPlusSettings) -> bool:
+        return True
 
     @classmethod
     def is_control(cls, settings: PairPlusSettings) -> bool:
@@ -167,7 +179,8 @@ class PairPlus(Method):
         return summary
 
     def state_dict(self) -> dict[str, Any]:
-        state = {name: asdict(each) for name, each in self.regressions.items()}
+        state: dict[str, Any] = {name: asdict(each) for name, each in self.regressions.items()}
+        state["recent_rewards"] = list(self.recent_rewards)
         return state | ({"history": self.history.state_dict()} if self.settings.history else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -178,6 +191,17 @@ class PairPlus(Method):
         )
         self.regressions = {name: Regression(**state[name]) for name in REGRESSIONS}
         self.history = RewardHistory(**state.get("history", {}))
+        self.recent_rewards = list(state.get("recent_rewards", ()))
+
+
+def first_baselines(reward_R: np.ndarray) -> list[float]:
+    """Until anything is fitted the baseline is 0, which suits only rewards in [0, 1].
+
+    For any others it is the mean of the step's other rewards. A rollout's own reward has no part
+    even in that choice, or the gradient would be biased.
+    """
+    others = (np.delete(reward_R, index) for index in range(len(reward_R)))
+    return [0.0 if Scale.of(other_R) == UNIT else float(other_R.mean()) for other_R in others]
 
 
 def reward_of_others(reward_R: np.ndarray) -> np.ndarray:

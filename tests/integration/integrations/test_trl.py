@@ -25,7 +25,7 @@ from pair.core.problems import Problem, Prompt
 from pair.core.settings import Compute, Generation, Training
 from pair.errors import UserError
 from pair.integrations.trl import PairTrainer
-from pair.methods import Context
+from pair.methods import Context, Method
 from pair.methods.registry import METHODS, method_class
 from pair.tasks.chains.problems import ChainGrader, generate
 
@@ -75,6 +75,13 @@ def assert_close(found, expected, tolerance=1e-4):
     assert (found - expected).norm() < tolerance * expected.norm()
 
 
+TWICE = {"num_iterations": 2, "max_steps": 2}
+TRUNCATING = {"mask_truncated_completions": True, "max_completion_length": 20}
+LUSPO = {"loss_type": "luspo", "importance_sampling_level": "sequence", "learning_rate": 2e-4}
+# TRL takes these two settings' mean and quantile within each micro-batch.
+ONE_PASS = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1}
+
+
 @pytest.mark.parametrize(
     ("config", "settings", "lora"),
     [
@@ -90,6 +97,14 @@ def assert_close(found, expected, tolerance=1e-4):
             {},
             False,
         ),
+        ({"loss_type": "grpo", "scale_rewards": "batch"} | TRUNCATING, {}, False),
+        (TRUNCATING | {"beta": 0.5, "max_steps": 2}, {"aggregation": "token_mean"}, False),
+        (TWICE | {"loss_type": "cispo", "epsilon_high": 1.05}, {}, False),
+        (TWICE | {"loss_type": "sapo", "sapo_temperature_neg": 9}, {}, False),
+        (TWICE | {"loss_type": "vespo"}, {}, False),
+        (TWICE | LUSPO, {}, False),
+        (TWICE | {"loss_type": "grpo", "delta": 1.02, "off_policy_mask_threshold": 0.0}, {}, False),
+        (ONE_PASS | {"loss_type": "bnpo", "top_entropy_quantile": 0.1}, {}, False),
     ],
 )
 def test_grpo_updates_as_trl_does_on_the_same_rollouts(tmp_path, config, settings, lora):
@@ -118,10 +133,48 @@ def test_grpo_updates_as_trl_does_on_the_same_rollouts(tmp_path, config, setting
     assert_close(found, update(theirs), 3e-4)
     assert not batches
     logged, expected = (each.state.log_history[0] for each in (ours, theirs))
-    assert expected.keys() - logged.keys() == {"clip_ratio/low_min", "clip_ratio/high_max"}
+    left_out = {"clip_ratio/low_min", "clip_ratio/high_max", "cispo_clip_ratio"}
+    assert expected.keys() - logged.keys() <= left_out | {"vespo/phi_seq_mean"}
+    if ours.args.mask_truncated_completions:
+        assert 0 < logged["completions/clipped_ratio"] < 1
     for name in expected:
         if name.startswith(("reward", "completions/")):
             assert logged[name] == pytest.approx(expected[name], rel=1e-4), name
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"loss_type": "grpo", "scale_rewards": "batch"},
+        {"loss_type": "bnpo"} | TRUNCATING,
+        TWICE | {"epsilon": 0.01, "learning_rate": 0.1},
+    ],
+)
+def test_pair_that_finishes_every_rollout_takes_a_setting_as_rloo_does(tmp_path, config, caplog):
+    options = {"config": config | {"beta": 0.5, "max_steps": 2}, "reward_funcs": [right, short]}
+    found = update(make(tmp_path, method="pair", fraction=1.0, **options))
+    assert caplog.text.count("gives up an unbiased gradient") == 1
+
+    class Unscaled(method_class("rloo")):
+        """RLOO's advantage even under `scale_rewards`, which otherwise means the centred one."""
+
+        def step(self, sampler):
+            self.settings.advantage = "rloo"
+            return super().step(sampler)
+
+    assert_close(found, update(make(tmp_path, method=Unscaled, **options)), 3e-4)
+
+
+@pytest.mark.parametrize(("method", "generations"), [("pair_plus", 4), ("grpo", 8)])
+def test_a_batch_is_cut_into_updates_where_the_method_cannot(tmp_path, method, generations):
+    """At a rate this small, the updates of the parts add up to so many of the whole."""
+    count, rate = generations // 2, 1e-3
+    shape = {"per_device_train_batch_size": 16 // generations, "steps_per_generation": generations}
+    options = {"method": method, "reward_funcs": [right, short]}
+    parts = make(tmp_path, config=shape | {"max_steps": count, "learning_rate": rate}, **options)
+    whole = make(tmp_path, config={"learning_rate": rate * count}, **options)
+    assert_close(update(parts), update(whole), 0.1)
+    assert parts._sampler.step == 1
 
 
 @pytest.mark.parametrize("rate", [1e-20, 0.01])
@@ -194,7 +247,7 @@ def test_accuracy_is_logged_only_where_it_is_known(tmp_path, rewards, keywords, 
     assert trainer.state.log_history[0].get("accuracy") == pytest.approx(accuracy)
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"vip", "pair_plus"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"vip"}))
 def test_a_method_works_from_the_reward_or_asks_before_training(tmp_path, method):
     options = {"method": method, "reward_funcs": [SOLVED, PENALTY]}
     if method in ("hora", "coba", "knapsack", "greso", "reinforce_ada", "arrol", "rap_walk"):
@@ -344,18 +397,19 @@ def test_chats_logs_callbacks_and_evaluation_keep_working(tmp_path):
     assert table["asked"].to_list() == [each[-1]["content"] for each in table["prompt"]]
 
 
+class Bare(Method):
+    def step(self, sampler):
+        return []
+
+
 @pytest.mark.parametrize(
     ("method", "config", "settings", "message"),
     [
-        ("grpo", {"loss_type": "cispo"}, {}, "loss_type='cispo'"),
-        ("grpo", {"scale_rewards": "batch"}, {}, "scale_rewards='batch'"),
+        ("grpo", {"loss_type": "ppo"}, {}, "loss_type='ppo'"),
+        ("rap_walk", {"scale_rewards": "batch"}, {}, "scale_rewards='batch'"),
+        (Bare, {"loss_type": "grpo"}, {}, "loss_type='grpo'"),
         ("grpo", {"loss_type": "grpo"}, {"aggregation": "token_mean"}, "contradicts"),
         ("grpo", {}, {"tools": [print]}, "tools"),
-        ("pair", {"mask_truncated_completions": True}, {}, "mask_truncated_completions"),
-        ("pair", {"loss_type": "grpo"}, {}, "loss_type='grpo'"),
-        ("pair", {"num_iterations": 2}, {}, "num_iterations=2"),
-        ("pair", {"steps_per_generation": 4}, {}, "steps_per_generation=4 would void"),
-        ("pair_plus", {"steps_per_generation": 4}, {}, "steps_per_generation=4"),
         ("pair", {}, {"group_size": 4}, "num_generations"),
         ("pair", {}, {"fractoin": 0.4}, "did you mean fraction"),
         ("pear", {}, {}, "unknown method"),
@@ -368,11 +422,22 @@ def test_a_chosen_setting_that_cannot_hold_is_refused_by_name(
         make(tmp_path, method=method, config=config, **settings)
 
 
+def test_all_that_is_refused_is_in_one_message_before_a_model_is_loaded(tmp_path):
+    config = {"entropy_coef": 0.1, "generation_kwargs": {"num_beams": 2}, "temperature": 0.0}
+    args = GRPOConfig(str(tmp_path), use_cpu=True, **config)
+    rows, absent = Dataset.from_list([{"image": 1}]), str(tmp_path / "absent")
+    with pytest.raises(UserError) as caught:
+        PairTrainer(absent, [right, short], args, rows, method="hora", tools=[print])
+    for cause in (*config, "tools", "column image", "column 'prompt'", "one of right, short"):
+        assert cause in str(caught.value)
+
+
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - {"vip"}))
 def test_trls_defaults_are_never_refused(tmp_path, method, caplog):
     args = GRPOConfig(str(tmp_path), use_cpu=True, report_to="none")
     PairTrainer(str(BUILTIN), right, args, Dataset.from_list(ROWS), method=method)
-    assert "its own loss replaces TRL's" in caplog.text
+    assert "its own loss replaces TRL's" in caplog.text and "gives up" not in caplog.text
+    assert ("part of a group" in caplog.text) != method_class(method).grades_whole_groups
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from pair.core.settings import Grading, Reward
 from pair.errors import UserError
 from pair.integrations.rewards import FunctionGrader
 from pair.methods.rap_walk import load_judge
+from pair.methods.registry import method_class
 from pair.study.config.load import benchmark_grading, load_study
 from pair.tasks.grading import make_grader
 from pair.tasks.reward import Term, combine
@@ -303,7 +304,7 @@ def test_signatures_are_told_apart_when_a_study_is_planned(tmp_path, parameters,
             load_study({"arms": {"grpo": {}}, "grading": {"reward": reference}})
 
 
-def test_several_rewards_are_checked_when_a_study_is_planned(grading):
+def test_several_rewards_are_checked_when_a_study_is_planned(grading, monkeypatch):
     tidy, builtin = {"function": grading("tidy").reward, "weight": 0.3}, {"function": "builtin"}
 
     def study(arm, **rewards):
@@ -311,10 +312,12 @@ def test_several_rewards_are_checked_when_a_study_is_planned(grading):
         return load_study({"arms": {arm: {}}, "grading": {"rewards": rewards}, "evaluation": plain})
 
     assert benchmark_grading(study("pair", answer=builtin, format=tidy)) == Grading()
-    study("pair_plus", answer=builtin | {"weight": 0.7}, format=tidy)
     for arm in ("pair_plus", "rap_walk"):
-        with pytest.raises(UserError, match=rf"arms.{arm}: {arm} needs rewards in \[0, 1\]"):
-            study(arm, answer=builtin, format=tidy)
+        study(arm, answer=builtin, format=tidy)
+    monkeypatch.setattr(method_class("grpo"), "needs_unit_rewards", lambda settings: True)
+    study("grpo", answer=builtin | {"weight": 0.7}, format=tidy)
+    with pytest.raises(UserError, match=r"arms.grpo: grpo needs rewards in \[0, 1\]"):
+        study("grpo", answer=builtin, format=tidy)
     with pytest.raises(UserError, match="rewards must say which of them decides accuracy"):
         study("grpo", one=tidy, other=tidy)
     with pytest.raises(UserError, match=r"grading.rewards.format.weight must be finite"):

@@ -39,12 +39,17 @@ def reward(text):
     return (text.count("b") + 2 * text.endswith("c")) / 4
 
 
+def wide_reward(text):
+    return (-3.0, 0.5, 2.0, 7.5, -3.0)[round(4 * reward(text))]
+
+
 class Enumerated:
     """Stands in for the engine, and knows each response's probability and its tokens' scores."""
 
     prefill_tokens = 0
 
-    def __init__(self):
+    def __init__(self, reward=reward):
+        self.reward = reward
         model = tiny_model(vocab_size=3, hidden_size=8, num_hidden_layers=1, initializer_range=0.4)
         self.toy = Toy(RuleGrader(reward), max_tokens=CAP, pool=1, model=model)
         prompt = self.toy.prompts[0]
@@ -72,7 +77,7 @@ class Enumerated:
         return exp(sum(self.logprobs[response]))
 
     def true_gradient(self):
-        rewards = map(reward, letters(RESPONSES))
+        rewards = map(self.reward, letters(RESPONSES))
         pairs = zip(RESPONSES, rewards, strict=True)
         return sum(self.chance(each) * value * self.scores[each].sum(0) for each, value in pairs)
 
@@ -136,6 +141,53 @@ def relative_error(policy, state, **settings):
 def test_its_mean_is_the_true_gradient(policy, state, settings):
     assert sum(map(policy.chance, RESPONSES)) == pytest.approx(1)
     assert relative_error(policy, state, **settings) < 1e-5
+
+
+@pytest.fixture(scope="module")
+def wide_policy():
+    return Enumerated(wide_reward)
+
+
+UNTRAINED = {name: {} for name in credit.REGRESSIONS}
+WIDE = {"recent_rewards": [-3.0, 2.0]}
+
+
+@pytest.mark.parametrize(
+    ("state", "settings"),
+    [
+        (UNTRAINED | {"history": {}}, {"history": True}),
+        (UNTRAINED, {"baseline": "constant"}),
+        (bad_heads(12), {"rollouts_per_prompt": 2}),
+        (bad_heads(12) | WIDE, {"rollouts_per_prompt": 2}),
+        (bad_history() | WIDE, {"history": True, "rollouts_per_prompt": 2}),
+        (bad_history() | {"recent_rewards": [2.0]}, {"history": True}),
+    ],
+    ids=["first", "first constant", "range unseen", "part seen", "history", "flat so far"],
+)
+def test_its_mean_is_the_true_gradient_for_rewards_of_any_range(wide_policy, state, settings):
+    assert {-3, 2, 7.5} < set(map(wide_reward, letters(RESPONSES)))
+    assert relative_error(wide_policy, state, **settings) < 1e-5
+
+
+def test_the_enumeration_sees_a_first_baseline_that_reads_its_own_reward(wide_policy, monkeypatch):
+    monkeypatch.setattr(pair_plus, "first_baselines", lambda each: [each.mean()] * len(each))
+    assert relative_error(wide_policy, UNTRAINED) > 0.01
+
+
+def noise_by_step(slope, shift):
+    """Σ (advantage × score)² in each step, in the unit of the reward before it was changed."""
+    toy = Toy(RuleGrader(lambda text: shift + slope * (text[:1] >= "g")), max_tokens=4, pool=16)
+    method, found = toy.method("pair_plus", prompts=4, group_size=16), []
+    for _ in range(6):
+        (minibatch,) = toy.step(method)
+        terms = [each.advantage_T * np.expm1(each.logprob_T) for each in minibatch.samples]
+        found.append(np.square(np.concatenate(terms) / slope).sum())
+    return np.array(found)
+
+
+@pytest.mark.parametrize(("slope", "shift"), [(10.5, -3), (1, 1000), (500, -500), (0.01, -7)])
+def test_an_affine_change_of_the_reward_adds_no_noise_from_the_first_step_on(slope, shift):
+    assert (noise_by_step(slope, shift) < 1.15 * noise_by_step(1, 0)).all()
 
 
 def test_choosing_between_two_prompts_gives_the_mean_of_their_true_gradients():

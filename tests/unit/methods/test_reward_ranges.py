@@ -1,20 +1,19 @@
-"""Every method either takes rewards of any range, or stops before it learns from one."""
+"""Every built-in method takes rewards of any range."""
 
 from itertools import islice
 
 import pytest
 import torch
-from support.models import RuleGrader, Toy
+from support.models import RuleGrader, Toy, toy_prompts
 
 from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
 from pair.core.problems import Grade
-from pair.core.rollouts import success_of
+from pair.core.rollouts import Group, Rollout, success_of
 from pair.core.settings import Training
 from pair.errors import UserError
-from pair.methods.registry import METHODS
-
-NEED_UNIT_REWARDS = ("pair_plus", "rap_walk")
+from pair.methods.rap_walk import rules, with_rewards_as_credit
+from pair.methods.registry import METHODS, method_class
 
 
 class Stretched(RuleGrader):
@@ -44,21 +43,57 @@ def test_an_allocation_does_not_depend_on_the_scale_of_the_rewards(name):
     assert allocations(name, Stretched()) == allocations(name, RuleGrader())
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_method_learns_from_any_reward_or_refuses_before_an_update(name):
+def training(name):
     toy = Toy(Stretched())
-    before = torch.nn.utils.parameters_to_vector(toy.model.parameters()).detach().clone()
     learner = Learner(toy.policy, Training(learning_rate=3e-3))
-    steps = train(toy.method(name, prompts=4, group_size=8), toy.sampler, toy.engine, learner)
-    if name in NEED_UNIT_REWARDS:
-        with pytest.raises(UserError, match=r"needs rewards in \[0, 1\], and .* got -?4"):
-            next(steps)
-    else:
-        for row in islice(steps, 2):
-            assert row["reward"] == pytest.approx(8 * row["accuracy"] - 4)
-    after = torch.nn.utils.parameters_to_vector(toy.model.parameters())
-    assert after.isfinite().all()
-    assert torch.equal(before, after) == (name in NEED_UNIT_REWARDS)
+    return toy, train(toy.method(name, prompts=4, group_size=8), toy.sampler, toy.engine, learner)
+
+
+def weights(toy):
+    return torch.nn.utils.parameters_to_vector(toy.model.parameters()).detach().clone()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_learns_from_any_reward(name):
+    toy, steps = training(name)
+    before = weights(toy)
+    for row in islice(steps, 2):
+        assert row["reward"] == pytest.approx(8 * row["accuracy"] - 4)
+    assert weights(toy).isfinite().all() and not torch.equal(before, weights(toy))
+
+
+def test_a_method_that_needs_unit_rewards_stops_before_an_update(monkeypatch):
+    monkeypatch.setattr(method_class("grpo"), "needs_unit_rewards", lambda *settings: True)
+    toy, steps = training("grpo")
+    before = weights(toy)
+    with pytest.raises(UserError, match=r"needs rewards in \[0, 1\], and .* got -?4"):
+        next(steps)
+    assert torch.equal(before, weights(toy))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_says_whether_a_reward_gets_whole_groups(name):
+    calls = []
+
+    class Noting(RuleGrader):
+        def grade(self, problems, responses):
+            calls.append([problem.id for problem in problems])
+            return super().grade(problems, responses)
+
+    toy = Toy(Noting(), pool=6)
+    settings = {"warmup_steps": 1} if name in ("pair", "vip", "arrol") else {}
+    method = toy.method(name, prompts=4, group_size=8, **settings)
+    for _ in range(3):
+        toy.step(method)
+    whole = all(ids == [each for each in ids[::8] for _ in range(8)] for ids in calls)
+    assert whole == method.grades_whole_groups
+
+
+def test_the_rule_judge_ranks_rewards_beyond_the_range_of_credit():
+    (prompt,) = toy_prompts(1)
+    rollouts = [Rollout(prompt, 0, grade=Grade.of(each, "wrong")) for each in (-9.0, -3.0, -1.0)]
+    low, middle, high = with_rewards_as_credit(Group(prompt, rollouts)).rollouts
+    assert rules(prompt.problem, middle, low) == rules(prompt.problem, high, middle) == 0.75
 
 
 def test_success_is_the_reward_while_that_is_in_range():
