@@ -210,6 +210,7 @@ def fake_results(
     settings = {"study": asdict(described), "arms": arms, "missing": missing}
     settings |= {"user_code": {}, "compute": asdict(described.compute)}
     settings |= {"code_notes": list(code_notes), "mixed_code": list(mixed_code)}
+    settings["is_extendable"] = described.extendable and described.training.lr_decay == "none"
     return load_results(settings, inputs)
 
 

@@ -29,7 +29,7 @@ def plan(text="", source=SOURCE):
     return plan_study(study(text), source=source)
 
 
-def finish(planned, only=None, kind="chain", held_out=()):
+def finish(planned, only=None, kind="chain", held_out=(), rate=1e-4):
     """Stand in for the jobs. Like theirs, only a model's and a set's files come out the same."""
     source = planned.planner.source
     stage(planned, [])
@@ -51,7 +51,10 @@ def finish(planned, only=None, kind="chain", held_out=()):
             found = {name: {"matches": {"x": list(held_out)}} for name in job.inputs}
             write_document(job.folder / "overlap.json", {"benchmarks": found})
         elif job.kind == "tune":
-            write_document(job.folder / "search.json", {"next_trials": [], "by": uuid4().hex})
+            write_document(
+                job.folder / "search.json",
+                {"next_trials": [], "learning_rate": rate, "by": uuid4().hex},
+            )
         else:
             (job.folder / "model").mkdir(exist_ok=True)
             for name in ("table.txt", "model/weights.txt"):

@@ -102,7 +102,13 @@ def planned(answer):
     """Make an input function. In a cluster job it is empty: the main process checked the inputs."""
     if not IS_MAIN_PROCESS:
         return []
-    return lambda wildcards: ignore_mtime(answer(schedule(wildcards.study), wildcards))
+
+    def inputs(wildcards):
+        # The study may be planned again here.
+        with one_line_errors():
+            return ignore_mtime(answer(schedule(wildcards.study), wildcards))
+
+    return inputs
 
 
 def folder_of(wildcards):

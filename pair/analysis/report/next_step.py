@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from math import inf
 from statistics import fmean
@@ -74,9 +74,20 @@ def more_evidence(
     if not differences:
         return None
     if len(results.study["seeds"]) < MIN_SEEDS and not results.study.get("max_seeds"):
-        return _enough_for_a_test(results)
+        return _under_one_code(results, _enough_for_a_test(results))
     steps = (_declared(results, answers), _leader(results, differences, answers))
-    return min(filter(None, steps), key=lambda step: step.seeds, default=None) or _longer(results)
+    step = min(filter(None, steps), key=lambda step: step.seeds, default=None) or _longer(results)
+    return step and _under_one_code(results, step)
+
+
+def _under_one_code(results: Results, step: NextStep) -> NextStep:
+    """New runs beside outdated ones would get no verdict, so those are redone too."""
+    stays = any(word.startswith(("study=", "data=")) for word in step.config)
+    if stays or not results.code_notes or results.study["allow_mixed_code"]:
+        return step
+    redone = _cost(results, [name for name, arm in results.arms.items() for _ in arm.runs])
+    cost = f"{step.cost} The outdated runs are redone too, which adds at most {redone}."
+    return replace(step, config=[*step.config, "rerun=outdated"], cost=cost)
 
 
 def _enough_for_a_test(results: Results) -> NextStep:
@@ -161,8 +172,7 @@ def _more_problems(results: Results, name: str) -> NextStep | None:
 
 def _longer(results: Results) -> NextStep | None:
     training, key = results.study["training"], f"budget_{results.budget_unit}"
-    decays = {arm.changes.get("lr_decay", training["lr_decay"]) for arm in results.arms.values()}
-    if decays != {"none"} or results.earlier_stages:
+    if results.earlier_stages or not results.settings.get("is_extendable"):
         return None
     runs = [name for name, arm in results.arms.items() for _ in arm.runs]
     return NextStep(

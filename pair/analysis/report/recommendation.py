@@ -250,7 +250,7 @@ def _certainty(evidence: Evidence) -> Iterator[str]:
         yield "The risk of a false winner is at most 5%."
     if marks := Counter(each.mark for each in evidence.answers):
         tally = listed([f"{count} {mark}" for mark, count in marks.items()])
-        yield f"Declared contrasts{', with a 5% of their own' * is_whole}: {tally}."
+        yield f"Declared contrasts, which are tested apart: {tally}."
     if any(
         run.final.ungraded(results.benchmarks) for arm in results.arms.values() for run in arm.runs
     ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pair.analysis.pages import gap
+from pair.analysis.pages import gap, listed
 from pair.analysis.report.comparisons import against
 from pair.analysis.report.results import Results
 from pair.analysis.report.tables import ARM, arm_row
@@ -42,4 +42,10 @@ def stage_findings(results: Results, stages: Stages) -> Iterator[str]:
             continue
         name, best = next(iter(differences.items()))
         standing = f"the best of the other arms is {name}, {gap(best.estimate, results.reference)}"
-        yield f"At {budget:,} {results.budget_unit}, {standing}."
+        winners = [arm for arm, each in differences.items() if _is_ahead(each)]
+        shown = f"{listed(winners)} {'are' if winners[1:] else 'is'}" if winners else "No arm is"
+        yield f"At {budget:,} {results.budget_unit}, {standing}. {shown} shown to be better there."
+
+
+def _is_ahead(found: Difference) -> bool:
+    return found.is_clear and found.estimate.mean > 0

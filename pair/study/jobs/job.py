@@ -113,6 +113,18 @@ class Job:
         """The job with the settings that only its finished inputs can tell."""
         return self
 
+    def outcome(self) -> object:
+        """All that later jobs read of its result, if that is less than its files.
+
+        Their results then stand for as long as this stays the same.
+        """
+        return None
+
+    @classmethod
+    def has_stand_ins(cls) -> bool:
+        """Whether a result with other files may do as well, as an input."""
+        return cls.prepares or cls.outcome is not Job.outcome
+
     def hours(self, study: Study) -> float:
         """Its time limit on a cluster, unless `cluster.hours` gives one."""
         return HOURS

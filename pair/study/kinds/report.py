@@ -17,7 +17,7 @@ from pair.study.config.arms import Arm
 from pair.study.config.defaults import with_values
 from pair.study.jobs.job import Job, without
 from pair.study.kinds.data import benchmarks
-from pair.study.kinds.train import TrainJob
+from pair.study.kinds.train import TrainJob, can_be_extended
 from pair.study.links import run_path
 from pair.study.planning.cache import PlannedJob, cause_of, with_inputs
 from pair.study.planning.earlier_defaults import PER_JOB
@@ -55,6 +55,8 @@ class ReportJob(Job):
     mixed_code: list[list[str]]
     seeds: list[int] | None = None
     """Every seed that an arm has, in order, if contrasts have added to the study's own."""
+    is_extendable: bool = False
+    """Whether every run has the state from which a further stage would carry on."""
     partial: bool = False
     """This gives it a folder of its own, so that it cannot take that of a running Snakemake's."""
 
@@ -126,6 +128,7 @@ def report_of(
     study = with_values(study, {key: kept[key] for key in PER_JOB if key in kept})
     mixed = mixed_pairs(made, graph.cache.disk.source)
     most = seeds[UNTRAINED]
+    runs = (folder for path, folder in links.items() if path.startswith("runs/"))
     return ReportJob(
         title=f"of {study.study}",
         inputs=inputs,
@@ -136,6 +139,7 @@ def report_of(
         code_notes=_code_notes({name: planned[each] for name, each in graded.items()}, bool(mixed)),
         mixed_code=[] if study.allow_mixed_code else mixed,
         seeds=list(most) if len(most) > len(study.seeds) else None,
+        is_extendable=all(can_be_extended(planned[each]) for each in runs),
         partial=partial,
     )
 

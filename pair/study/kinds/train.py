@@ -35,7 +35,7 @@ from pair.study.kinds._sampling import nominal_tokens
 from pair.study.kinds.data import training_inputs
 from pair.study.kinds.embed import plan_embed
 from pair.study.kinds.heads import plan_heads
-from pair.study.planning.cache import Option
+from pair.study.planning.cache import Option, PlannedJob
 from pair.study.planning.earlier_defaults import PER_JOB, Defaults, method_defaults, method_keys
 from pair.study.planning.graph import JobGraph
 from pair.tasks.loading.locations import is_chains
@@ -197,6 +197,13 @@ def plan_train(
             each = replace(each, keeps_state=True)
         folders.append(graph.add(each, [_under(was, graph, arm, each) for was in graph.history]))
     return folders
+
+
+def can_be_extended(run: PlannedJob) -> bool:
+    """Whether it has kept its optimiser's state, or will."""
+    if run.result:
+        return any((run.result.job.folder / KEPT_STATE).glob("step-*"))
+    return isinstance(run.job, TrainJob) and run.job.keeps_state
 
 
 def _later_stage(first: TrainJob, previous: Path, budgets: Sequence[int]) -> TrainJob:

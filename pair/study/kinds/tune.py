@@ -59,6 +59,9 @@ class TuneJob(Job):
     extra_trials: int = 0
     """How many more it may ask for."""
 
+    def outcome(self) -> float:
+        return read_document(self.folder / "search.json")["learning_rate"]
+
     def run(self) -> None:
         import polars as pl
 
@@ -105,7 +108,7 @@ def plan_run(graph: JobGraph, arm: Arm, seed: int) -> list[Path]:
 
 @once
 def _plan_search(graph: JobGraph, name: str) -> Path:
-    """The last round that is known. If that may ask for more, the plan waits for it."""
+    """The last round that is known. The plan waits for it if its result may change the plan."""
     search, arm, inputs = graph.study.search, graph.arms[name], {}
     sets = {"benchmark:validation": plan_benchmark(graph, "validation problems", search.problems)}
     asked: list[Trial] = list(product(search.learning_rates, search.seeds))
@@ -132,7 +135,10 @@ def _plan_search(graph: JobGraph, name: str) -> Path:
             spare = range(FIRST_SPARE_SEED + most, FIRST_SPARE_SEED + most + job.extra_trials)
             asked = [(search.learning_rates[0], seed) for seed in spare]
         else:
-            graph.waits += [(folder,)] if job.extra_trials and not result else []
+            # It may ask for more trials, or choose the rate with which runs are already stored.
+            earlier = graph.cache.disk.own.titled(job.kind, name)
+            if not result and (job.extra_trials or any(each.manifest for each in earlier)):
+                graph.waits.append((folder,))
             asked = []
         if not asked:
             return folder

@@ -271,12 +271,15 @@ class ResultCache:
         result, job = present.result, present.job
         if result and result.manifest and result.manifest["hash"] == recorded["hash"]:
             return True
-        if not job.prepares or present.repeats:
+        if present.repeats or not job.has_stand_ins():
             return False
-        # The same problems may be prepared again, as when a new benchmark must be held out.
         root = reader.job.folder.parents[2]
         study = next(each for each in (self.disk.own, *self.disk.others) if each.root == root)
         earlier = study.named(job.kind, recorded["identity"])
+        if not job.prepares:
+            both = [each.job for each in (earlier, result) if each and not each.damage]
+            return len(both) == 2 and both[0].outcome() == both[1].outcome() is not None
+        # The same problems may be prepared again, as when a new benchmark must be held out.
         if earlier is None:
             return result is None
         if not present.option_for(earlier):

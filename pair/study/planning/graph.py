@@ -40,7 +40,9 @@ class JobGraph:
 
     def emptied(self) -> "JobGraph":
         """A graph with no jobs yet, in which to try out what a job would need."""
-        return JobGraph(self.study, self.cache.emptied())
+        graph = JobGraph(self.study, self.cache.emptied())
+        graph.assumes_the_most = self.assumes_the_most
+        return graph
 
     def changed_since(self, defaults: Defaults) -> dict[str, Any]:
         """The study's unset keys that had other values under these defaults."""

@@ -19,7 +19,7 @@ from pair.study.config.load import repeated_states
 from pair.study.config.schema import Study
 from pair.study.input_files import FileDigests
 from pair.study.installed import RESULTS
-from pair.study.jobs.job import KEPT_STATE, Job
+from pair.study.jobs.job import Job
 from pair.study.jobs.source import Source
 from pair.study.kinds.audit import plan_audit, study_checkpoints
 from pair.study.kinds.data import benchmarks
@@ -30,7 +30,7 @@ from pair.study.kinds.model import plan_model
 from pair.study.kinds.preflight import PreflightJob, preflight_of
 from pair.study.kinds.probe import plan_probe
 from pair.study.kinds.report import report_of
-from pair.study.kinds.train import TrainJob
+from pair.study.kinds.train import TrainJob, can_be_extended
 from pair.study.kinds.tune import plan_run
 from pair.study.links import Links, links_on_disk
 from pair.study.planning.cache import Disk, PlannedJob, Reruns, ResultCache
@@ -64,8 +64,8 @@ def whole_study(graph: JobGraph) -> Links:
 def _chosen_runs(graph: JobGraph) -> tuple[Links, Seeds]:
     """Those of `only`. The other arms' runs stay in the report, if they need only grading."""
     whole, links = graph.emptied(), Links()
-    seeds = wanted_seeds(whole)
     chosen = {arm.name for arm in pick_arms(list(graph.arms.values()), graph.study.only, "only")}
+    seeds = wanted_seeds(whole, graph.arms.keys() - chosen)
     for name, seed in [(arm, seed) for arm in seeds for seed in seeds[arm]]:
         jobs = (whole.planned[each] for each in run_links(whole, name, seed).values())
         is_ready = not any(each.due and each.job.kind != "grade" for each in jobs)
@@ -160,8 +160,8 @@ class Plan:
         later = (job for job in self.of_kind(TrainJob) if "train" in job.inputs)
         found = []
         for job in (each for each in later if not self.planned[each.folder].has_begun):
-            result = self.planned[job.inputs["train"]].result
-            if result and not any((result.job.folder / KEPT_STATE).glob("step-*")):
+            earlier = self.planned[job.inputs["train"]]
+            if earlier.result and not can_be_extended(earlier):
                 found.append(job.inputs["train"])
         return found
 
@@ -187,7 +187,12 @@ class Plan:
 
     def remade(self) -> "Plan":
         """From what is on disk now, as after one of its `waits`."""
-        return self.planner.plan(self.reruns)
+        plan = self.planner.plan(self.reruns)
+        if plan.unextendable and "deleted" in repeated_states(self.study):
+            # These are of seeds that the first plan did not know that it would need.
+            repaired = {*self.reruns.repaired, *_stored(plan.graph, plan.unextendable)}
+            return self.planner.plan(replace(self.reruns, repaired=repaired), plan.disk)
+        return plan
 
     def at_most(self) -> "Plan":
         """With every job that its searches and its contrasts may yet call for."""
@@ -391,7 +396,10 @@ def _defaults_to_keep(study: Study, disk: Disk) -> Mapping[str, Any]:
     # A section from which no result has come, such as a new search, takes today's defaults.
     for section in dict.fromkeys(key.partition(".")[0] for key in kept):
         fewer = {key: each for key, each in kept.items() if not key.startswith(f"{section}.")}
-        if begun(fewer) >= results:
+        has_searched = section == "search" and any(
+            each.manifest for each in disk.own.of_kind("tune")
+        )
+        if not has_searched and begun(fewer) >= results:
             kept = fewer
     return kept
 

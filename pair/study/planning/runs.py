@@ -1,6 +1,6 @@
 """Plans a study's runs: every arm on every seed, and more seeds where a contrast is open."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import chain, count, islice, product
@@ -49,23 +49,26 @@ def declared_seeds(graph: JobGraph) -> Seeds:
     return dict.fromkeys((UNTRAINED, *graph.arms), graph.study.seeds)
 
 
-def wanted_seeds(graph: JobGraph) -> Seeds:
+def wanted_seeds(graph: JobGraph, left_out: Collection[str] = ()) -> Seeds:
     """Plan the runs that are known to be needed, and wait for those that may call for more.
 
     The decision is the report's own, made again from the stored grades, so the two always agree and
-    an interrupted study takes the same course.
+    an interrupted study takes the same course. No contrast waits for the arms in `left_out`.
     """
     study, seeds = graph.study, declared_seeds(graph)
     if study.max_seeds is None:
         return seeds
+    from pair.analysis.report.comparisons import LEFT_OUT
     from pair.analysis.report.contrasts import answer_contrasts
     from pair.analysis.report.loading import load_scores, load_stage
 
     order, load = _seed_order(study, study.max_seeds), cache(load_scores)
     while True:
         links = links_of(graph, seeds)
-        # A run that has failed will be tried again, so it must not close its contrast.
-        draft = replace(report_of(graph, links, seeds, partial=True), missing=[])
+        draft = report_of(graph, links, seeds, partial=True)
+        # Any other run that is missing will be made, even if it has failed once.
+        never = (each for each in draft.missing if each.name in left_out)
+        draft = replace(draft, missing=[replace(each, state=LEFT_OUT) for each in never])
         answers = answer_contrasts(load_stage(draft.stored_settings, draft.inputs, load))
         looks = [
             ((UNTRAINED, each.contrast["arm"], each.contrast["against"]), each.wants_seeds)

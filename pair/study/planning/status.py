@@ -128,6 +128,9 @@ def _left_out(plan: Plan) -> list[str]:
     }
     finished = (each.job for each in plan.disk.own.of_kind("train") if each.manifest)
     runs = [job for job in finished if isinstance(job, TrainJob) and not job.labels.trial]
+    if study.max_seeds and plan.waits:
+        # A contrast may yet ask for any seed of the study's arms.
+        runs = [job for job in runs if job.labels.arm not in plan.graph.arms]
     # A renamed arm's runs are still in the plan.
     listed_runs |= {job.title for job in runs if job.folder in plan.planned}
     return sorted({job.title for job in runs} - listed_runs)

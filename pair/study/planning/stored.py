@@ -143,10 +143,10 @@ class StoredJobs:
 def telling_input(job: Job) -> str | None:
     """The name of an input that tells it from jobs with equal settings, as every `grade` job has.
 
-    A job that only prepares will not do, since one with another hash may stand in for it.
+    One for which a result with another hash may stand in will not do.
     """
     kinds = {name: folder.parent.name for name, folder in job.inputs.items()}
-    return min((name for name in kinds if not _prepares(kinds[name])), default=None)
+    return min((name for name in kinds if not _has_stand_ins(kinds[name])), default=None)
 
 
 def other_studies(places: Iterable[str], own: Path) -> list[StoredJobs]:
@@ -175,8 +175,8 @@ def resumes_on(job: Job) -> Path | None:
     return None
 
 
-def _prepares(kind: str) -> bool:
-    return kind in kind_names() and job_class(kind).prepares
+def _has_stand_ins(kind: str) -> bool:
+    return kind in kind_names() and job_class(kind).has_stand_ins()
 
 
 def _keys(job: Job) -> tuple[tuple[object, ...], tuple[object, ...]]:

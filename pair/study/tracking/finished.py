@@ -121,6 +121,11 @@ def _reported(
     if kind == "report":
         run = shared_run(study, "report", "report", run_id(study, folder))
         return {folder: replace(each, run=run, charted=True)}
+    # The last stage's log holds every step, so an earlier one's would repeat the curves.
+    stage = "".join(part for part in link.parts[-4:-3] if part != study and kind != "audit")
+    title += f"-{stage}" * bool(stage)
+    if kind == "train" and stage:
+        return {folder: replace(each, title=title)}
     if kind == "train":
         run = arm_run(study, arm, "train", folder, each.manifest["settings"])
         return {folder: replace(each, run=run, title=title, charted=True)}

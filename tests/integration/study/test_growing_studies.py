@@ -128,6 +128,8 @@ def test_the_forecast_gives_the_least_and_the_most(tmp_path, monkeypatch):
     plan = small_plan(**STUDY)
     text = " ".join(describe(plan.study, plan).split())
     assert "least 9 runs and 2 trials" in text and "most 18 runs and 4 trials" in text
+    chosen = small_plan(**STUDY | {"only": ["grpo", "broken"]})
+    assert len(chosen.at_most().of_kind(TrainJob)) == 12
     fixed = plan_study(plan.study.__class__(**vars(plan.study) | {"max_seeds": None}))
     assert len(fixed.at_most().of_kind(TrainJob)) == 9 + 4
 

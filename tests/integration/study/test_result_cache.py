@@ -127,6 +127,17 @@ def test_a_run_with_settings_of_other_code_serves_nobody_and_is_not_cleaned_away
     assert run not in cleaning.unused(finish(plan()))
 
 
+@pytest.mark.parametrize(("rate", "retrained"), [(1e-4, 0), (2e-4, 2)])
+@pytest.mark.parametrize("change", ["extra_trials: 0", "extra_trials: 9", "rule: best"])
+def test_a_changed_search_retrains_only_if_it_chooses_another_rate(change, rate, retrained):
+    searched = "search: {learning_rates: [1e-4, 2e-4], CHANGE}"
+    finish(plan(searched.replace("CHANGE", "")))
+    changed = plan(searched.replace("CHANGE", change))
+    assert changed.waits_before(run_of(changed))
+    finish(changed, only=["tune"], rate=rate)
+    assert due(changed.remade())["train"] == retrained
+
+
 def test_every_arm_without_a_rate_gets_the_same_trials():
     planned = plan(
         "{arms: {pair: , grpo: , fixed: {method: rloo, learning_rate: 0.1}},"
