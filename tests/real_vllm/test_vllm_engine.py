@@ -144,12 +144,13 @@ def test_an_evaluating_engine_reads_the_folder_and_leaves_random_states_alone(fo
         engine.extend(requests(1, pause=True))
 
     plain = [replace(each, wants_logprobs=False) for each in asked]
-    assert engine.parameters(plain[0]).logprobs is None
+    assert engine.stepper.parameters(plain[0]).logprobs is None
     for result, expected in zip(engine.extend(plain), engine.extend(asked), strict=True):
         assert (result.tokens, result.logprobs) == (expected.tokens, [])
 
     for truncation in (Truncation(top_k=1), Truncation(top_k=4, top_p=0.7)):
-        engine.truncation = truncation
+        kept = {"top_k": truncation.top_k, "top_p": truncation.top_p}
+        engine.stepper.sampling = replace(engine.stepper.sampling, **kept)
         for request, result in zip(asked, engine.extend(asked), strict=True):
             logit_TV = other(torch.tensor([[*request.prompt, *result.tokens[:-1]]])).logits[0]
             logprob_TV = (logit_TV[len(request.prompt) - 1 :] / TEMPERATURE).log_softmax(1)

@@ -12,7 +12,7 @@ from support.engine_contract import PROMPTS
 from support.models import BUILTIN, tiny_model
 
 from pair.backends.engines.factory import make_engine
-from pair.backends.engines.vllm.engine import StateReader
+from pair.backends.engines.vllm.states import StateReader
 from pair.core.settings import Compute, Generation
 from pair.errors import UserError
 

@@ -66,6 +66,9 @@ def start(
             "enforce_eager": True,
         }
     launched = distributed.is_initialized() and distributed.get_world_size() > 1
+    if device.index and not launched:
+        # Alone, vLLM takes the first GPU, whichever is the current one.
+        options["device_ids"] = [device.index]
     try:
         with random_states_kept(device):
             return vllm.LLM(
