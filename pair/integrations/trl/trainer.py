@@ -10,41 +10,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from inspect import signature
 from pathlib import Path
-from statistics import mean
-from typing import Any, overload
+from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOTrainer
 
-from pair.backends.models.borrowing import borrowed, without_adapter_wrapper
+from pair.backends.models.borrowing import without_adapter_wrapper
 from pair.backends.models.configs import require_steady_rope
 from pair.backends.models.embedding import embed, with_features
 from pair.backends.models.responses import ResponseReader
-from pair.backends.models.scoring import by_response
-from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
+from pair.backends.parallel.collective import Ranks
 from pair.core.engine import TokenSequence
-from pair.core.problems import Grade, Problem, Prompt
+from pair.core.problems import Prompt
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
-from pair.errors import require
 from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.adjustments import adjusted, caveats
-from pair.integrations.trl.forward import logprobs, micro_batches, own_engine, own_scorer, trained
+from pair.integrations.trl.forward import micro_batches
+from pair.integrations.trl.generation import Generation
 from pair.integrations.trl.logs import log_step
 from pair.integrations.trl.loss import method_loss
-from pair.integrations.trl.rewards import TrlGrade, TrlGrader, remedy
+from pair.integrations.trl.rescoring import rescored
+from pair.integrations.trl.rewards import TrlGrader, remedy
+from pair.integrations.trl.sampler import DatasetPrompts, TrainersSampler
 from pair.integrations.trl.settings import method_settings, refuse_unsupported
+from pair.integrations.trl.vllm import mismatch_cap, without_candidate_sets
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
 
 log = logging.getLogger(__name__)
 
 STATE_FILE = "pair_method.safetensors"
-
-Tokenise = Callable[[list[Any]], list[list[int]]]
 
 
 class PairTrainer(GRPOTrainer):
@@ -71,12 +68,11 @@ class PairTrainer(GRPOTrainer):
         # Check these before TRL loads a model or contacts a server.
         deciding = {"correct_by": correct_by, "correct_at": correct_at}
         refuse_unsupported(kind, name, given, passed | deciding)
-        super().__init__(*arguments, **keywords)
+        with without_candidate_sets(passed.get("args")):
+            super().__init__(*arguments, **keywords)
+        self.vllm_importance_sampling_correction = self.args.vllm_importance_sampling_correction
+        self.mismatch_cap = mismatch_cap(self.args)
 
-        require(
-            not (self.is_fsdp_enabled or self.is_deepspeed_enabled),
-            "PairTrainer does not support fsdp or deepspeed: our engine needs whole weights",
-        )
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)
         longest_prompt = len(self._tokenize_prompts([self.train_dataset[0]["prompt"]])[0][0])
@@ -112,23 +108,16 @@ class PairTrainer(GRPOTrainer):
     def _new_sampler(
         self, prompts: Sequence[Prompt], grader: TrlGrader, needed_by: str | None
     ) -> RewardSampler:
-        with borrowed(self._layers):
-            engine, scorer = own_engine(self, self._layers), own_scorer(self, self._layers)
-        if self._ranks.size > 1:
-            engine, scorer = (
-                CollectiveEngine(engine, self._ranks),
-                CollectiveScorer(scorer, self._ranks),
-            )
-        self._engine = engine
-        return _TrainersSampler(
+        self._generation = Generation(self, self._layers, self._ranks)
+        return TrainersSampler(
             self,
             basis=grader.basis,
             remedy=remedy(self.reward_func_names),
             needed_by=needed_by,
             unit=grader.unit,
             prompts=prompts,
-            engine=engine,
-            scorer=scorer,
+            engine=self._generation.engine,
+            scorer=self._generation.scorer,
             grader=grader,
             decode=ResponseReader(self._tokenizer),
             max_tokens=self.max_completion_length,
@@ -146,51 +135,16 @@ class PairTrainer(GRPOTrainer):
         return {"minibatch": self._micro_batches.pop(0)}
 
     def _collect(self) -> list[Minibatch]:
-        with borrowed(self._layers):
+        with self._generation.step():
             self._sampler.begin_step()
             minibatches = self.method.step(self._sampler) or [Minibatch([], 1.0)]
-            self._engine.release()
         check_rewards(self.method, self._sampler.groups)
         minibatches = adjusted(self, minibatches)
         log_step(self, self._sampler, minibatches)
         if len(minibatches) * self.num_iterations > 1:
-            minibatches = self._rescored(minibatches)
+            minibatches = rescored(self, minibatches)
         again = [replace(each, on_policy=False) for each in minibatches]
         return minibatches + again * (self.num_iterations - 1)
-
-    @torch.no_grad()
-    def _rescored(self, minibatches: list[Minibatch]) -> list[Minibatch]:
-        """Recompute the old log-probabilities with the trainer's forward pass, as TRL does.
-
-        Both sides of a ratio then round alike, so rounding differences cannot trigger clipping.
-
-        Replayed samples keep the log-probabilities of the weights that generated them.
-        """
-        fresh = {id(each.tokens) for group in self._sampler.groups for each in group.rollouts}
-        samples = [
-            sample
-            for minibatch in minibatches
-            if self.num_iterations > 1 or not minibatch.on_policy
-            for sample in trained(self, minibatch)
-            if id(sample.exchange.response) in fresh
-        ]
-        size = self.args.per_device_train_batch_size
-        found: dict[int, np.ndarray] = {}
-        mine = range(len(samples))[self._ranks.rank :: self._ranks.size]
-        for start in range(0, len(mine), size):
-            places = mine[start : start + size]
-            sequences = [samples[place].exchange for place in places]
-            rows = by_response(logprobs(self, self.model, sequences)[0], sequences)
-            found |= dict(zip(places, rows, strict=True))
-        rescored = {
-            id(samples[place]): replace(samples[place], logprob_T=logprob_T)
-            for share in self._ranks.gather(found)
-            for place, logprob_T in share.items()
-        }
-        return [
-            replace(each, samples=[rescored.get(id(sample), sample) for sample in each.samples])
-            for each in minibatches
-        ]
 
     def _compute_loss(self, model: Any, inputs: Any) -> Tensor:
         if "minibatch" not in inputs:
@@ -237,39 +191,6 @@ class PairTrainer(GRPOTrainer):
         self._waiting = [_minibatch_from(each) for each in state["waiting"]]
 
 
-class _TrainersSampler(RewardSampler):
-    """A sampler that measures progress in the trainer's steps, and follows `shuffle_dataset`."""
-
-    def __init__(self, trainer: PairTrainer, **parts: Any) -> None:
-        super().__init__(**parts)
-        self._trainer = trainer
-
-    @property
-    def progress(self) -> float:
-        return self._trainer.state.global_step / max(1, self._trainer.state.max_steps)
-
-    def is_scored(self, grade: Grade) -> bool:
-        return isinstance(grade, TrlGrade) and grade.is_scored
-
-    def _settle(self) -> None:
-        """A response that no function scored gets its group's mean, and so no advantage."""
-        scored_by_group = [
-            [each.reward for each in group.rollouts if each.grade and self.is_scored(each.grade)]
-            for group in self.groups
-        ]
-        in_step = [reward for rewards in scored_by_group for reward in rewards]
-        for group, rewards in zip(self.groups, scored_by_group, strict=True):
-            for each in group.rollouts:
-                if each.grade and not self.is_scored(each.grade):
-                    # Exact, so that a flat group stays flat.
-                    each.grade = replace(each.grade, reward=mean(rewards or in_step or [0.0]))
-        super()._settle()
-
-    def _order_in(self, epoch: int) -> np.ndarray:
-        order = super()._order_in(epoch)
-        return order if self._trainer.shuffle_dataset else np.sort(order)
-
-
 def _minibatch_from(stored: dict[str, Any]) -> Minibatch:
     samples = [
         Sample(
@@ -279,33 +200,3 @@ def _minibatch_from(stored: dict[str, Any]) -> Minibatch:
     ]
     clip = stored["clip"] and tuple(stored["clip"])
     return replace(Minibatch(**stored), samples=samples, clip=clip)
-
-
-class DatasetPrompts(Sequence[Prompt]):
-    """Tokenises each prompt on first use, since a dataset may be huge. Ids are row indices."""
-
-    def __init__(self, dataset: Any, tokenise: Tokenise) -> None:
-        self._dataset = dataset
-        self._tokenise = tokenise
-        self._prompts: dict[int, Prompt] = {}
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    @overload
-    def __getitem__(self, index: int) -> Prompt: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Prompt]: ...
-
-    def __getitem__(self, index: int | slice) -> Prompt | list[Prompt]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[index]
-        if index not in self._prompts:
-            written = self._dataset[index]["prompt"]
-            require(bool(written), f"train_dataset, row {index}: its prompt is empty")
-            text = written if isinstance(written, str) else str(written[-1]["content"])
-            (tokens,) = self._tokenise([written])
-            self._prompts[index] = Prompt(Problem(str(index), text, "", "text"), tuple(tokens))
-        return self._prompts[index]

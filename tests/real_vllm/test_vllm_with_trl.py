@@ -1,0 +1,306 @@
+"""`PairTrainer` with real vLLM. Run as a script, this file is one of two ranks under FSDP2."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+import torch
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import DistributedType
+from datasets import Dataset
+from peft import LoraConfig
+from safetensors.torch import save_file
+from support import script_environment
+from support.models import BUILTIN
+from support.trl_runs import (
+    PAIR_CONFIG,
+    PAIR_SETTINGS,
+    ROWS,
+    distance,
+    grpo_updates,
+    make,
+    own_loop_update,
+    uneven,
+    untied_builtin,
+    update,
+)
+from transformers import generation as processors
+from trl.generation import vllm_generation
+from trl.generation.vllm_client import VLLMClient
+from trl.generation.vllm_generation import VLLMGeneration
+
+from pair.backends.engines.vllm.startup import CPU_CACHE_BYTES, import_vllm, random_states_kept
+from pair.backends.parallel.processes import leave, torchrun_options
+from pair.errors import UserError
+from pair.methods.registry import METHODS
+
+CPU = torch.device("cpu")
+COLOCATED = {"use_vllm": True, "vllm_mode": "colocate"}
+SLEEPING = COLOCATED | {"vllm_enable_sleep_mode": True}
+UNCORRECTED = {"vllm_importance_sampling_correction": False}
+SHAPED = {"top_k": 6, "top_p": 0.95, "min_p": 0.02, "temperature": 1.3}
+SAVED = {"save_strategy": "steps", "save_steps": 2}
+TOLERANCE = 5e-4
+
+
+def adapters():
+    return {"peft_config": LoraConfig(r=8, target_modules="all-linear", init_lora_weights=False)}
+
+
+def share_one_vllm(patch):
+    """Every trainer gets the `LLM` that TRL first asked for, with the options that CPUs need."""
+    vllm, started = import_vllm(CPU), {}
+
+    def llm(model, **options):
+        assert not options.get("return_sampling_mask")
+        if model not in started:
+            options |= {"dtype": "float32", "enforce_eager": True, "enable_sleep_mode": False}
+            options |= {"kv_cache_memory_bytes": CPU_CACHE_BYTES, "block_size": 32}
+            with random_states_kept(CPU):
+                started[model] = vllm.LLM(model, **options)
+        if started[model].llm_engine.is_sleeping():
+            started[model].wake_up()
+        return started[model]
+
+    patch.setattr(vllm_generation, "LLM", llm)
+    patch.setattr(
+        "pair.backends.engines.vllm.engine.start", lambda folder, *_, **__: llm(str(folder))
+    )
+
+
+@contextmanager
+def mismatched():
+    """vLLM gets weights that are a little off, as a GPU's rounding would make them."""
+    exact = VLLMGeneration._iter_named_params
+
+    def off(self):
+        return ((name, each * 0.9 if "lm_head" in name else each) for name, each in exact(self))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(VLLMGeneration, "_iter_named_params", off)
+        yield
+
+
+def assert_grpo_is_trls(model, out, config, **keywords):
+    with mismatched():
+        ours, theirs, uncorrected = grpo_updates(model, out, config, [{}, UNCORRECTED], **keywords)
+    assert distance(ours, theirs) < TOLERANCE < distance(ours, uncorrected) / 10
+
+
+def pair_and_its_resumption(model, out, config):
+    whole, resumed = (make(model, out, PAIR_CONFIG | SAVED | config, **PAIR_SETTINGS) for _ in "ab")
+    found = update(whole)
+    again = update(resumed, resume_from_checkpoint=str(out / "checkpoint-2"))
+    assert distance(again, found) < 1e-5
+    return found
+
+
+def assert_drawn_from(trainer):
+    """The last step's rollouts have the log-probabilities of transformers' own sampling."""
+    args, steps = trainer.args, processors.LogitsProcessorList()
+    if args.repetition_penalty != 1:
+        steps.append(processors.RepetitionPenaltyLogitsProcessor(args.repetition_penalty))
+    steps.append(processors.TemperatureLogitsWarper(args.temperature))
+    if args.top_k:
+        steps.append(processors.MinPLogitsWarper(args.min_p))
+        steps += [processors.TopKLogitsWarper(args.top_k), processors.TopPLogitsWarper(args.top_p)]
+    for rollout in trainer._sampler.groups[0].rollouts:
+        token_1T, start = (
+            torch.tensor([[*rollout.prompt.tokens, *rollout.tokens]]),
+            len(rollout.prompt.tokens),
+        )
+        with torch.no_grad():
+            logit_1TV = trainer.model(input_ids=token_1T).logits
+        expected = [
+            steps(token_1T[:, :place], logit_1TV[:, place - 1]).log_softmax(1)[0, token]
+            for place, token in enumerate(rollout.tokens, start)
+        ]
+        np.testing.assert_allclose(rollout.logprobs, expected, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trl")
+    if not torch.distributed.is_initialized():
+        # Otherwise vLLM opens a port for its one process to meet at.
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
+    with pytest.MonkeyPatch.context() as patch:
+        share_one_vllm(patch)
+        yield untied_builtin(folder / "model")
+
+
+@cache
+def own_pair_update(model):
+    return own_loop_update(model, "vllm")
+
+
+@pytest.mark.parametrize(
+    ("config", "keywords"),
+    [(COLOCATED, dict), (SLEEPING | SHAPED | {"num_iterations": 2, "beta": 0.1}, adapters)],
+)
+def test_colocated_grpo_updates_as_trl_does(model, tmp_path, config, keywords):
+    assert_grpo_is_trls(model, tmp_path, config, **keywords())
+
+
+def test_colocated_pair_updates_as_our_own_loop_does_and_resumes(model, tmp_path):
+    found = pair_and_its_resumption(model, tmp_path, SLEEPING)
+    assert distance(found, own_pair_update(model)) < TOLERANCE
+
+
+def test_every_method_takes_a_step(model, tmp_path):
+    for method in METHODS:
+        settings = {"embedder": str(BUILTIN)} if method == "vip" else {}
+        config = COLOCATED | {
+            "max_steps": 1,
+            "max_completion_length": 64 if method == "duet" else 8,
+        }
+        trainer = make(
+            model, tmp_path, config, reward=uneven, method=method, correct_at=0.5, **settings
+        )
+        assert update(trainer).any(), method
+
+
+def test_vllm_sleeps_in_updates_and_trl_can_evaluate_in_between(model, tmp_path):
+    config = SLEEPING | {"eval_strategy": "steps", "eval_steps": 1, "max_completion_length": 8}
+    trainer = make(model, tmp_path, config, eval_dataset=Dataset.from_list(ROWS[:1]))
+    core, asleep = trainer.vllm_generation.llm.llm_engine, []
+    trainer.model.get_input_embeddings().weight.register_hook(
+        lambda _: asleep.append(core.is_sleeping())
+    )
+    trainer.train()
+    assert asleep and all(asleep)
+    assert sum("eval_reward" in row for row in trainer.state.log_history) == 2
+
+
+def test_a_prompt_that_does_not_fit_is_refused_and_not_cut(model, tmp_path):
+    trainer = make(model, tmp_path, COLOCATED | {"max_completion_length": 255}, method="grpo")
+    with pytest.raises(UserError, match="context of 256: raise vllm_max_model_length"):
+        trainer.train()
+
+
+@pytest.fixture(scope="module")
+def served(model):
+    """The config for a real server. Its weights go by file, since TRL's own way needs NCCL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url, sent = f"http://127.0.0.1:{port}", untied_builtin(model.with_name("sent"))
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32", "--enforce-eager"]
+    command += ["--logprobs-mode=processed_logprobs", "--max-model-len=256", "--block-size=32"]
+    command += [f"--kv-cache-memory-bytes={CPU_CACHE_BYTES}", "--disable-uvicorn-access-log"]
+    environment = os.environ | {"VLLM_SERVER_DEV_MODE": "1"}
+    del environment["VLLM_ENABLE_V1_MULTIPROCESSING"]
+
+    def send(client, _, named):
+        save_file(dict(named), sent / "model.safetensors", {"format": "pt"})
+        call = {"method": "reload_weights", "kwargs": {"weights_path": str(sent)}}
+        requests.post(f"{url}/collective_rpc", json=call).raise_for_status()
+
+    with (
+        subprocess.Popen(command, env=environment) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(VLLMClient, "init_communicator", lambda *_, **__: None)
+        patch.setattr(VLLMClient, "update_named_params", send)
+        try:
+            while not is_listening(port):
+                assert server.poll() is None, "the server did not start"
+                time.sleep(0.5)
+            yield {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": url}
+        finally:
+            server.terminate()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_served_grpo_updates_as_trl_does(model, served, tmp_path):
+    assert_grpo_is_trls(model, tmp_path, served)
+
+
+def test_served_pair_updates_as_our_own_loop_does_and_resumes(model, served, tmp_path):
+    found = pair_and_its_resumption(model, tmp_path, served)
+    assert distance(found, own_pair_update(model)) < TOLERANCE
+
+
+def test_trls_sampling_settings_reach_vllm(model, served, tmp_path):
+    for config in (COLOCATED, served):
+        still = {"max_steps": 1, "learning_rate": 1e-20, "max_completion_length": 32}
+        # TRL takes a penalty only with the correction off.
+        penalised = UNCORRECTED | {"repetition_penalty": 1.2}
+        trainer = make(model, tmp_path, config | SHAPED | penalised | still)
+        trainer.train()
+        assert_drawn_from(trainer)
+
+
+def test_what_a_server_cannot_do_is_refused_before_it_samples(model, served, tmp_path, monkeypatch):
+    monkeypatch.delattr(VLLMClient, "generate")
+    with pytest.raises(UserError, match='vllm_mode="colocate"'):
+        make(model, tmp_path, served, method="duet").train()
+    raw = {"model_config": {"logprobs_mode": "raw_logprobs"}}
+    monkeypatch.setattr(VLLMClient, "get_server_info", lambda _: raw)
+    with pytest.raises(UserError, match="--logprobs-mode processed_logprobs"):
+        make(model, tmp_path, served)
+
+
+def test_two_ranks_under_fsdp2(model, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", *torchrun_options(2), __file__]
+    subprocess.run([*launch, model, tmp_path], check=True, timeout=900, env=script_environment())
+    found = torch.load(tmp_path / "updates.pt")
+    assert distance(found["vllm"], own_pair_update(model)) < TOLERANCE
+    assert distance(found["transformers"], own_loop_update(BUILTIN, "transformers")) < TOLERANCE
+
+
+def allow_fsdp_on_cpus(patch):
+    """accelerate turns FSDP on only for accelerators, though torch shards on CPUs too."""
+    start = AcceleratorState.__init__
+
+    def started(self, *arguments, fsdp_plugin=None, **options):
+        start(self, *arguments, **options)
+        if fsdp_plugin is not None:
+            self.fsdp_plugin = fsdp_plugin
+            self.distributed_type = DistributedType.FSDP
+            PartialState._shared_state["distributed_type"] = DistributedType.FSDP
+
+    patch.setattr(AcceleratorState, "__init__", started)
+
+
+def one_rank(model, out):
+    patch = pytest.MonkeyPatch()
+    share_one_vllm(patch)
+    allow_fsdp_on_cpus(patch)
+    PartialState(cpu=True)
+    fsdp = {"fsdp": True, "fsdp_config": {"version": 2}}
+
+    assert_grpo_is_trls(model, out, fsdp | COLOCATED)
+    ours, theirs = grpo_updates(BUILTIN, out, fsdp | {"num_iterations": 2}, **adapters())
+    assert distance(ours, theirs) < TOLERANCE
+    found = {
+        "vllm": pair_and_its_resumption(model, out / "vllm", fsdp | SLEEPING),
+        "transformers": update(make(BUILTIN, out, fsdp | PAIR_CONFIG, **PAIR_SETTINGS)),
+    }
+    if torch.distributed.get_rank() == 0:
+        torch.save(found, out / "updates.pt")
+
+    for method, is_copied in (("grpo", False), ("pair_plus", True)):
+        trainer = make(model, out, fsdp | COLOCATED | {"max_steps": 1}, method=method)
+        assert update(trainer).any()
+        assert all(hasattr(each, "full_tensor") for each in trainer.model.parameters())
+        copied = trainer._generation._copy.model.parameters()
+        assert {each.untyped_storage().nbytes() > 4 for each in copied} == {is_copied}
+
+
+if __name__ == "__main__":
+    one_rank(*map(Path, sys.argv[1:]))
+    leave()
