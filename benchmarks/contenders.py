@@ -1,8 +1,9 @@
-"""Our trainer and TRL's, each behind one call: train, and report after every step."""
+"""Each trainer behind one call: train, and report after every step."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -78,11 +79,20 @@ def train_ours(work: Workload, report: Report) -> None:
         before = row
 
 
-def trl_trainer(work: Workload, scratch: str, tokens: list[int], **settings: Any) -> Any:
+def trl_trainer(
+    work: Workload, scratch: str, tokens: list[int], drop_in: bool = False, **settings: Any
+) -> Any:
     """TRL's GRPO with our loss, optimiser and order of prompts. `tokens` gets each step's count."""
     from datasets import Dataset
+    from peft import LoraConfig
     from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback
     from trl import GRPOConfig, GRPOTrainer
+
+    kind = GRPOTrainer
+    if drop_in:
+        from pair.integrations.trl import PairTrainer
+
+        kind = partial(PairTrainer, method="grpo")
 
     order = stream(work.seed, "epoch", 0).permutation(len(work.problems)).tolist()
     rows = [{"prompt": work.problems[index].prompt, "index": index} for index in order]
@@ -117,31 +127,40 @@ def trl_trainer(work: Workload, scratch: str, tokens: list[int], **settings: Any
         disable_tqdm=True,
         **{"max_steps": 10**6} | settings,
     )
-    trainer = GRPOTrainer(
+    adapters = work.lora_rank and LoraConfig(r=work.lora_rank, target_modules="all-linear")
+    trainer = kind(
         AutoModelForCausalLM.from_pretrained(work.folder, dtype=torch.float32),
         reward,
         config,
         Dataset.from_list(rows),
         processing_class=AutoTokenizer.from_pretrained(work.folder, padding_side="left"),
+        peft_config=adapters,
     )
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
-def train_trl(work: Workload, report: Report, **settings: Any) -> None:
+def train_trl(work: Workload, report: Report, drop_in: bool = False, **settings: Any) -> None:
     from transformers import TrainerCallback
 
     tokens: list[int] = []
     sampling: list[float] = []
+    trained_before = 0
 
     class Reporter(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            more = report(tokens=tokens[-1], trained=tokens[-1], sampling=sampling[-1])
+            nonlocal trained_before
+            trained = sum(tokens)
+            if drop_in:
+                trained = trainer._sampler.ledger.trained_tokens - trained_before
+                trained_before += trained
+            more = report(tokens=sum(tokens), trained=trained, sampling=sampling[-1])
+            tokens.clear()
             control.should_training_stop = not more
 
     with TemporaryDirectory() as scratch:
-        trainer = trl_trainer(work, scratch, tokens, **settings)
+        trainer = trl_trainer(work, scratch, tokens, drop_in, **settings)
         trainer.add_callback(Reporter())
-        sample = trainer._generate_and_score_completions
-        trainer._generate_and_score_completions = timed(sample, sampling)
+        sample = "_collect" if drop_in else "_generate_and_score_completions"
+        setattr(trainer, sample, timed(getattr(trainer, sample), sampling))
         trainer.train()

@@ -1,7 +1,8 @@
 """Whole GRPO steps against TRL's GRPOTrainer: `python benchmarks/speed.py [--json]`.
 
 Each trainer has a process of its own, and they take steps in turn, so that they meet the same
-machine. TRL runs at several settings, and its fastest is the one compared.
+machine. TRL runs at several settings, and its fastest is the one compared. In the cases named
+`drop_in`, our side is `PairTrainer(method="grpo")`, and otherwise a study's own loop.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
@@ -36,6 +38,10 @@ PLANS = {
     "builtin": (12, [("generate", 16), ("static", 16), ("static", 32)]),
     "smollm2": (6, [("static", 4), ("generate", 8)]),
     "smollm2-long": (6, [("static", 1), ("generate", 2)]),
+    "drop_in": (12, [("generate", 16), ("static", 16), ("static", 32)]),
+    "drop_in_lora": (12, [("generate", 16), ("static", 16), ("static", 32)]),
+    "drop_in_long": (6, [("static", 1), ("generate", 2)]),
+    "drop_in_vllm": (12, [("vllm", 16)]),
     # One card holds no more than two trainers of this size.
     "qwen3": (3, [("generate", 16)]),
 }
@@ -65,8 +71,16 @@ def serve(train: Callable[..., None], work: workloads.Workload, parent: Connecti
     train(work, report)
 
 
-def race(work: workloads.Workload, steps: int, peers: list[tuple[str, int]]) -> dict[str, Any]:
-    trainers = {"pair": train_ours} | {
+def race(
+    work: workloads.Workload, steps: int, peers: list[tuple[str, int]], drop_in: bool
+) -> dict[str, Any]:
+    ours: Callable[..., None] = train_ours
+    if drop_in:
+        # The first peer's script, with one line changed.
+        sampler, rows = peers[0]
+        engine = VLLM if sampler == "vllm" else {}
+        ours = partial(train_trl, drop_in=True, per_device_train_batch_size=rows, **engine)
+    trainers = {"pair": ours} | {
         f"trl, {sampler}, {rows} rows": partial(
             train_trl, per_device_train_batch_size=rows, **SAMPLERS[sampler]
         )
@@ -119,11 +133,13 @@ def show(title: str, results: dict[str, Any], speedup: float) -> None:
             f"{each['update_seconds']:.2f} s of update; peak {each['peak_gib']:.2f} GiB",
             flush=True,
         )
-    print(f"  our ledger's estimate is {results['pair']['tflops']:.3g} TFLOP/s")
+    if tflops := results["pair"]["tflops"]:
+        print(f"  our ledger's estimate is {tflops:.3g} TFLOP/s")
 
 
 def main() -> None:
-    default = ["builtin", "smollm2", "smollm2-long", *["qwen3"] * torch.cuda.is_available()]
+    default = [name for name in PLANS if name not in ("drop_in_vllm", "qwen3")]
+    default += ["qwen3"] * torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PLANS, default=default)
     parser.add_argument("--model", help="another hub model in place of SmolLM2")
@@ -150,15 +166,15 @@ def main() -> None:
                 save_random_qwen3("1.7b", Path(scratch))
                 torch.cuda.empty_cache()
                 work = workloads.random_qwen3(Path(scratch))
-            elif name.startswith("smollm2"):
+            elif name in ("smollm2", "smollm2-long", "drop_in_long"):
                 make = workloads.smollm2 if name == "smollm2" else workloads.smollm2_long
                 work = make(options.model or workloads.SMOLLM2)
             else:
-                work = workloads.builtin()
+                work = replace(workloads.builtin(), lora_rank=16 if "lora" in name else None)
             steps, peers = PLANS[name]
             if options.samplers:
                 peers = [(sampler, peers[0][1]) for sampler in options.samplers]
-            summary[name] = results = race(work, options.steps or steps, peers)
+            summary[name] = results = race(work, options.steps or steps, peers, "drop_in" in name)
             ours, *theirs = (each["tokens_per_second"] for each in results.values())
             summary[f"speedup_{name}"] = ours / max(theirs)
             if not options.json:

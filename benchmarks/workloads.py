@@ -27,6 +27,8 @@ class Workload:
     max_tokens: int
     learning_rate: float
     seed: int = 0
+    lora_rank: int | None = None
+    """For TRL's trainer and `PairTrainer`."""
 
 
 class RuleGrader:

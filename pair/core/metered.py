@@ -220,7 +220,10 @@ class MeteredSampler:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         for exchange in exchanges:
             self._charge(3, [exchange])
-        return self._scorer.sketches(exchanges)
+        sketch_RK = self._scorer.sketches(exchanges)
+        if not np.isfinite(sketch_RK).all():
+            raise MemoryError("a response's gradient does not fit in memory, or is not finite")
+        return sketch_RK
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
         verdict_RR = np.zeros((len(group.rollouts),) * 2)

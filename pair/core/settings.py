@@ -191,13 +191,18 @@ class Training(Checked):
     """Gradients are clipped to this multiple of the median norm of the run so far."""
 
 
+CACHE_TOKENS_ON_CPU = 65_536
+"""The most that `cache_tokens` comes to there by default."""
+
+
 @dataclass
 class Compute(Checked):
     """How work is fitted to the machine. Changing these does not invalidate stored results."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Count = 1
-    cache_tokens: Count = 65_536
+    cache_tokens: Count | None = None
+    """By default, it follows from the memory that is free."""
     micro_batch_tokens: Count = 4096
     ranks: Count = 1
     activation_checkpointing: bool = False

@@ -4,6 +4,8 @@ The attention reads our own token layouts, and is registered through transformer
 interface. A model that has it still behaves as usual when it is called without a layout.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
@@ -13,6 +15,8 @@ from torch.nn.functional import rms_norm
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from pair.backends.models.memory import restoring_forward
 
 NAME = "pair_layout"
 
@@ -48,20 +52,46 @@ AttentionInterface.register(NAME, attention)
 AttentionMaskInterface.register(NAME, sdpa_mask)
 
 
-def enable_layouts(model: Any) -> bool:
-    """Install the hook if it covers this architecture, and say whether it does."""
+def is_covered(model: Any) -> bool:
     config = model.config
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-    covered = (
+    return (
         config.model_type in COVERED_MODELS
         and "sliding_attention" not in (getattr(config, "layer_types", None) or ())
         # These rescale positions by the longest sequence in the batch.
         and rope not in ("dynamic", "longrope")
+        # A layout lives on one device, and `device_map` may spread the layers over several.
+        and len({each.device for each in model.parameters()}) == 1
     )
-    if covered:
-        model.set_attn_implementation(NAME)
+
+
+def has_layouts(model: Any) -> bool:
+    return model.config._attn_implementation == NAME
+
+
+def enable_layouts(model: Any) -> bool:
+    """Install the hook if it covers this model, and say whether it does."""
+    if covered := is_covered(model):
+        model.config._attn_implementation = NAME
         speed_up_norms(model)
     return covered
+
+
+@contextmanager
+def with_layouts(model: Any) -> Iterator[None]:
+    """`enable_layouts`, for a while."""
+    before = model.config._attn_implementation
+    # cuDNN plans anew for each shape, and ours change with every call.
+    uses_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+    with restoring_forward(_norms(model)):
+        try:
+            torch.backends.cuda.enable_cudnn_sdp(False)
+            enable_layouts(model)
+            yield
+        finally:
+            torch.backends.cuda.enable_cudnn_sdp(uses_cudnn)
+            if has_layouts(model):
+                model.config._attn_implementation = before
 
 
 def hidden_states(model: Any, tokens: Tensor, positions: Tensor, layout: AttentionLayout) -> Tensor:
@@ -77,9 +107,12 @@ def hidden_states(model: Any, tokens: Tensor, positions: Tensor, layout: Attenti
 
 def speed_up_norms(model: Any) -> None:
     """Normalise in fewer passes over memory than the way that transformers spells out."""
-    for module in model.modules():
-        if type(module).__name__ in PLAIN_NORMS:
-            module.forward = partial(normalise, module)
+    for module in _norms(model):
+        module.forward = partial(normalise, module)
+
+
+def _norms(model: Any) -> list[Any]:
+    return [each for each in model.modules() if type(each).__name__ in PLAIN_NORMS]
 
 
 def normalise(module: Any, hidden: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pair.backends.models.attention import enable_layouts
+from pair.backends.models.attention import with_layouts
 from pair.errors import require
 
 
@@ -24,19 +24,14 @@ def without_adapter_wrapper(model: Any) -> Any:
 @contextmanager
 def borrowed(model: Any) -> Iterator[None]:
     """Inside, the model has our attention and norms, no dropout, and no gradients."""
-    modules = [(each, each.training, vars(each).get("forward")) for each in model.modules()]
+    modes = [(each, each.training) for each in model.modules()]
     gradients = [(weight, weight.grad) for weight in model.parameters()]
-    attention, uses_cudnn = (
-        model.config._attn_implementation,
-        torch.backends.cuda.cudnn_sdp_enabled(),
-    )
     try:
-        torch.backends.cuda.enable_cudnn_sdp(False)
         model.eval().zero_grad()
-        enable_layouts(model)
         # The caller may be in inference mode or autocast, where our cache and heads do not work.
         has_gradients = torch.is_grad_enabled()
         with (
+            with_layouts(model),
             torch.inference_mode(False),
             torch.set_grad_enabled(has_gradients),
             torch.autocast("cpu", enabled=False),
@@ -44,13 +39,7 @@ def borrowed(model: Any) -> Iterator[None]:
         ):
             yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(uses_cudnn)
-        if model.config._attn_implementation != attention:
-            model.set_attn_implementation(attention)
-        for module, training, forward in modules:
+        for module, training in modes:
             module.training = training
-            vars(module).pop("forward", None)
-            if forward is not None:
-                module.forward = forward
         for weight, gradient in gradients:
             weight.grad = gradient

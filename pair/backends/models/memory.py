@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -49,6 +51,28 @@ def recompute_layers(model: nn.Module) -> None:
         layer.forward = partial(_recomputed, layer.forward)
 
 
+@contextmanager
+def recomputing(model: nn.Module) -> Iterator[None]:
+    """Layers that run inside are recomputed in the backward pass."""
+    with restoring_forward(_layers(model)):
+        if not is_recomputed(model):
+            recompute_layers(model)
+        yield
+
+
+@contextmanager
+def restoring_forward(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Afterwards, each module has the `forward` that it had before."""
+    before = [(each, vars(each).get("forward")) for each in modules]
+    try:
+        yield
+    finally:
+        for module, forward in before:
+            vars(module).pop("forward", None)
+            if forward is not None:
+                vars(module)["forward"] = forward
+
+
 def is_recomputed(model: nn.Module) -> bool:
     return any(getattr(each.forward, "func", None) is _recomputed for each in model.modules())
 
@@ -68,18 +92,6 @@ def enough_tokens_on_cpu(config: Any) -> int:
     """A larger pass is no faster on a CPU, and its activations only take memory."""
     size = getattr(config, "num_hidden_layers", 1) * getattr(config, "hidden_size", 1)
     return max(256, 10_000_000 // size)
-
-
-def enough_cache_on_cpu(model: Any) -> int:
-    """The tokens whose keys and values take twice the bytes of the weights, or 1 GiB if more.
-
-    With a larger cache, a pass mostly reads that cache, so more rows gain little.
-    """
-    config = model.config
-    heads = config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    numbers = 2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * width
-    return max(2**30 // model.dtype.itemsize, 2 * model.num_parameters()) // numbers
 
 
 def keep_freed_pages() -> None:

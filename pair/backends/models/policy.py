@@ -45,6 +45,11 @@ class Policy(torch.nn.Module):
         with computing_in(self.dtype, self.model.device):
             return self.packed(sequences) if self.packs else self.padded(sequences)
 
+    def with_entropy(self, sequences: Sequence[TokenSequence]) -> Tensor:
+        """Two columns: what `forward` gives, and the entropy there, which has no gradient."""
+        with computing_in(self.dtype, self.model.device):
+            return (self.packed if self.packs else self.padded)(sequences, entropy=True)
+
     def read(self, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Tensor, Tensor]:
         """Before each response token: the last hidden state, the likeliest token and its chance."""
         with computing_in(self.dtype, self.model.device):
@@ -92,12 +97,14 @@ class Policy(torch.nn.Module):
         if sequences:
             yield slice(start, len(sequences))
 
-    def padded(self, sequences: Sequence[TokenSequence]) -> Tensor:
+    def padded(self, sequences: Sequence[TokenSequence], entropy: bool = False) -> Tensor:
         hidden_TH, head = self._read_padded(sequences)
         tokens = [token for _, response in sequences for token in response]
-        return self.in_chunks(head, hidden_TH, torch.tensor(tokens, device=self.model.device))
+        return self.in_chunks(
+            head, hidden_TH, torch.tensor(tokens, device=hidden_TH.device), entropy
+        )
 
-    def packed(self, sequences: Sequence[TokenSequence]) -> Tensor:
+    def packed(self, sequences: Sequence[TokenSequence], entropy: bool = False) -> Tensor:
         device = self.model.device
         hidden_NH, node_T = self._read_packed(sequences)
         token_T = np.concatenate([response for _, response in sequences])
@@ -106,23 +113,30 @@ class Policy(torch.nn.Module):
         edge_E, edge_T = np.unique(node_T * vocabulary + token_T, return_inverse=True)
         edges = torch.as_tensor(edge_E, device=device)
         hidden_EH, token_E = hidden_NH.index_select(0, edges // vocabulary), edges % vocabulary
-        logprob_E = self.in_chunks(self.model.get_output_embeddings(), hidden_EH, token_E)
+        logprob_E = self.in_chunks(self.model.get_output_embeddings(), hidden_EH, token_E, entropy)
         return logprob_E.index_select(0, torch.as_tensor(edge_T, device=device))
 
-    def in_chunks(self, head: Head, hidden_TH: Tensor, token_T: Tensor) -> Tensor:
+    def in_chunks(self, head: Head, hidden_TH: Tensor, token_T: Tensor, entropy: bool) -> Tensor:
         """Each token's log-probability. The backward pass works a chunk's logits out again."""
         if len(token_T) <= self.chunk:
-            return self.pick(head, hidden_TH, token_T)
+            return self.pick(head, hidden_TH, token_T, entropy)
         if torch.is_grad_enabled():
             head = _SummedInFloat32(head, self.model.get_output_embeddings()).logits
         chunks = zip(hidden_TH.split(self.chunk), token_T.split(self.chunk), strict=True)
         return torch.cat(
-            [checkpoint(self.pick, head, *inputs, use_reentrant=False) for inputs in chunks]
+            [
+                checkpoint(self.pick, head, *inputs, entropy, use_reentrant=False)
+                for inputs in chunks
+            ]
         )
 
-    def pick(self, head: Head, hidden_TH: Tensor, token_T: Tensor) -> Tensor:
-        logprob_TV = log_probabilities(head(hidden_TH), self.temperature)
-        return logprob_TV.gather(1, token_T[:, None])[:, 0]
+    def pick(self, head: Head, hidden_TH: Tensor, token_T: Tensor, entropy: bool) -> Tensor:
+        logprob_TV = log_probabilities(head(hidden_TH).to(token_T.device), self.temperature)
+        logprob_T = logprob_TV.gather(1, token_T[:, None])[:, 0]
+        if not entropy:
+            return logprob_T
+        entropy_T = -logprob_TV.detach().exp().mul_(logprob_TV.detach()).nansum(1)
+        return torch.stack([logprob_T, entropy_T], dim=1)
 
     def _read_padded(self, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Head]:
         """The hidden state before each response token, and the head that takes such states."""

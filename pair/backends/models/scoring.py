@@ -15,7 +15,7 @@ from torch.nn.functional import rms_norm
 from torch.nn.utils.rnn import pad_sequence
 
 from pair.backends.models.attention import PLAIN_NORMS
-from pair.backends.models.memory import is_recomputed
+from pair.backends.models.memory import is_recomputed, recomputing
 from pair.backends.models.policy import Policy, log_probabilities
 from pair.core.engine import TokenSequence, TokenStats
 from pair.core.flops import ForwardCost
@@ -69,6 +69,7 @@ class PolicyScorer:
         Sketches keep inner products, with an error of about 1/√width of the two norms. A weight's
         gradient is folded in and freed as soon as it is known, so none exists whole.
         With `token_weights`, each token's log-probability counts by its weight.
+        A response whose gradient does not fit in memory gets NaN.
         """
         if token_weights is not None:
             return self._weighted(sequences, token_weights)
@@ -90,7 +91,12 @@ class PolicyScorer:
             rows, order = order[:size], order[size:]
             sketch = self._together if len(rows) > 1 else self._alone
             chosen = [sequences[row] for row in rows], [token_weights[row] for row in rows]
-            sketch_RK[rows] = sketch(weights, *chosen)
+            try:
+                sketch_RK[rows] = sketch(weights, *chosen)
+            except torch.OutOfMemoryError:
+                # Raising here would leave the other ranks waiting for this one's share.
+                sketch_RK[rows] = torch.nan
+                self.policy.zero_grad()
         return sketch_RK.cpu().numpy()
 
     def _together(
@@ -112,7 +118,8 @@ class PolicyScorer:
             self.fold(sketch_1K, index, gradient.reshape(1, -1))
 
         self.policy.zero_grad()
-        logprob_T = self.policy(sequences)
+        with recomputing(self.policy.model):
+            logprob_T = self.policy(sequences)
         # A hook that outlived an error would swallow every later gradient.
         with ExitStack() as hooks:
             for index, weight in enumerate(weights):
@@ -135,7 +142,7 @@ class PolicyScorer:
         )
         folded_RK[:, : count - whole] += signed_RN[:, whole:]
         # Shifted, or all the small weights would share the first buckets.
-        sketch_RK += folded_RK.roll(index * 1009, 1)
+        sketch_RK += folded_RK.roll(index * 1009, 1).to(sketch_RK.device)
 
 
 def by_response(value_T: Tensor, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:

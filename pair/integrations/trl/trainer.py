@@ -27,7 +27,7 @@ from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.adjustments import adjusted, caveats
-from pair.integrations.trl.forward import micro_batches
+from pair.integrations.trl.forward import micro_batches, packed_passes
 from pair.integrations.trl.generation import Generation
 from pair.integrations.trl.logs import log_step
 from pair.integrations.trl.loss import method_loss
@@ -124,6 +124,10 @@ class PairTrainer(GRPOTrainer):
             budget_tokens=0,
             seed=self.args.seed,
         )
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
+        with packed_passes(self, model):
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
         """Ignore the dataloader's batch in training: a method draws its own, and may need more."""

@@ -4,6 +4,7 @@ PAIR's estimator is unbiased, so the monitor measures the bias that its weights 
 noisy they are. The idea comes from a summary of the paper; the details are ours.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from pair.core.sampler import Sampler
 from pair.estimator.advantages import pair_advantages, unweighted_advantages
 from pair.estimator.variance import estimated_variance
 from pair.methods.pair.candidates import CandidateOutcome, Forecast
+
+log = logging.getLogger(__name__)
 
 SMOOTHING = 0.9
 # Each score (a log-probability's gradient) costs a backward pass, so only one prompt in this many
@@ -72,7 +75,11 @@ def inspect_scores(
         advantage_R = pair_advantages(*draw)
         if not advantage_R.any():
             continue
-        sketches = sampler.sketch([each.exchange for each in group.rollouts if each.finished])
+        try:
+            sketches = sampler.sketch([each.exchange for each in group.rollouts if each.finished])
+        except MemoryError as error:
+            log.warning("PAIR's monitor skips this look at the gradient: %s", error)
+            return {}
         score_RK = np.zeros((size, sketches.shape[1]))
         score_RK[seen.finished_PR[index]] = sketches
         corrected.append(advantage_R @ score_RK / (size * count))

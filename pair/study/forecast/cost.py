@@ -6,6 +6,7 @@ from functools import cached_property
 from math import ceil
 from pathlib import Path
 
+from pair.core.settings import CACHE_TOKENS_ON_CPU
 from pair.methods.base import Method
 from pair.methods.registry import method_class
 from pair.study.forecast.pace import Core, find_machine, find_pace, measure_core
@@ -290,7 +291,8 @@ class Forecast:
         def sampling(batch: Batch) -> float:
             length = min(self.pace.response_tokens, batch.max_tokens)
             prompt = batch.size.longest_prompt / 2
-            rows = max(1, self.study.compute.cache_tokens // (prompt + batch.max_tokens))
+            cache_tokens = self.study.compute.cache_tokens or CACHE_TOKENS_ON_CPU
+            rows = max(1, cache_tokens // (prompt + batch.max_tokens))
             longest = min(batch.max_tokens, _LONGEST_OVER_MEAN * length)
             return (
                 batch.prompts * prompt * core.read_token(shape, prompt / 2)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pair.core.settings import CACHE_TOKENS_ON_CPU
 from pair.errors import UserError, require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.schema import Study
@@ -154,7 +155,8 @@ def gpu_memory(shape: Shape, study: Study, longest_prompt: int, card_bytes: int)
         # It sleeps through the update, and wakes to take the gathered weights.
         sampling = held + compute.engine_memory * card_bytes
         return GpuMemory(sampling, update, sampling + half)
-    cache = 2 * compute.cache_tokens * 2 * shape.cached_numbers
+    # By default the cache fits itself to what is free, so it needs room for little.
+    cache = 2 * (compute.cache_tokens or tokens) * 2 * shape.cached_numbers
     return GpuMemory(held + half + cache, update + half, held + 2 * half)
 
 
@@ -169,7 +171,8 @@ def main_memory(forecast: Forecast, shape: Shape, job: Job) -> float:
     # The rows that are being decoded, and then the prompts and prefixes that are remembered.
     rows = sum(each.responses for each in batches)
     prompts = sum(each.prompts * each.size.longest_prompt / 2 for each in batches)
-    cached = min(compute.cache_tokens, rows * longest) + min(compute.cache_tokens, prompts)
+    most = compute.cache_tokens or CACHE_TOKENS_ON_CPU
+    cached = min(most, rows * longest) + min(most, prompts)
     # The engine keeps a fused copy of the weights.
     sampling = weights + 4 * shape.cached_numbers * cached
     if job.kind in ("probe", "generate", "heads"):

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 import torch
+import transformers
+from accelerate import dispatch_model
+from peft import LoraConfig, inject_adapter_in_model
 from support.engine_contract import resumed
 from support.models import (
     ARCHITECTURES,
@@ -11,16 +14,19 @@ from support.models import (
     tiny_model,
     untouched_copy,
 )
-from support.references import PROMPTS, largest_gap, requests, shaken
+from support.references import PROMPTS, SEQUENCES, largest_gap, requests, shaken
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from pair.backends.engines.transformers import fused, slots
+from pair.backends.engines.transformers import fused, room, slots
 from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.engines.transformers.fused import FusedStep
 from pair.backends.engines.transformers.padded import PaddedDecoder
+from pair.backends.engines.truncation import Truncation
 from pair.backends.models.memory import add_lora
+from pair.backends.models.policy import Policy
 from pair.core.engine import Request
+from pair.core.keys import uniforms
 
 
 def make_engine(model, plain, temperature=1.0, cache_tokens=65_536):
@@ -141,16 +147,135 @@ def test_the_fused_step_computes_what_the_modules_do(architecture, changes, dtyp
     assert isinstance(engine.decoder.step, FusedStep)
 
 
-@pytest.mark.parametrize("change", ["adapter", "hook", "activation"])
+@pytest.mark.parametrize("change", ["dora", "hook", "activation"])
 def test_a_model_that_is_more_than_its_weights_keeps_its_modules(change):
     model = tiny_model(hidden_act="gelu" if change == "activation" else "silu")
-    if change == "adapter":
-        add_lora(model, 2, seed=0)
+    if change == "dora":
+        inject_adapter_in_model(LoraConfig(r=2, target_modules="all-linear", use_dora=True), model)
         for name, weight in model.named_parameters():
             weight.data += 0.1 * ("lora_B" in name)
     if change == "hook":
         model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: 3 * output)
     assert largest_gap(TransformersEngine(model, [END]), model) < 1e-4
+
+
+def test_lora_is_fused_afresh_after_each_update_and_the_weights_are_left_alone():
+    model = shaken(tiny_model("qwen2"))
+    add_lora(model, 2, seed=0)
+    engine = TransformersEngine(model, [END])
+    for _ in range(2):
+        for name, weight in model.named_parameters():
+            weight.data += 0.02 * torch.randn_like(weight) * ("lora_B" in name)
+        before = {name: weight.clone() for name, weight in model.state_dict().items()}
+        assert largest_gap(engine, model) < 1e-4
+        assert isinstance(engine.decoder.step, FusedStep)
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+        engine.release()
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2", "gemma2"])
+def test_float32_weights_decode_in_the_precision_asked_for(architecture):
+    model = shaken(tiny_model(architecture))
+    engine = TransformersEngine(model, [END], dtype=torch.bfloat16)
+    assert 1e-3 < largest_gap(engine, model) < 0.3
+    assert model.dtype == torch.float32
+    if architecture != "gemma2":
+        assert {each.cache.dtype for each in engine.decoder.memories.values()} == {torch.bfloat16}
+
+
+def slots_by_pass(monkeypatch):
+    """Fills with each decoding pass's slots in use, and the tokens that its cache could hold."""
+    passes = []
+
+    class Counted(slots.DecodeLayout):
+        def __init__(self, cache, position_S, length):
+            super().__init__(cache, position_S, length)
+            passes.append((len(position_S), cache.slots * cache.capacity))
+
+    monkeypatch.setattr(slots, "DecodeLayout", Counted)
+    return passes
+
+
+def test_waiting_rollouts_take_the_slots_of_finished_ones(monkeypatch):
+    model, passes = tiny_model(), slots_by_pass(monkeypatch)
+    asked = [Request(key, PROMPTS[0], 40) for key in range(40)]
+    found = TransformersEngine(model, [END], cache_tokens=4 * 42).extend(asked)
+    lengths = np.array([len(each.tokens) - 1 for each in found])
+    # With no refilling, each batch of four would take the passes of its longest.
+    assert len(passes) < lengths.sum() / 4 + 40 < lengths.reshape(-1, 4).max(1).sum()
+    assert max(size for _, size in passes) == 4 * 42
+
+
+@pytest.mark.parametrize("pause", [False, True])
+def test_a_row_does_not_cost_its_cap_and_is_the_same_after_outgrowing_its_slot(monkeypatch, pause):
+    model, asked = tiny_model(), requests(30, pause=pause)
+    expected = TransformersEngine(model, [END]).extend(asked)
+    monkeypatch.setattr(slots, "SHORTEST_STRIDE", 4)
+    passes = slots_by_pass(monkeypatch)
+    found = TransformersEngine(model, [END], cache_tokens=100).extend(asked)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.tokens, ours.ending) == (theirs.tokens, theirs.ending)
+        np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4)
+        assert (ours.state_H is None) == (theirs.state_H is None)
+        if theirs.state_H is not None:
+            np.testing.assert_allclose(ours.state_H, theirs.state_H, atol=1e-4)
+    assert any(each.ending is None for each in found)
+    used, sizes = zip(*passes, strict=True)
+    assert max(used) > 2 * (100 // 30)
+    assert max(sizes) <= 100
+
+
+def test_the_cache_follows_what_a_container_has_free_at_each_step(monkeypatch, tmp_path):
+    monkeypatch.setattr(room, "CGROUPS", tmp_path)
+    monkeypatch.setattr(room, "OWN_CGROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text("0::/job/step\n")
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "job/memory.max").write_text(f"{2**21}\n")
+    (tmp_path / "job/memory.stat").write_text(f"anon 5\ninactive_file {2**19}\n")
+    engine = TransformersEngine(tiny_model(), [END])
+    # A token takes 512 bytes: keys and values for two layers of two heads of width 16.
+    for used, tokens in [(2**19, 1024), (2**21, 256)]:
+        (tmp_path / "job/memory.current").write_text(f"{used}\n")
+        assert engine.decoder.room.tokens == tokens
+        engine.release()
+
+
+def test_truncated_sampling_is_that_of_transformers_and_reports_the_whole_policy():
+    model, asked = tiny_model(), requests(8)
+    truncation = Truncation(top_k=8, top_p=0.9, min_p=0.2, repetition_penalty=1.6)
+    engine = TransformersEngine(model, [END], 0.7, cache_tokens=60, truncation=truncation)
+    steps = [
+        transformers.RepetitionPenaltyLogitsProcessor(1.6),
+        transformers.TemperatureLogitsWarper(0.7),
+        transformers.TopKLogitsWarper(8),
+        transformers.TopPLogitsWarper(0.9),
+        transformers.MinPLogitsWarper(0.2),
+    ]
+    for request, found in zip(asked, engine.extend(asked), strict=True):
+        token_1T = torch.tensor([[*request.prompt, *found.tokens]])
+        logit_TV = model(token_1T).logits[0].detach()
+        for place, token in enumerate(found.tokens):
+            end = len(request.prompt) + place
+            left_1V = transformers.LogitsProcessorList(steps)(
+                token_1T[:, :end], logit_TV[[end - 1]]
+            )
+            level = uniforms(np.array([request.key]), np.array([place]))[0]
+            assert token == (left_1V.softmax(1).cumsum(1) <= level).sum()
+        expected = reference_logprobs(model, request.prompt, found.tokens, 0.7).detach()
+        np.testing.assert_allclose(found.logprobs, expected, atol=1e-4)
+
+
+def test_a_model_that_is_spread_over_devices_takes_the_padded_path(tmp_path):
+    plain = tiny_model()
+    places = dict.fromkeys(["embed_tokens", "rotary_emb", "layers.0", "norm"], "cpu")
+    places = {f"model.{name}": place for name, place in (places | {"layers.1": "disk"}).items()}
+    model = dispatch_model(tiny_model(), places | {"lm_head": "cpu"}, offload_dir=tmp_path)
+    engine, policy = TransformersEngine(model, [END]), Policy(model)
+    assert isinstance(engine.decoder, PaddedDecoder)
+    assert not policy.packs
+    assert largest_gap(engine, plain) < 1e-4
+    torch.testing.assert_close(policy(SEQUENCES), Policy(plain)(SEQUENCES), atol=1e-4, rtol=0)
 
 
 def test_a_recorded_step_can_be_replayed_on_other_tokens(monkeypatch):
@@ -188,7 +313,7 @@ def test_on_a_cpu_a_batchs_cache_stays_within_a_gibibyte_for_a_small_model(monke
     def refuse(like, shape):
         raise Allocated(np.prod(shape) * like.element_size())
 
-    # Its keys and values take 32 KiB a token, so the default cache_tokens would take 2 GiB.
+    # Its keys and values take 32 KiB a token, so 65,536 of them would take 2 GiB.
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 4, "head_dim": 512}
     config = LlamaConfig(vocab_size=64, num_hidden_layers=4, num_key_value_heads=2, **shape)
     engine = TransformersEngine(LlamaForCausalLM(config), [END])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from pair.backends.engines.transformers.room import Room
 from pair.backends.models.memory import return_freed_pages
 from pair.core.engine import Request
 
@@ -21,6 +22,9 @@ LARGE_BYTES = 2**28
 
 class Batch(Protocol):
     """Sequences that grow together, one row each."""
+
+    def admit(self) -> int:
+        """Give rows, after those that exist, to the next requests, and say how many."""
 
     def logits(self) -> Tensor: ...
 
@@ -36,18 +40,27 @@ class Batch(Protocol):
 class Decoder(Protocol):
     prefill_tokens: int
 
+    def stride(self, requests: Sequence[Request]) -> int:
+        """The most tokens to add to each of these at one go."""
+
     def batches(
-        self, requests: Sequence[Request]
+        self, requests: Sequence[Request], keeps_starts: bool
     ) -> Generator[tuple[list[int], Batch], None, None]:
-        """Each batch with the indices of its requests. It is valid until the next is asked for."""
+        """Each batch with the indices of its requests. It is valid until the next is asked for.
+
+        Without `keeps_starts`, nothing will begin again where these requests do.
+        """
 
     def release(self) -> None: ...
 
 
 def batches_that_fit(
-    requests: Sequence[Request], indices: Iterable[int], cache_tokens: int
+    requests: Sequence[Request], indices: Iterable[int], room: Room, alike: float = 0.0
 ) -> Iterator[list[int]]:
-    """Batches whose rows, padded to the longest that any may become, fit the cache."""
+    """Batches whose rows, padded to the longest that any may become, fit the cache.
+
+    A request that is at most `alike` times as long as a full batch's shortest waits in that batch.
+    """
 
     def by_length(index: int) -> tuple[int, tuple[int, ...]]:
         request = requests[index]
@@ -55,7 +68,8 @@ def batches_that_fit(
 
     batch: list[int] = []
     for index in sorted(indices, key=by_length):
-        if batch and (len(batch) + 1) * by_length(index)[0] > cache_tokens:
+        length = by_length(index)[0]
+        if len(batch) >= room.rows(length) and length > alike * by_length(batch[0])[0]:
             yield batch
             batch = []
         batch.append(index)
@@ -105,6 +119,8 @@ class DecodeLayout:
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
         slots, heads, _, width = query.shape
+        # Under autocast, RoPE leaves queries and keys in float32.
+        query, key, value = (each.to(self.cache.whole.dtype) for each in (query, key, value))
         query_UGW = query.reshape(self.units, -1, width)
         key_UW, value_UW = key.reshape(-1, width), value.reshape(-1, width)
         output_UGW = self.attend_grouped(layer, query_UGW, key_UW, value_UW, scale or width**-0.5)

@@ -2,7 +2,8 @@
 
 The query, key and value projections are one product, and so are the gate and its input. Each
 norm's weight is folded into the product that follows it. The two coordinates that RoPE turns
-together are stored side by side, so that turning them is one complex product.
+together are stored side by side, so that turning them is one complex product. LoRA's updates are
+added to copies of the weights.
 
 Axes: S slots, H the hidden size, U slots and key heads together, W a head's width.
 """
@@ -27,11 +28,12 @@ Linear = Callable[[Tensor], Tensor]
 
 
 def can_fuse(model: Any) -> bool:
-    """Not if an adapter, a quantised layer or a user's hook may change what the weights compute."""
+    """Not if a quantised layer, a hook or an adapter but LoRA may change what weights compute."""
     if model.config.model_type not in FAMILIES or model.config.hidden_act != "silu":
         return False
     modules = list(model.modules())
-    kinds = [type(each) for each in modules]
+    kinds = [type(each) for each in modules if not _is_plain_lora(each)]
+    weights = [weight for name, weight in model.named_parameters() if ".lora_" not in name]
     hooks = [
         hook
         for each in modules
@@ -48,21 +50,36 @@ def can_fuse(model: Any) -> bool:
             )
             for each in kinds
         )
-        and len({(type(each), each.device, each.dtype) for each in model.parameters()}) == 1
+        and len({(type(each), each.device, each.dtype) for each in weights}) == 1
     )
+
+
+def _is_plain_lora(layer: Any) -> bool:
+    return (
+        (type(layer).__module__, type(layer).__name__) == ("peft.tuners.lora.layer", "Linear")
+        and not (layer.lora_variant or layer.merged or layer.disable_adapters)
+        and not any(layer.lora_bias.values())
+    )
+
+
+def _weight(layer: Any) -> Tensor:
+    """A linear layer's weight, with its adapters. Their sum is a new tensor, in float32."""
+    names = [each for each in getattr(layer, "active_adapters", ()) if each in layer.lora_A]
+    return sum((layer.get_delta_weight(name).float() for name in names), layer.weight)
 
 
 class FusedStep:
     """Holds a copy of most weights, so it lasts only until they change."""
 
-    def __init__(self, model: Any) -> None:
-        base = model.base_model
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        """As under autocast, products are in `dtype` and the residual stream is not."""
+        self.model, base = model, model.base_model
+        dtype = model.dtype if dtype == torch.float32 else dtype
         self.embedding_VH = base.embed_tokens.weight
         self.rotary = base.rotary_emb
-        self.layers = [FusedLayer(layer) for layer in base.layers]
-        self.unit, self.scale_H = _split(base.norm)
-        head = model.get_output_embeddings()
-        self.logits = linear(head.weight, head.bias)
+        self.layers = [FusedLayer(layer, dtype) for layer in base.layers]
+        self.unit, self.scale_H = _split(base.norm, dtype)
+        self.logits = _alone(model.get_output_embeddings(), dtype)
 
     def stored_keys(self, keys: Tensor) -> Tensor:
         return _side_by_side(keys, axis=-1)
@@ -84,7 +101,7 @@ class FusedStep:
 
 
 class FusedLayer:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         self.index, self.scale = attention.layer_idx, attention.scaling
         width, group = attention.head_dim, attention.num_key_value_groups
@@ -99,19 +116,22 @@ class FusedLayer:
             turned = (_side_by_side(each, axis=2) for each in (query, key))
             return torch.cat([*turned, value], dim=1).flatten(0, 2)
 
-        self.before_attention, scale_H = _split(layer.input_layernorm)
+        self.before_attention, scale_H = _split(layer.input_layernorm, dtype)
         self.project = _joined(
-            [attention.q_proj, attention.k_proj, attention.v_proj], by_key_head, scale_H
+            [attention.q_proj, attention.k_proj, attention.v_proj], by_key_head, scale_H, dtype
         )
         self.head_norm = None
         if hasattr(attention, "q_norm"):
-            (unit, query_W), (_, key_W) = _split(attention.q_norm), _split(attention.k_norm)
+            unit, query_W = _split(attention.q_norm, dtype)
+            _, key_W = _split(attention.k_norm, dtype)
             self.head_norm = unit, _side_by_side(torch.stack([query_W] * group + [key_W]), axis=1)
-        self.merge = linear(attention.o_proj.weight, attention.o_proj.bias)
+        self.merge = _alone(attention.o_proj, dtype)
 
-        self.before_mlp, scale_H = _split(layer.post_attention_layernorm)
-        self.widen = _joined([mlp.gate_proj, mlp.up_proj], lambda *rows: torch.cat(rows), scale_H)
-        self.narrow = linear(mlp.down_proj.weight, mlp.down_proj.bias)
+        self.before_mlp, scale_H = _split(layer.post_attention_layernorm, dtype)
+        self.widen = _joined(
+            [mlp.gate_proj, mlp.up_proj], lambda *rows: torch.cat(rows), scale_H, dtype
+        )
+        self.narrow = _alone(mlp.down_proj, dtype)
 
     def attention(self, hidden_SH: Tensor, turn_S11W: Tensor, layout: DecodeLayout) -> Tensor:
         heads = self.project(self.before_attention(hidden_SH)).view(-1, *self.shape)
@@ -132,22 +152,28 @@ class FusedLayer:
         return self.narrow(silu(gate).mul_(value))
 
 
-def _split(norm: Any) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+def _split(norm: Any, dtype: torch.dtype) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """An RMS norm as a function that gives unit length, and the scale that must follow it."""
     width = len(norm.weight)
     floor = torch.tensor((norm.variance_epsilon * width) ** 0.5, device=norm.weight.device)
 
     def unit(hidden: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(hidden, 2, -1, True, dtype=torch.float32)
-        return (hidden / length.hypot_(floor)).to(hidden.dtype)
+        return (hidden / length.hypot_(floor)).to(dtype)
 
     return unit, norm.weight.float() * width**0.5
 
 
-def _joined(layers: list[Any], join: Callable[..., Tensor], scale_H: Tensor) -> Linear:
-    weight_OH = join(*(each.weight for each in layers)).mul_(scale_H)
+def _joined(
+    layers: list[Any], join: Callable[..., Tensor], scale_H: Tensor, dtype: torch.dtype
+) -> Linear:
+    weight_OH = join(*map(_weight, layers)).mul_(scale_H).to(dtype)
     has_bias = layers[0].bias is not None
-    return linear(weight_OH, join(*(each.bias for each in layers)) if has_bias else None)
+    return linear(weight_OH, join(*(each.bias for each in layers)).to(dtype) if has_bias else None)
+
+
+def _alone(layer: Any, dtype: torch.dtype) -> Linear:
+    return linear(_weight(layer).to(dtype), None if layer.bias is None else layer.bias.to(dtype))
 
 
 def _side_by_side(tensor: Tensor, axis: int) -> Tensor:

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pair.backends.engines.transformers.cache import Batch, batches_that_fit
+from pair.backends.engines.transformers.room import Room
+from pair.backends.models.policy import computing_in
 from pair.core.engine import Request
 
 
 class PaddedDecoder:
-    def __init__(self, model: Any, cache_tokens: int) -> None:
-        self.model = model
+    def __init__(
+        self, model: Any, cache_tokens: int | None, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.model, self.dtype = model, dtype
         self.accepts = set(inspect.signature(model.forward).parameters)
         self.recurrent = not hasattr(model.config.get_text_config(), "num_attention_heads")
         self.cache_tokens = cache_tokens
@@ -25,8 +30,15 @@ class PaddedDecoder:
         self.paused: dict[tuple[int, ...], tuple[PaddedBatch, int]] = {}
         self.paused_tokens = 0
 
+    @cached_property
+    def room(self) -> Room:
+        return Room.of(self.model, self.dtype, self.cache_tokens)
+
+    def stride(self, requests: Sequence[Request]) -> int:
+        return max(request.new_tokens for request in requests)
+
     def batches(
-        self, requests: Sequence[Request]
+        self, requests: Sequence[Request], keeps_starts: bool
     ) -> Generator[tuple[list[int], Batch], None, None]:
         # Caches of different shapes cannot be joined, so rows resume with those they paused with.
         places = [self.paused.get(request.sequence, (None, 0)) for request in requests]
@@ -34,7 +46,7 @@ class PaddedDecoder:
         for index, (source, _) in enumerate(places):
             by_source[source].append(index)
         for source, members in by_source.items():
-            for indices in batches_that_fit(requests, members, self.cache_tokens):
+            for indices in batches_that_fit(requests, members, self.room):
                 if source is None:
                     sequences = [requests[index].sequence for index in indices]
                     self.prefill_tokens += sum(map(len, sequences))
@@ -44,6 +56,7 @@ class PaddedDecoder:
 
     def release(self) -> None:
         self.paused, self.paused_tokens = {}, 0
+        vars(self).pop("room", None)
 
 
 class PaddedBatch:
@@ -58,7 +71,12 @@ class PaddedBatch:
         self.token_RT = padded(rows)
         self.mask_RT = padded([torch.ones_like(row) for row in rows])
         self.cache: Any = None
+        self.waiting = len(rows)
         self.run()
+
+    def admit(self) -> int:
+        count, self.waiting = self.waiting, 0
+        return count
 
     def run(self) -> None:
         # A model that returns no cache reads its whole sequence again.
@@ -72,17 +90,18 @@ class PaddedBatch:
             inputs["cache" if "cache" in self.decoder.accepts else "past_key_values"] = self.cache
         # A purely recurrent model applies the mask to its new tokens alone.
         masked = unread if self.decoder.recurrent else slice(None)
-        output = self.decoder.model(
-            input_ids=self.token_RT[:, unread],
-            attention_mask=self.mask_RT[:, masked],
-            use_cache=True,
-            output_hidden_states=True,
-            **inputs,
-        )
+        with computing_in(self.decoder.dtype, self.token_RT.device):
+            output = self.decoder.model(
+                input_ids=self.token_RT[:, unread],
+                attention_mask=self.mask_RT[:, masked],
+                use_cache=True,
+                output_hidden_states=True,
+                **inputs,
+            )
         # The name changed within the versions of transformers that we accept.
         self.cache = output.get("cache", output.get("past_key_values"))
-        self.logit_RV = output.logits[:, -1]
-        self.state_RH = output.hidden_states[-1][:, -1]
+        self.logit_RV = output.logits[:, -1].to(self.token_RT.device)
+        self.state_RH = output.hidden_states[-1][:, -1].to(self.token_RT.device)
 
     def logits(self) -> Tensor:
         return self.logit_RV
@@ -107,11 +126,12 @@ class PaddedBatch:
         twin = copy.copy(self)
         twin.cache = copy.deepcopy(self.cache)
         twin.select(rows)
+        twin.waiting = len(rows)
         return twin
 
     def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
         decoder, tokens = self.decoder, len(rows) * self.token_RT.shape[1]
-        if decoder.paused_tokens + tokens <= decoder.cache_tokens:
+        if decoder.paused_tokens + tokens <= decoder.room.tokens:
             saved = self.copied(rows)
             decoder.paused |= {sequence: (saved, row) for row, sequence in enumerate(sequences)}
             decoder.paused_tokens += tokens

@@ -1,7 +1,7 @@
 """The fast decoder: one preallocated cache with a slot for each sequence, and no padding.
 
 A prompt is read once however many rollouts share it, and so is any beginning that they agree on.
-Finished rows give up their slots.
+Finished rows give their slots to requests that wait.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -21,8 +21,10 @@ from pair.backends.engines.transformers.cache import (
     zeros,
 )
 from pair.backends.engines.transformers.fused import FusedStep, can_fuse
+from pair.backends.engines.transformers.room import Room
 from pair.backends.models.attention import hidden_states
 from pair.backends.models.packing import Packing
+from pair.backends.models.policy import computing_in
 from pair.core.engine import Request
 
 PREFILL_TOKENS_PER_PASS = 8192
@@ -30,6 +32,13 @@ PREFILL_TOKENS_PER_PASS = 8192
 PREFILLS_PER_CACHE = 8
 
 POSITION_BLOCK = 256
+
+# Stopping a row to give it a longer slot copies its cache twice, so it first runs this far.
+SHORTEST_STRIDE = 512
+# Requests share slots if their lengths are within this ratio.
+ALIKE = 1.25
+# Requests are let in when one slot in this many is free, so that they share a prefill.
+REFILL_EVERY = 8
 
 Advance = Callable[[Tensor, int], Tensor]
 """Takes each slot's token and position as two rows, and a bound on the positions."""
@@ -54,16 +63,17 @@ class RecordedPacking(Packing):
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
-        self.layers.append(torch.cat([key, value]))
+        self.layers.append(torch.cat([key.to(value.dtype), value]))
         return super().attend(layer, query, key, value, scale)
 
 
 class ModuleStep:
     """The decoding step through the model's own modules, where it cannot be fused."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.model = model
-        self.logits = model.get_output_embeddings()
+        self.in_precision = computing_in(dtype, model.device)
+        self.logits = self.in_precision(model.get_output_embeddings().__call__)
 
     def stored_keys(self, keys: Tensor) -> Tensor:
         return keys
@@ -72,12 +82,12 @@ class ModuleStep:
         def step(token_S: Tensor, position_S: Tensor, layout: DecodeLayout) -> Tensor:
             return hidden_states(self.model, token_S[:, None], position_S[:, None], layout)[:, 0]
 
-        return step
+        return self.in_precision(step)
 
 
 class SlotDecoder:
-    def __init__(self, model: Any, cache_tokens: int) -> None:
-        self.model = model
+    def __init__(self, model: Any, cache_tokens: int | None, dtype: torch.dtype) -> None:
+        self.model, self.dtype = model, dtype
         self.cache_tokens = cache_tokens
         self.prefill_tokens = 0
         self.memories: dict[tuple[int, ...], SequenceCache] = {}
@@ -85,33 +95,51 @@ class SlotDecoder:
 
     @cached_property
     def step(self) -> FusedStep | ModuleStep:
-        return FusedStep(self.model) if can_fuse(self.model) else ModuleStep(self.model)
+        return (FusedStep if can_fuse(self.model) else ModuleStep)(self.model, self.dtype)
+
+    @cached_property
+    def room(self) -> Room:
+        # The step's copy of the weights must exist before free memory is measured.
+        return Room.of(self.step.model, self.dtype, self.cache_tokens)
+
+    def stride(self, requests: Sequence[Request]) -> int:
+        """Most responses end well before their cap, so a crowded cache starts with short slots.
+
+        Those that outgrow them go on in slots for twice the response.
+        """
+        longest = max(len(request.sequence) for request in requests)
+        fitting = self.room.tokens // len(requests) - self.room.logits - longest
+        return max(SHORTEST_STRIDE, fitting, *(len(request.response) for request in requests))
 
     def batches(
-        self, requests: Sequence[Request]
+        self, requests: Sequence[Request], keeps_starts: bool
     ) -> Generator[tuple[list[int], Batch], None, None]:
-        for indices in batches_that_fit(requests, range(len(requests)), self.cache_tokens):
-            members = [requests[index] for index in indices]
-            capacity = max(len(request.sequence) + request.new_tokens for request in members)
-            yield indices, SlotBatch(self, self.recall(members), capacity)
+        for indices in batches_that_fit(requests, range(len(requests)), self.room, ALIKE):
+            yield indices, SlotBatch(self, [requests[index] for index in indices], keeps_starts)
 
-    def recall(self, requests: Sequence[Request]) -> list[SequenceCache]:
+    def recall(self, requests: Sequence[Request], keeps: bool) -> list[SequenceCache]:
         """Each request's memory, reading in those that were never seen or did not fit."""
         sequences = [request.sequence for request in requests]
         unseen = [each for each in dict.fromkeys(sequences) if each not in self.memories]
         found: dict[tuple[int, ...], SequenceCache] = {}
-        tokens = min(PREFILL_TOKENS_PER_PASS, self.cache_tokens // PREFILLS_PER_CACHE)
+        tokens = min(PREFILL_TOKENS_PER_PASS, self.room.tokens // PREFILLS_PER_CACHE)
         per_pass = max(1, tokens // max(map(len, sequences)))
         for start in range(0, len(unseen), per_pass):
             found |= self.prefill(unseen[start : start + per_pass])
-        for sequence, memory in found.items():
-            if self.has_room(sequence):
+        memories = [found.get(sequence) or self.memories[sequence] for sequence in sequences]
+        for sequence, memory in zip(sequences, memories, strict=True):
+            if not keeps:
+                self.forget(sequence)
+            elif self.has_room(sequence):
                 self.remember(sequence, memory)
-        return [found.get(sequence) or self.memories[sequence] for sequence in sequences]
+        return memories
 
     def prefill(self, sequences: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], SequenceCache]:
         packing = RecordedPacking(sequences, self.model.device)
-        hidden_NH = packing.hidden_states(self.model)
+        with computing_in(self.dtype, self.model.device):
+            hidden_NH = packing.hidden_states(self.model)
+        if self.dtype != torch.float32:
+            hidden_NH = hidden_NH.to(self.dtype)
         self.prefill_tokens += packing.size
         cache = torch.stack(packing.layers)
         cache[:, 0] = self.step.stored_keys(cache[:, 0])
@@ -124,34 +152,71 @@ class SlotDecoder:
         }
 
     def has_room(self, sequence: tuple[int, ...]) -> bool:
-        fits = self.remembered_tokens + len(sequence) <= self.cache_tokens
+        fits = self.remembered_tokens + len(sequence) <= self.room.tokens
         return fits and sequence not in self.memories
 
     def remember(self, sequence: tuple[int, ...], memory: SequenceCache) -> None:
         self.memories[sequence] = memory
         self.remembered_tokens += len(sequence)
 
+    def forget(self, sequence: tuple[int, ...]) -> None:
+        if self.memories.pop(sequence, None):
+            self.remembered_tokens -= len(sequence)
+
     def release(self) -> None:
         self.memories, self.remembered_tokens = {}, 0
         vars(self).pop("step", None)
+        vars(self).pop("room", None)
 
 
 class SlotBatch:
     """Rows with the same tokens so far share a slot. The slots in use, S, are the first ones."""
 
-    def __init__(
-        self, decoder: SlotDecoder, memories: Sequence[SequenceCache], capacity: int
-    ) -> None:
-        self.decoder = decoder
-        distinct = {memory: slot for slot, memory in enumerate(dict.fromkeys(memories))}
-        layers, _, heads, _, width = memories[0].cache.shape
-        self.cache = zeros(memories[0].cache, (layers, 2, len(memories), heads, capacity, width))
-        self.advance = advancing(decoder.step, self.cache)
-        self.slot_R = np.array([distinct[memory] for memory in memories])
-        self.length_S = np.array([memory.cache.shape[3] for memory in distinct])
-        for memory, slot in distinct.items():
-            self.cache[:, :, slot, :, : self.length_S[slot]] = memory.cache
-        self.state_SH = torch.stack([memory.state_H for memory in distinct])
+    def __init__(self, decoder: SlotDecoder, requests: list[Request], keeps_starts: bool) -> None:
+        self.decoder, self.waiting, self.keeps_starts = decoder, requests, keeps_starts
+        self.capacity = max(len(request.sequence) + request.new_tokens for request in requests)
+        self.slots = min(len(requests), decoder.room.rows(self.capacity))
+        self.slot_R = self.length_S = np.empty(0, np.int64)
+
+    def admit(self) -> int:
+        count = min(len(self.waiting), self.slots - len(self.slot_R))
+        if not count or (len(self.slot_R) and not self.is_worth_admitting(count)):
+            return 0
+        memories = self.decoder.recall(self.waiting[:count], self.keeps_starts)
+        self.waiting = self.waiting[count:]
+        if not len(self.length_S):
+            self.allocate(memories[0])
+        free = np.setdiff1d(np.arange(self.slots), self.slot_R).tolist()
+        slot_of = dict(zip(dict.fromkeys(memories), free, strict=False))
+        for memory, slot in slot_of.items():
+            self.cache[:, :, slot, :, : memory.cache.shape[3]] = memory.cache
+        # These two have an entry for each slot that was last fed, and must now cover any.
+        self.length_S = np.resize(self.length_S, self.slots)
+        spare_SH = self.state_SH.new_zeros(self.slots - len(self.state_SH), self.state_SH.shape[1])
+        self.state_SH = torch.cat([self.state_SH, spare_SH])
+        taken = list(slot_of.values())
+        self.length_S[taken] = [memory.cache.shape[3] for memory in slot_of]
+        self.state_SH[taken] = torch.stack([each.state_H for each in slot_of]).to(self.state_SH)
+        self.slot_R = np.concatenate([self.slot_R, [slot_of[memory] for memory in memories]])
+        return count
+
+    def is_worth_admitting(self, count: int) -> bool:
+        """Attention reads every slot as far as the longest, so short rows beside long ones waste.
+
+        Joining saves passes over the weights, so the waste may be of their size.
+        """
+        if count < min(len(self.waiting), self.slots // REFILL_EVERY):
+            return False
+        length_R = self.length_S[self.slot_R]
+        longest, joining = length_R.max(), len(self.waiting[0].sequence)
+        waste = (longest - length_R).sum() + count * max(0, longest - joining)
+        return bool(waste <= 2 * self.decoder.room.weights)
+
+    def allocate(self, like: SequenceCache) -> None:
+        layers, _, heads, _, width = like.cache.shape
+        self.cache = zeros(like.cache, (layers, 2, self.slots, heads, self.capacity, width))
+        self.advance = advancing(self.decoder.step, self.cache)
+        self.state_SH = like.state_H.new_zeros(0, len(like.state_H))
 
     def states(self, slots: np.ndarray) -> Tensor:
         return self.state_SH.index_select(0, torch.as_tensor(slots, device=self.cache.device))
