@@ -89,7 +89,7 @@ ONE_PASS = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1}
         ({}, {"aggregation": "token_mean"}, False),
         ({"loss_type": "dr_grpo", "scale_rewards": "none", "learning_rate": 0.1}, {}, False),
         ({"loss_type": "grpo", "beta": 0.5, "max_steps": 2, "temperature": 0.8}, {}, False),
-        ({"loss_type": "grpo", "beta": 0.5, "max_steps": 2}, {}, True),
+        ({"loss_type": "grpo", "beta": 0.5, "max_steps": 2, "learning_rate": 0.001}, {}, True),
         ({"loss_type": "grpo", "num_iterations": 2, "max_steps": 2, "epsilon": 0.05}, {}, False),
         (
             {"loss_type": "grpo", "num_iterations": 2, "max_steps": 2, "epsilon": 0.01}
@@ -179,7 +179,7 @@ def test_a_batch_is_cut_into_updates_where_the_method_cannot(tmp_path, method, g
 
 @pytest.mark.parametrize("rate", [1e-20, 0.01])
 def test_a_ratio_is_clipped_only_if_the_weights_moved(tmp_path, rate):
-    """The engine computes in float32 here, and the trainer in bfloat16."""
+    """In bfloat16, the engine and the trainer round differently."""
     config = {"num_iterations": 2, "max_steps": 2, "epsilon": 1e-4, "bf16": True}
     trainer = make(tmp_path, method="grpo", config=config | {"learning_rate": rate})
     trainer.train()
