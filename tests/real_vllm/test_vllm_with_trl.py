@@ -32,6 +32,7 @@ from support.trl_runs import (
     untied_builtin,
     update,
 )
+from support.trl_scripts import trained_with_one_changed_line
 from transformers import generation as processors
 from trl.generation import vllm_generation
 from trl.generation.vllm_client import VLLMClient
@@ -153,6 +154,13 @@ def test_colocated_grpo_updates_as_trl_does(model, tmp_path, config, keywords):
 def test_colocated_pair_updates_as_our_own_loop_does_and_resumes(model, tmp_path):
     found = pair_and_its_resumption(model, tmp_path, SLEEPING)
     assert distance(found, own_pair_update(model)) < TOLERANCE
+
+
+@pytest.mark.parametrize("method", ["pair", "pair_plus", "dapo"])
+def test_a_recipe_like_open_r1s_trains_with_one_changed_line(model, tmp_path, monkeypatch, method):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("support.models.BUILTIN", model)
+    assert trained_with_one_changed_line("open_r1_recipe", method).use_vllm
 
 
 def test_every_method_takes_a_step(model, tmp_path):

@@ -2,10 +2,10 @@
 
 import torch
 from datasets import Dataset
-from support.models import BUILTIN
 from trl import GRPOConfig, GRPOTrainer
 
 from pair.tasks.chains.problems import generate
+from support.models import BUILTIN
 
 
 def near_twenty_characters(completions, **kwargs):

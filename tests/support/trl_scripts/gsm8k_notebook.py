@@ -5,11 +5,11 @@ import re
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from support.models import BUILTIN
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from pair.tasks.chains.problems import generate
+from support.models import BUILTIN
 
 
 def texts(completions):

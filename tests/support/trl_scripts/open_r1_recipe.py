@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import torch
 from datasets import Dataset
-from support.models import BUILTIN
 from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from pair.tasks.chains.problems import generate
+from support.models import BUILTIN
 
 
 def accuracy(completions, solution, **kwargs):
