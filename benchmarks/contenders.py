@@ -79,6 +79,16 @@ def train_ours(work: Workload, report: Report) -> None:
         before = row
 
 
+def fit_vllm_to_cpu() -> None:
+    """TRL passes on neither option. Compiling for a CPU takes many minutes."""
+    from pair.backends.engines.vllm.startup import import_vllm
+
+    vllm = import_vllm(torch.device("cpu"))
+    from trl.generation import vllm_generation
+
+    vllm_generation.LLM = partial(vllm.LLM, dtype="float32", enforce_eager=True)
+
+
 def trl_trainer(
     work: Workload, scratch: str, tokens: list[int], drop_in: bool = False, **settings: Any
 ) -> Any:
@@ -88,6 +98,8 @@ def trl_trainer(
     from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback
     from trl import GRPOConfig, GRPOTrainer
 
+    if settings.get("use_vllm") and not torch.cuda.is_available():
+        fit_vllm_to_cpu()
     kind = GRPOTrainer
     if drop_in:
         from pair.integrations.trl import PairTrainer
@@ -148,6 +160,10 @@ def train_trl(work: Workload, report: Report, drop_in: bool = False, **settings:
     trained_before = 0
 
     class Reporter(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            if not work.warms_up:
+                report()
+
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             nonlocal trained_before
             trained = sum(tokens)

@@ -40,7 +40,7 @@ PLANS = {
     "smollm2-long": (6, [("static", 1), ("generate", 2)]),
     "drop_in": (12, [("generate", 16), ("static", 16), ("static", 32)]),
     "drop_in_lora": (12, [("generate", 16), ("static", 16), ("static", 32)]),
-    "drop_in_long": (6, [("static", 1), ("generate", 2)]),
+    "drop_in_long": (2, [("static", 1), ("generate", 2)]),
     "drop_in_vllm": (12, [("vllm", 16)]),
     # One card holds no more than two trainers of this size.
     "qwen3": (3, [("generate", 16)]),
@@ -97,7 +97,7 @@ def race(
             results[name].append(pipe.recv())
     for pipe in pipes.values():
         pipe.send(False)
-    # The first step holds the start-up.
+    # The first report holds the start-up.
     return {name: summarise(rows[1:]) for name, rows in results.items()}
 
 
@@ -169,6 +169,7 @@ def main() -> None:
             elif name in ("smollm2", "smollm2-long", "drop_in_long"):
                 make = workloads.smollm2 if name == "smollm2" else workloads.smollm2_long
                 work = make(options.model or workloads.SMOLLM2)
+                work = replace(work, warms_up=name != "drop_in_long")
             else:
                 work = replace(workloads.builtin(), lora_rank=16 if "lora" in name else None)
             steps, peers = PLANS[name]

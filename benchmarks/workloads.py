@@ -29,6 +29,8 @@ class Workload:
     seed: int = 0
     lora_rank: int | None = None
     """For TRL's trainer and `PairTrainer`."""
+    warms_up: bool = True
+    """Whether those two take a step before the first that counts. A long step needs none."""
 
 
 class RuleGrader:

@@ -172,6 +172,8 @@ class SlotDecoder:
 class SlotBatch:
     """Rows with the same tokens so far share a slot. The slots in use, S, are the first ones."""
 
+    state_SH: Tensor
+
     def __init__(self, decoder: SlotDecoder, requests: list[Request], keeps_starts: bool) -> None:
         self.decoder, self.waiting, self.keeps_starts = decoder, requests, keeps_starts
         self.capacity = max(len(request.sequence) + request.new_tokens for request in requests)
