@@ -48,7 +48,8 @@ COLOCATED = {"use_vllm": True, "vllm_mode": "colocate"}
 SLEEPING = COLOCATED | {"vllm_enable_sleep_mode": True}
 UNCORRECTED = {"vllm_importance_sampling_correction": False}
 SHAPED = {"top_k": 6, "top_p": 0.95, "min_p": 0.02, "temperature": 1.3}
-SAVED = {"save_strategy": "steps", "save_steps": 2}
+# FSDP cannot load an optimiser that has no state.
+SAVED = {"save_strategy": "steps", "save_steps": 2, "optim_args": "momentum=1e-12"}
 TOLERANCE = 5e-4
 
 
@@ -135,7 +136,10 @@ def model(tmp_path_factory):
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
     with pytest.MonkeyPatch.context() as patch:
         share_one_vllm(patch)
-        yield untied_builtin(folder / "model")
+        model = untied_builtin(folder / "model")
+        # TRL chooses its options, whichever test comes first.
+        make(model, folder, COLOCATED)
+        yield model
 
 
 @cache
@@ -196,41 +200,64 @@ def test_a_prompt_that_does_not_fit_is_refused_and_not_cut(model, tmp_path):
 
 @pytest.fixture(scope="module")
 def served(model):
-    """The config for a real server. Its weights go by file, since TRL's own way needs NCCL."""
+    """The config for a real server."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    url, sent = f"http://127.0.0.1:{port}", untied_builtin(model.with_name("sent"))
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    untied_builtin(model.with_name("sent"))
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", f"--model={model}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32", "--enforce-eager"]
     command += ["--logprobs-mode=processed_logprobs", "--max-model-len=256", "--block-size=32"]
     command += [f"--kv-cache-memory-bytes={CPU_CACHE_BYTES}", "--disable-uvicorn-access-log"]
-    environment = os.environ | {"VLLM_SERVER_DEV_MODE": "1"}
-    del environment["VLLM_ENABLE_V1_MULTIPROCESSING"]
-
-    def send(client, _, named):
-        save_file(dict(named), sent / "model.safetensors", {"format": "pt"})
-        call = {"method": "reload_weights", "kwargs": {"weights_path": str(sent)}}
-        requests.post(f"{url}/collective_rpc", json=call).raise_for_status()
+    command += ["--enable-lora", "--max-lora-rank=8", "--max-loras=2"]
+    environment = os.environ | {
+        "VLLM_SERVER_DEV_MODE": "1",
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    }
 
     with (
         subprocess.Popen(command, env=environment) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(VLLMClient, "init_communicator", lambda *_, **__: None)
-        patch.setattr(VLLMClient, "update_named_params", send)
+        send_weights_by_file(patch, model)
         try:
             while not is_listening(port):
                 assert server.poll() is None, "the server did not start"
                 time.sleep(0.5)
-            yield {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": url}
+            yield at_server(f"http://127.0.0.1:{port}")
         finally:
             server.terminate()
+
+
+def at_server(url):
+    return {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": url}
+
+
+def send_weights_by_file(patch, model):
+    """TRL's own way to send whole weights needs NCCL."""
+    sent = model.with_name("sent")
+
+    def send(client, _, named):
+        save_file(dict(named), sent / "model.safetensors", {"format": "pt"})
+        call = {"method": "reload_weights", "kwargs": {"weights_path": str(sent)}}
+        requests.post(f"{client.base_url}/collective_rpc", json=call).raise_for_status()
+
+    patch.setattr(VLLMClient, "init_communicator", lambda *_, **__: None)
+    patch.setattr(VLLMClient, "update_named_params", send)
 
 
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_served_adapters_update_as_trl_does(model, served, tmp_path):
+    """It comes first, while the server has the checkpoint's weights. TRL sends the adapters."""
+    assert distance(*grpo_updates(model, tmp_path, served, **adapters())) < TOLERANCE
+    still = {"max_steps": 1, "learning_rate": 1e-20, "max_completion_length": 16}
+    trainer = make(model, tmp_path, served | still, **adapters())
+    trainer.train()
+    assert_drawn_from(trainer)
 
 
 def test_served_grpo_updates_as_trl_does(model, served, tmp_path):
@@ -262,11 +289,17 @@ def test_what_a_server_cannot_do_is_refused_before_it_samples(model, served, tmp
         make(model, tmp_path, served)
 
 
-def test_two_ranks_under_fsdp2(model, tmp_path):
+def test_two_ranks_under_fsdp2_and_with_tensor_parallelism(model, served, tmp_path):
+    # Its heads divide by two.
+    config = AutoConfig.from_pretrained(model, num_attention_heads=2, num_key_value_heads=2)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "even")
+    AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path / "even")
     launch = [sys.executable, "-m", "torch.distributed.run", *torchrun_options(2), __file__]
-    subprocess.run([*launch, model, tmp_path], check=True, timeout=900, env=script_environment())
+    launch += [model, tmp_path, served["vllm_server_base_url"]]
+    subprocess.run(launch, check=True, timeout=900, env=script_environment())
     found = torch.load(tmp_path / "updates.pt")
-    assert distance(found["vllm"], own_pair_update(model)) < TOLERANCE
+    assert distance(found["colocated"], own_pair_update(model)) < TOLERANCE
+    assert distance(found["served"], own_pair_update(model)) < TOLERANCE
     assert distance(found["transformers"], own_loop_update(BUILTIN, "transformers")) < TOLERANCE
 
 
@@ -284,10 +317,11 @@ def allow_fsdp_on_cpus(patch):
     patch.setattr(AcceleratorState, "__init__", started)
 
 
-def one_rank(model, out):
+def one_rank(model, out, url):
     patch = pytest.MonkeyPatch()
     share_one_vllm(patch)
     allow_fsdp_on_cpus(patch)
+    send_weights_by_file(patch, model)
     PartialState(cpu=True)
     fsdp = {"fsdp": True, "fsdp_config": {"version": 2}}
 
@@ -295,7 +329,8 @@ def one_rank(model, out):
     ours, theirs = grpo_updates(BUILTIN, out, fsdp | {"num_iterations": 2}, **adapters())
     assert distance(ours, theirs) < TOLERANCE
     found = {
-        "vllm": pair_and_its_resumption(model, out / "vllm", fsdp | SLEEPING),
+        "colocated": pair_and_its_resumption(model, out, fsdp | SLEEPING),
+        "served": update(make(model, out, fsdp | PAIR_CONFIG | at_server(url), **PAIR_SETTINGS)),
         "transformers": update(make(BUILTIN, out, fsdp | PAIR_CONFIG, **PAIR_SETTINGS)),
     }
     if torch.distributed.get_rank() == 0:
@@ -308,7 +343,18 @@ def one_rank(model, out):
         copied = trainer._generation._copy.model.parameters()
         assert {each.untyped_storage().nbytes() > 4 for each in copied} == {is_copied}
 
+    from vllm.distributed import destroy_model_parallel
+
+    destroy_model_parallel()
+    config = COLOCATED | {"vllm_tensor_parallel_size": 2, "max_steps": 1, "learning_rate": 1e-20}
+    for method in ("pair", "duet"):
+        trainer = make(out / "even", out, config, reward=uneven, method=method)
+        # Only TRL's weights can give the right log-probabilities now.
+        trainer.model.lm_head.weight.data.mul_(5)
+        trainer.train()
+        assert_drawn_from(trainer)
+
 
 if __name__ == "__main__":
-    one_rank(*map(Path, sys.argv[1:]))
+    one_rank(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
     leave()

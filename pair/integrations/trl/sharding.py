@@ -59,7 +59,9 @@ class WholeCopy:
             torch.utils.swap_tensors(
                 weight, torch.nn.Parameter(hollow, sources[name].requires_grad)
             )
-        self.model.to(device).eval()
+        for buffer in self.model.buffers():
+            buffer.data = buffer.to(device)
+        self.model.eval()
 
     def outdate(self) -> None:
         self._is_fresh = False
