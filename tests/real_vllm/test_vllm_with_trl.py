@@ -33,6 +33,7 @@ from support.trl_runs import (
     update,
 )
 from support.trl_scripts import trained_with_one_changed_line
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers import generation as processors
 from trl.generation import vllm_generation
 from trl.generation.vllm_client import VLLMClient
@@ -192,6 +193,13 @@ def test_vllm_sleeps_in_updates_and_trl_can_evaluate_in_between(model, tmp_path)
     assert sum("eval_reward" in row for row in trainer.state.log_history) == 2
 
 
+@pytest.mark.parametrize("chosen", [{"mode": "token_mask"}, {"clip_min": 0.5}])
+def test_another_kind_of_correction_is_refused_before_a_model_loads(tmp_path, chosen):
+    config = {f"vllm_importance_sampling_{name}": value for name, value in chosen.items()}
+    with pytest.raises(UserError, match="token_truncate"):
+        make(tmp_path / "absent", tmp_path, COLOCATED | config)
+
+
 def test_a_prompt_that_does_not_fit_is_refused_and_not_cut(model, tmp_path):
     trainer = make(model, tmp_path, COLOCATED | {"max_completion_length": 255}, method="grpo")
     with pytest.raises(UserError, match="context of 256: raise vllm_max_model_length"):
@@ -210,10 +218,7 @@ def served(model):
     command += ["--logprobs-mode=processed_logprobs", "--max-model-len=256", "--block-size=32"]
     command += [f"--kv-cache-memory-bytes={CPU_CACHE_BYTES}", "--disable-uvicorn-access-log"]
     command += ["--enable-lora", "--max-lora-rank=8", "--max-loras=2"]
-    environment = os.environ | {
-        "VLLM_SERVER_DEV_MODE": "1",
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
-    }
+    environment = dict(os.environ, VLLM_SERVER_DEV_MODE="1", VLLM_ALLOW_RUNTIME_LORA_UPDATING="1")
 
     with (
         subprocess.Popen(command, env=environment) as server,

@@ -68,10 +68,10 @@ class PairTrainer(GRPOTrainer):
         # Check these before TRL loads a model or contacts a server.
         deciding = {"correct_by": correct_by, "correct_at": correct_at}
         refuse_unsupported(kind, name, given, passed | deciding)
+        self.mismatch_cap = mismatch_cap(passed.get("args"))
         with without_candidate_sets(passed.get("args")):
             super().__init__(*arguments, **keywords)
         self.vllm_importance_sampling_correction = self.args.vllm_importance_sampling_correction
-        self.mismatch_cap = mismatch_cap(self.args)
 
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)

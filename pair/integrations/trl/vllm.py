@@ -22,8 +22,15 @@ from pair.integrations.trl.sharding import reshard
 
 def mismatch_cap(args: Any) -> float | None:
     """The most that a token is weighted by, for the gap between vLLM and the trainer."""
-    if not (args.use_vllm and args.vllm_importance_sampling_correction):
+    if not (getattr(args, "use_vllm", False) and args.vllm_importance_sampling_correction):
         return None
+    # The first is TRL's default, which the user did not choose.
+    require(
+        args.vllm_importance_sampling_mode in ("sequence_mask", "token_truncate")
+        and not args.vllm_importance_sampling_clip_min,
+        "PairTrainer caps each token's weight from above, and drops no token or rollout: set "
+        'vllm_importance_sampling_mode="token_truncate" and no vllm_importance_sampling_clip_min',
+    )
     return args.vllm_importance_sampling_clip_max or inf
 
 
