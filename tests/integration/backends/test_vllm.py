@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from support.engine_contract import PROMPTS
 from support.models import BUILTIN, tiny_model
 
 from pair.backends.engines.factory import make_engine
+from pair.backends.engines.vllm import startup
 from pair.backends.engines.vllm.states import StateReader
 from pair.core.settings import Compute, Generation
 from pair.errors import UserError
@@ -36,6 +40,17 @@ def test_a_missing_vllm_is_named_in_one_line(monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
     with pytest.raises(UserError, match=r"\A.*vLLM does not import.*pip install.*\Z"):
         make_engine(BUILTIN, Generation(engine="vllm"), Compute(), 64)
+
+
+def test_vllm_starts_on_the_gpu_that_holds_the_model(monkeypatch):
+    started = {}
+    vllm = SimpleNamespace(LLM=lambda _, **options: started.update(options) or Mock())
+    monkeypatch.setattr(startup, "import_vllm", lambda device: vllm)
+    monkeypatch.setattr(startup, "random_states_kept", nullcontext)
+    monkeypatch.setattr("pair.backends.engines.vllm.engine.StateReader", Mock())
+    model = SimpleNamespace(device=torch.device("cuda", 3))
+    make_engine(BUILTIN, Generation(engine="vllm", precision="float32"), Compute(), 64, model)
+    assert started["device_ids"] == [3]
 
 
 def test_a_temperature_that_vllm_would_change_is_refused():
