@@ -353,7 +353,7 @@ def one_rank(model, out, url):
     destroy_model_parallel()
     config = COLOCATED | {"vllm_tensor_parallel_size": 2, "max_steps": 1, "learning_rate": 1e-20}
     for method in ("pair", "duet"):
-        trainer = make(out / "even", out, config, reward=uneven, method=method)
+        trainer = make(out / "even", out, fsdp | config, reward=uneven, method=method)
         # Only TRL's weights can give the right log-probabilities now.
         trainer.model.lm_head.weight.data.mul_(5)
         trainer.train()
