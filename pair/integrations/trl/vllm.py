@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from requests.adapters import HTTPAdapter
 
 from pair.backends.engines.vllm.sampling import Sampling
 from pair.backends.engines.vllm.server import CALLS_AT_ONCE, Server
@@ -168,6 +167,9 @@ class TrlVllm:
 
     def _connect(self) -> int:
         """Check the server, and return the length of its context."""
+        # It comes with vLLM, and TRL alone does not need it.
+        from requests.adapters import HTTPAdapter
+
         config = None
         if self._ranks.leads:
             client = self._vllm.vllm_client
