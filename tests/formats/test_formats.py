@@ -41,8 +41,9 @@ from pair.methods.pair.method import restore_heads
 from pair.methods.registry import METHODS, method_class
 from pair.study.config.files import read_study
 from pair.study.config.load import load_study
-from pair.study.jobs.job import Job
+from pair.study.jobs.job import KEPT_STATE, Job
 from pair.study.jobs.manifest import restore_manifest
+from pair.study.kinds.train import later_stage
 from pair.study.planning.plan import plan_study
 from pair.study.tracking.destination import Receipts
 from pair.tasks.store import load_prompts
@@ -139,6 +140,7 @@ def check_study_file():
 
 
 def check_manifests():
+    assert not any(job.state().failure for job in (*jobs(), *jobs(finished=False)))
     for job in jobs():
         manifest = read_document(job.manifest)
         assert (manifest["kind"], manifest["identity"]) == (job.kind, job.folder.name)
@@ -180,6 +182,9 @@ def check_runs():
         steps, rollouts = (read(job.folder / f"{name}.parquet") for name in ("steps", "rollouts"))
         spent = record.pretraining_tokens + rollouts["tokens"].sum()
         assert spent == steps["generated_tokens"][-1] == record.checkpoints[-1].generated_tokens
+        if (job.folder / KEPT_STATE).exists():
+            later = later_stage(job, job.folder, [spent, spent + 1])
+            assert_holds(read(run_again(later) / "steps.parquet")[:-1], steps)
     (job,) = jobs("heads")
     stored = read_tree(job.folder / "heads.safetensors")["heads"]
     assert_holds(restore_heads(stored).state_dict(), stored)
@@ -206,7 +211,8 @@ def check_live_files():
 def check_evaluations():
     for job in jobs("grade"):
         assert_remade(job, "grades.parquet")
-    assert_remade(*jobs("tune"), "search.json")
+    for job in jobs("tune"):
+        assert_remade(job, "search.json")
 
 
 def check_unfinished_evaluation():

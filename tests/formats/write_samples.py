@@ -26,6 +26,7 @@ from pair.methods.registry import METHODS, method_class
 from pair.study.config.load import load_study
 from pair.study.input_files import local_folder
 from pair.study.jobs.deadline import DEADLINE, OutOfTime
+from pair.study.jobs.job import JobState
 from pair.study.jobs.manifest import write_manifest
 from pair.study.local import stage
 from pair.study.planning.plan import plan_study
@@ -50,6 +51,7 @@ training: {budget_tokens: 160, prompts: 2, group_size: 4, learning_rate: 0.01}
 heads: {budget_share: 0.25}
 search:
   learning_rates: [0.001, 0.01]
+  extra_trials: 2
   problems: {source: validation.jsonl}
 evaluation: {fractions: [0.5, 1.0], matched_steps: 2, samples: 2}
 audit: {prompts: 16, group_size: 4, prefix_tokens: 2, head_tokens: 60, sweep: false, draws: 50}
@@ -107,8 +109,11 @@ def write_inputs():
 def write_results():
     settings = merged_settings([Path("study.yaml")], None, None)
     plan = plan_study(load_study(settings))
-    finish(plan.jobs.values())
     stage(plan, [])
+    while plan.waits:
+        finish(job for job in plan.jobs.values() if not plan.waits_before(job.folder))
+        plan = plan.remade()
+    finish(plan.jobs.values())
 
     def leave_unfinished(kind, **changes):
         jobs = plan_study(load_study(settings | changes)).jobs
@@ -133,6 +138,7 @@ def write_results():
 def start(job):
     job.folder.mkdir(parents=True)
     job.write()
+    job.record(JobState(began=0.0))
 
 
 def finish(jobs):

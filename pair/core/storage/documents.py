@@ -55,7 +55,7 @@ def write_document(path: Path, content: Mapping[str, Any]) -> None:
 def read_document(path: Path) -> dict[str, Any]:
     content = read_json(path)
     if content.get("format_version") == FORMAT_VERSION:
-        del content["format_version"]
-        return content
+        # Nothing can go wrong with it, so it need not be opened again to name a cause.
+        return in_present_format(content, content.pop("format_version"), path)
     with reading(path):
         return in_present_format(content, content.pop("format_version"), path)

@@ -62,7 +62,7 @@ class ReportJob(Job):
 
     def deciding_settings(self) -> dict[str, Any]:
         arms = {name: without(arm, "summary") for name, arm in self.arms.items()}
-        return super().deciding_settings() | {"arms": arms}
+        return without(super().deciding_settings(), "is_extendable") | {"arms": arms}
 
     def run(self) -> None:
         from pair.analysis.report.loading import load_results

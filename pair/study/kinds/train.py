@@ -192,7 +192,7 @@ def plan_train(
     stages, folders = () if trial else study.stages, list[Path]()
     may_go_on = not trial and job.training.lr_decay == "none"
     for stage in range(len(stages) or 1):
-        each = _later_stage(job, folders[-1], stages[: stage + 1]) if folders else job
+        each = later_stage(job, folders[-1], stages[: stage + 1]) if folders else job
         if may_go_on and (study.extendable or stage + 1 < len(stages)):
             each = replace(each, keeps_state=True)
         folders.append(graph.add(each, [_under(was, graph, arm, each) for was in graph.history]))
@@ -206,7 +206,7 @@ def can_be_extended(run: PlannedJob) -> bool:
     return isinstance(run.job, TrainJob) and run.job.keeps_state
 
 
-def _later_stage(first: TrainJob, previous: Path, budgets: Sequence[int]) -> TrainJob:
+def later_stage(first: TrainJob, previous: Path, budgets: Sequence[int]) -> TrainJob:
     *_, start, end = budgets
     is_in_steps = bool(first.training.budget_steps)
     budget: dict[str, Any] = {"budget_steps" if is_in_steps else "budget_tokens": end}
