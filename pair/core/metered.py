@@ -65,6 +65,12 @@ class Scorer(Protocol):
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray: ...
 
 
+def checked_sketches(sketch_RK: np.ndarray) -> np.ndarray:
+    if not np.isfinite(sketch_RK).all():
+        raise MemoryError("a response's gradient does not fit in memory, or is not finite")
+    return sketch_RK
+
+
 class MeteredSampler:
     """Hands out prompts, generates, grades and scores, and writes all of it in the ledger.
 
@@ -220,10 +226,7 @@ class MeteredSampler:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         for exchange in exchanges:
             self._charge(3, [exchange])
-        sketch_RK = self._scorer.sketches(exchanges)
-        if not np.isfinite(sketch_RK).all():
-            raise MemoryError("a response's gradient does not fit in memory, or is not finite")
-        return sketch_RK
+        return checked_sketches(self._scorer.sketches(exchanges))
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
         verdict_RR = np.zeros((len(group.rollouts),) * 2)

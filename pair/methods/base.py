@@ -71,6 +71,8 @@ class Method(ABC):
     """Whether a report's recommendation says how this built-in method did, even if it lost."""
     grades_whole_groups: ClassVar[bool] = False
     """Whether each call of a reward gets only whole groups of `group_size`, one after another."""
+    has_stop_rule: ClassVar[bool] = False
+    """Whether it gives `extend` a stop rule, which not every engine can apply."""
     remembers_prompts: bool = False
     """Whether it keeps a history for each prompt. An audit then warms it up on its own prompts."""
 

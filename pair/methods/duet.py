@@ -166,6 +166,7 @@ class DuetSettings(GroupSettings):
 
 class Duet(Method):
     title = "DUET"
+    has_stop_rule = True
     Settings = DuetSettings
     remembers_prompts = True
     settings: DuetSettings

@@ -287,7 +287,7 @@ def test_trls_sampling_settings_reach_vllm(model, served, tmp_path):
 def test_what_a_server_cannot_do_is_refused_before_it_samples(model, served, tmp_path, monkeypatch):
     monkeypatch.delattr(VLLMClient, "generate")
     with pytest.raises(UserError, match='vllm_mode="colocate"'):
-        make(model, tmp_path, served, method="duet").train()
+        make(model, tmp_path, served, method="duet")
     raw = {"model_config": {"logprobs_mode": "raw_logprobs"}}
     monkeypatch.setattr(VLLMClient, "get_server_info", lambda _: raw)
     with pytest.raises(UserError, match="--logprobs-mode processed_logprobs"):

@@ -15,7 +15,7 @@ from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import PolicyScorer
 from pair.core.engine import Engine, TokenSequence
 from pair.core.keys import derive_key
-from pair.core.metered import Decode, MeteredSampler
+from pair.core.metered import Decode, MeteredSampler, checked_sketches
 from pair.core.problems import Grade, Grader, Problem, Prompt, Response
 from pair.core.rollouts import Group
 from pair.methods.base import Sample
@@ -115,11 +115,13 @@ class FrozenScorer(PolicyScorer):
     ) -> np.ndarray:
         if token_weights is not None:
             self.backward_passes += len(sequences)
-            return super().sketches(sequences, token_weights)
+            return checked_sketches(super().sketches(sequences, token_weights))
         keys = [TokenSequence(prompt, tuple(response)) for prompt, response in sequences]
         if missing := [key for key in dict.fromkeys(keys) if key not in self.known]:
             self.backward_passes += len(missing)
-            self.known.update(zip(missing, super().sketches(missing), strict=True))
+            self.known.update(
+                zip(missing, checked_sketches(super().sketches(missing)), strict=True)
+            )
         return np.array([self.known[key] for key in keys])
 
     def gradients(self, samples: Sequence[Sample]) -> np.ndarray:

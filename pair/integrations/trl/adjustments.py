@@ -12,6 +12,7 @@ from pair.integrations.trl.settings import (
     STD_EPSILON,
     UNCLIPPED,
     is_chosen,
+    mismatch_cap,
     updates_per_batch,
     written,
 )
@@ -59,6 +60,10 @@ def caveats(args: Any, method: Method, name: str) -> list[str]:
         found.append(
             f"These settings are applied, and each gives up an unbiased gradient: {listed}"
         )
+    if mismatch_cap(args) and args.vllm_importance_sampling_mode != "token_truncate":
+        found.append(
+            "vLLM's mismatch is corrected as by token_truncate, since TRL's default drops rollouts"
+        )
     if not method.grades_whole_groups:
         found.append(
             f"With the method {name}, one call of a reward function may hold part of a group, or "
@@ -82,12 +87,18 @@ def _adjusted(trainer: Any, minibatch: Minibatch) -> Minibatch:
         denominator /= cap
     if args.mask_truncated_completions:
         ends = {*trainer.eos_token_ids, trainer._tokenizer.pad_token_id}
-        kept = [each for each in samples if each.exchange.response[-1] in ends]
+        # A method may stop a response before the cap, with no end token.
+        kept = [
+            each
+            for each in samples
+            if len(each.exchange.response) < cap or each.exchange.response[-1] in ends
+        ]
         if aggregation == "token_mean" and _weighted_tokens(kept):
             denominator *= _weighted_tokens(kept) / _weighted_tokens(samples)
         samples = kept
-    if args.scale_rewards == "batch":
-        spread = reward_spread(trainer._sampler.groups) + STD_EPSILON
+    # Equal rewards still have advantages against a baseline from earlier steps.
+    if args.scale_rewards == "batch" and (spread := reward_spread(trainer._sampler.groups)):
+        spread += STD_EPSILON
         samples = [replace(each, advantage_T=each.advantage_T / spread) for each in samples]
     clip = _clip(trainer, minibatch.clip)
     return replace(minibatch, samples=samples, denominator=denominator, clip=clip)

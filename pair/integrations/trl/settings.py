@@ -6,6 +6,7 @@ A setting at TRL's default is never refused, since the user did not choose it. T
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from math import inf
 from typing import Any
 
 from datasets import Dataset, IterableDataset
@@ -32,6 +33,10 @@ AGGREGATIONS: dict[str, Aggregation] = {
 UNCLIPPED = ("cispo", "sapo", "vespo")
 """These losses damp a ratio in their own way, in place of PPO's clipping."""
 
+NO_STOP_RULE = (
+    "this method decides after each token whether to stop, which a vLLM server cannot do: set "
+    'vllm_mode="colocate"'
+)
 _LOSS = "the method's loss has no such term"
 _ENGINE = "the engine that pauses and resumes rollouts would not follow it"
 _REFUSED = {
@@ -59,6 +64,13 @@ def updates_per_batch(args: GRPOConfig) -> int:
     return max(1, args.steps_per_generation // args.gradient_accumulation_steps)
 
 
+def mismatch_cap(args: GRPOConfig) -> float | None:
+    """The most that a token is weighted by, for the gap between vLLM and the trainer."""
+    if not (args.use_vllm and args.vllm_importance_sampling_correction):
+        return None
+    return args.vllm_importance_sampling_clip_max or inf
+
+
 def refuse_unsupported(
     kind: type[Method], name: str, given: Mapping[str, Any], passed: Mapping[str, Any]
 ) -> None:
@@ -67,7 +79,7 @@ def refuse_unsupported(
     causes += _faults_of_dataset(passed.get("train_dataset"))
     args, settings = passed.get("args"), None
     if isinstance(args, GRPOConfig):
-        causes += _faults_of_config(args)
+        causes += [*_faults_of_config(args), *_faults_of_layout(args, kind)]
         settings = _settings(kind, name, given, args, causes)
     needed_by = name if settings and kind.needs_correctness(settings) else None
     causes += doubts_about_correctness(passed, needed_by)
@@ -126,6 +138,25 @@ def _faults_of_config(args: GRPOConfig) -> Iterator[str]:
         )
     if args.num_iterations > 1 and generations < accumulated:
         yield "num_iterations needs steps_per_generation of at least gradient_accumulation_steps"
+
+
+def _faults_of_layout(args: GRPOConfig, kind: type[Method]) -> Iterator[str]:
+    # The first mode is TRL's default, which the user did not choose.
+    if mismatch_cap(args) and (
+        args.vllm_importance_sampling_mode not in ("sequence_mask", "token_truncate")
+        or args.vllm_importance_sampling_clip_min
+    ):
+        yield (
+            "no token or rollout is dropped for vLLM's mismatch: set vllm_importance_sampling_mode"
+            '="token_truncate" and no vllm_importance_sampling_clip_min'
+        )
+    if args.use_vllm and args.vllm_mode == "server" and kind.has_stop_rule:
+        yield NO_STOP_RULE
+    for name in ("tp_size", "cp_size", "sp_size"):
+        if (getattr(args.parallelism_config, name, None) or 1) > 1:
+            yield f"parallelism_config's {name}: each process must train on whole responses"
+    if args.deepspeed and not args.ds3_gather_for_generation and not args.use_vllm:
+        yield "ds3_gather_for_generation=False: without vLLM, each process samples a whole model"
 
 
 def _settings(

@@ -34,8 +34,8 @@ from pair.integrations.trl.loss import method_loss
 from pair.integrations.trl.rescoring import rescored
 from pair.integrations.trl.rewards import TrlGrader, remedy
 from pair.integrations.trl.sampler import DatasetPrompts, TrainersSampler
-from pair.integrations.trl.settings import method_settings, refuse_unsupported
-from pair.integrations.trl.vllm import mismatch_cap, without_candidate_sets
+from pair.integrations.trl.settings import method_settings, mismatch_cap, refuse_unsupported
+from pair.integrations.trl.vllm import without_candidate_sets
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
 
@@ -68,10 +68,10 @@ class PairTrainer(GRPOTrainer):
         # Check these before TRL loads a model or contacts a server.
         deciding = {"correct_by": correct_by, "correct_at": correct_at}
         refuse_unsupported(kind, name, given, passed | deciding)
-        self.mismatch_cap = mismatch_cap(passed.get("args"))
         with without_candidate_sets(passed.get("args")):
             super().__init__(*arguments, **keywords)
         self.vllm_importance_sampling_correction = self.args.vllm_importance_sampling_correction
+        self.mismatch_cap = mismatch_cap(self.args)
 
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)
@@ -145,7 +145,7 @@ class PairTrainer(GRPOTrainer):
         check_rewards(self.method, self._sampler.groups)
         minibatches = adjusted(self, minibatches)
         log_step(self, self._sampler, minibatches)
-        if len(minibatches) * self.num_iterations > 1:
+        if self.num_iterations > 1 or not all(each.on_policy for each in minibatches):
             minibatches = rescored(self, minibatches)
         again = [replace(each, on_policy=False) for each in minibatches]
         return minibatches + again * (self.num_iterations - 1)

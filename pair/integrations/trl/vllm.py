@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -16,21 +15,8 @@ from pair.backends.engines.vllm.stepping import Stepper
 from pair.backends.parallel.collective import Ranks, map_across
 from pair.core.engine import Continuation, Request
 from pair.errors import require
+from pair.integrations.trl.settings import NO_STOP_RULE
 from pair.integrations.trl.sharding import reshard
-
-
-def mismatch_cap(args: Any) -> float | None:
-    """The most that a token is weighted by, for the gap between vLLM and the trainer."""
-    if not (getattr(args, "use_vllm", False) and args.vllm_importance_sampling_correction):
-        return None
-    # The first is TRL's default, which the user did not choose.
-    require(
-        args.vllm_importance_sampling_mode in ("sequence_mask", "token_truncate")
-        and not args.vllm_importance_sampling_clip_min,
-        "PairTrainer caps each token's weight from above, and drops no token or rollout: set "
-        'vllm_importance_sampling_mode="token_truncate" and no vllm_importance_sampling_clip_min',
-    )
-    return args.vllm_importance_sampling_clip_max or inf
 
 
 @contextmanager
@@ -84,11 +70,7 @@ class TrlVllm:
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         for request in requests:
-            require(
-                not (self._is_server and request.stop_rule),
-                "this method decides after each token whether to stop, which a vLLM server "
-                'cannot do: set vllm_mode="colocate"',
-            )
+            require(not (self._is_server and request.stop_rule), NO_STOP_RULE)
             require(
                 len(request.sequence) + request.new_tokens <= self._context_tokens,
                 f"a prompt of {len(request.prompt)} tokens and max_completion_length do not fit "

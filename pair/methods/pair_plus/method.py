@@ -147,10 +147,15 @@ class PairPlus(Method):
         regression = self.regressions["baseline"]
         constant, _ = regression.coefficients(0)
         measured = rollouts[::MEASURE_EVERY]
-        score_RK = sampler.sketch([rollout.exchange for rollout in measured])
+        try:
+            score_RK = sampler.sketch([rollout.exchange for rollout in measured])
+            weights = [score_K @ score_K for score_K in score_RK]
+        except MemoryError:
+            # Any weights leave the gradient unbiased, and a squared norm grows with the length.
+            weights = [len(rollout.tokens) for rollout in measured]
         regression.add(
-            (np.empty((1, 0)), np.array([score_K @ score_K]), rollout.reward)
-            for score_K, rollout in zip(score_RK, measured, strict=True)
+            (np.empty((1, 0)), np.array([weight]), rollout.reward)
+            for weight, rollout in zip(weights, measured, strict=True)
         )
         return [np.full(len(rollout.tokens), rollout.reward - constant) for rollout in rollouts]
 

@@ -410,6 +410,7 @@ class Bare(Method):
         (Bare, {"loss_type": "grpo"}, {}, "loss_type='grpo'"),
         ("grpo", {"loss_type": "grpo"}, {"aggregation": "token_mean"}, "contradicts"),
         ("grpo", {}, {"tools": [print]}, "tools"),
+        ("duet", {"use_vllm": True, "vllm_mode": "server"}, {}, 'vllm_mode="colocate"'),
         ("pair", {}, {"group_size": 4}, "num_generations"),
         ("pair", {}, {"fractoin": 0.4}, "did you mean fraction"),
         ("pear", {}, {}, "unknown method"),

@@ -1,6 +1,5 @@
 """The memory that a response's own gradient takes, and what happens when there is too little."""
 
-import pytest
 import torch
 from support.models import Toy, make_method, tiny_model
 
@@ -25,9 +24,7 @@ def test_a_sketch_keeps_no_layers_activations():
     assert not is_recomputed(policy.model)
 
 
-def test_running_out_of_memory_skips_the_monitor_and_stops_a_method_that_needs_it(
-    monkeypatch, caplog
-):
+def test_running_out_of_memory_ends_no_run(monkeypatch, caplog):
     def overflow(*_):
         raise torch.OutOfMemoryError
 
@@ -37,5 +34,5 @@ def test_running_out_of_memory_skips_the_monitor_and_stops_a_method_that_needs_i
     assert make_method("pair", toy.context, monitor_every=1).step(toy.sampler)
     assert "monitor skips" in caplog.text
     assert all(weight.grad is None for weight in toy.model.parameters())
-    with pytest.raises(MemoryError, match="does not fit"):
-        make_method("pair_plus", toy.context, baseline="constant").step(toy.sampler)
+    control = make_method("pair_plus", toy.context, baseline="constant")
+    assert control.step(toy.sampler) and control.regressions["baseline"].is_fitted
