@@ -64,6 +64,11 @@ class TestVllm(EngineContract):
         assert Ending.ABORTED in [result.ending for result in results]
         assert sum(sampled) == sum(len(result.tokens) for result in results)
 
+    def test_no_object_is_built_for_a_tokens_logprob(self, engine, model, monkeypatch):
+        monkeypatch.setattr("vllm.logprobs.Logprob", None)
+        asked = requests(5, count=5) + requests(5, count=5, stop_rule=lambda *_: None)
+        assert_sampled_from(model, asked, engine.extend(asked))
+
     def test_prefill_counts_what_the_cache_missed(self, engine):
         before = engine.prefill_tokens
         engine.extend([Request(key, PROMPTS[2], 1) for key in range(3)])

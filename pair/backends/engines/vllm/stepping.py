@@ -57,23 +57,34 @@ class Stepper:
                     core.step()
 
     def record(
-        self, added: Any, request: Request, result: Continuation, response: list[int]
+        self, so_far: Any, request: Request, result: Continuation, response: list[int]
     ) -> None:
-        for place, token in enumerate(added.token_ids):
+        """Take the tokens that are new. With a stop rule, this runs for each row of each pass."""
+        flat = so_far.logprobs
+        for place in range(len(result.tokens), len(so_far.token_ids)):
             if result.ending:
                 raise RuntimeError("vLLM generated past the end of a response")
+            token = so_far.token_ids[place]
             response.append(token)
             result.tokens.append(token)
+            # A place holds the sampled token's log-probability, then the highest ones in order.
             if request.wants_logprobs:
-                result.logprobs.append(added.logprobs[place][token].logprob)
+                result.logprobs.append(flat.logprobs[flat.start_indices[place]])
             if token in self.sampling.end_tokens:
                 result.ending = Ending.EOS
             elif request.stop_rule:
-                *_, second, top = sorted(each.logprob for each in added.logprobs[place].values())
+                _, top, second = flat.logprobs[flat.start_indices[place] : flat.end_indices[place]]
                 result.ending = request.stop_rule(response, math.exp(top), math.exp(second))
 
     def parameters(self, request: Request) -> Any:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        kind = RequestOutputKind.DELTA if request.stop_rule else RequestOutputKind.FINAL_ONLY
-        return SamplingParams(**self.sampling.options(request), detokenize=False, output_kind=kind)
+        # A cumulative output shares vLLM's own lists, while a delta copies a slice of each.
+        kind = RequestOutputKind.CUMULATIVE if request.stop_rule else RequestOutputKind.FINAL_ONLY
+        return SamplingParams(
+            **self.sampling.options(request),
+            detokenize=False,
+            output_kind=kind,
+            # Otherwise each token leaves a dict of objects for the garbage collector to visit.
+            flat_logprobs=True,
+        )
