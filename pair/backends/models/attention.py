@@ -120,7 +120,9 @@ def normalise(module: Any, hidden: Tensor) -> Tensor:
     if hidden.dtype != weight.dtype:
         return type(module).forward(module, hidden)
     if hidden.is_cuda or hidden.dtype != torch.float32:
-        return rms_norm(hidden, weight.shape, weight, epsilon)
+        # A GPU's autocast would widen the input, and keep that copy for the backward pass.
+        with torch.autocast(hidden.device.type, enabled=False):
+            return rms_norm(hidden, weight.shape, weight, epsilon)
     # On a CPU, torch has no fused kernel for it.
     if torch.is_grad_enabled():
         return RmsNorm.apply(hidden, weight, epsilon)

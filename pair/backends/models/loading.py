@@ -39,9 +39,11 @@ def pick_device(compute: Compute) -> torch.device:
 
 
 def pick_dtype(generation: Generation, device: torch.device) -> torch.dtype:
-    if generation.precision == "auto":
-        return torch.bfloat16 if device.type == "cuda" else torch.float32
-    return getattr(torch, generation.precision)
+    if generation.precision != "auto":
+        return getattr(torch, generation.precision)
+    # Older cards, such as the T4 and the V100, only emulate bfloat16, and vLLM refuses it there.
+    is_native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if is_native else torch.float32
 
 
 def load_model(

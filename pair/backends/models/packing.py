@@ -19,6 +19,8 @@ from pair.backends.models.attention import hidden_states
 
 # A new block costs about as much as this many query-key pairs of padding.
 BLOCK_OVERHEAD, BLOCK_OVERHEAD_ON_CPU = 20_000, 4_000
+# A GPU's causal kernel is so much faster than its masked one that repeating queries pays.
+CAUSAL_DEVICES = ("cuda",)
 
 
 @dataclass(frozen=True)
@@ -120,8 +122,7 @@ def similar_lengths(branches: list[Branch], overhead: int) -> Iterator[list[Bran
 
 def arrange(branches: list[Branch], size: int, device: torch.device) -> tuple[list[Block], Tensor]:
     """The attention blocks, and where each node lies in their concatenated outputs."""
-    # A GPU's causal kernel is so much faster than its masked one that repeating queries pays.
-    causal = device.type == "cuda"
+    causal = device.type in CAUSAL_DEVICES
     if causal:
         branches = [(nodes, 0) for nodes, _ in branches]
     blocks, output_N, offset = [], np.empty(size, np.int64), 0

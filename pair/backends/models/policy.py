@@ -16,8 +16,11 @@ from pair.backends.models.packing import Packing
 from pair.backends.models.weights import whole_weights
 from pair.core.engine import TokenSequence
 
-# The most logits that exist at once: 256 MB in float32.
+# The most logits that exist at once on a CPU or a small card: 256 MB in float32.
 LOGITS_PER_CHUNK = 2**26
+# Each chunk casts the whole output layer, so a larger card takes larger chunks. A logit, its
+# log-softmax and its gradient take 12 bytes, so a chunk fills about 5% of the card.
+CARD_BYTES_PER_LOGIT = 256
 
 Head = Callable[[Tensor], Tensor]
 """Turns hidden states into logits."""
@@ -67,7 +70,8 @@ class Policy(torch.nn.Module):
     @property
     def chunk(self) -> int:
         """How many places get their logits at once."""
-        return max(1, LOGITS_PER_CHUNK // self.model.config.get_text_config().vocab_size)
+        vocabulary = self.model.config.get_text_config().vocab_size
+        return max(1, logits_per_chunk(self.model.device) // vocabulary)
 
     def weights(self) -> dict[str, Tensor]:
         """What an engine takes. The master weights stand as they are if that needs no copy."""
@@ -181,6 +185,12 @@ class _SummedInFloat32(torch.nn.Module):
     def logits(self, hidden_TH: Tensor) -> Tensor:
         weights = {name: wide.to(dtype) for name, (wide, dtype) in self.widened.items()}
         return torch.func.functional_call(self, weights, (hidden_TH,), tie_weights=False)
+
+
+def logits_per_chunk(device: torch.device) -> int:
+    """It follows a card's size, not its free memory, so that rounding is the same in every run."""
+    card = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    return max(LOGITS_PER_CHUNK, card // CARD_BYTES_PER_LOGIT)
 
 
 def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:

@@ -1,5 +1,7 @@
 """Packed and padded log-probabilities, and score sketches, against one sequence at a time."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,13 +15,17 @@ from support.models import (
     untouched_copy,
 )
 from support.references import SEQUENCES, assert_matches_reference
+from torch._subclasses import FakeTensorMode
 
 from pair.backends.models import packing
 from pair.backends.models import policy as policy_module
+from pair.backends.models.attention import normalise
+from pair.backends.models.loading import pick_dtype
 from pair.backends.models.memory import add_lora
 from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import PolicyScorer, batch_size
 from pair.core.engine import TokenSequence
+from pair.core.settings import Generation
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -64,6 +70,38 @@ def test_the_fast_norm_has_the_value_and_gradients_of_transformers_own():
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
+def test_the_fast_norm_stays_in_bfloat16_under_a_gpus_autocast():
+    """Fake tensors take CUDA's dispatch with no card."""
+    with FakeTensorMode():
+        hidden = torch.empty(3, 32, dtype=torch.bfloat16, device="cuda")
+        norm = SimpleNamespace(weight=hidden.new_empty(32), variance_epsilon=1e-6)
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            assert normalise(norm, hidden).dtype == torch.bfloat16
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+
+
+@pytest.mark.parametrize(("gib", "places"), [(8, 441), (40, 1104), (80, 2208)])
+def test_a_larger_card_takes_larger_chunks_of_qwen3s_logits(monkeypatch, gib, places):
+    card = SimpleNamespace(total_memory=gib * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    policy = Policy(tiny_model())
+    policy.model.config.vocab_size = 151_936
+    assert policy.chunk == 441
+    monkeypatch.setattr(type(policy.model), "device", torch.device("cuda"))
+    assert policy.chunk == places
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)]
+)
+def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert pick_dtype(Generation(), torch.device("cuda")) == dtype
+    assert pick_dtype(Generation(precision="bfloat16"), torch.device("cuda")) == torch.bfloat16
+
+
 def test_a_long_shared_prompt_does_not_escape_the_token_budget():
     sequences = [TokenSequence((1,) * 90, [index] * 2) for index in range(5)]
     parts = Policy(tiny_model(), micro_batch_tokens=100).micro_batches(sequences)
@@ -74,6 +112,16 @@ def test_chunked_logits_and_many_blocks_change_nothing(monkeypatch):
     monkeypatch.setattr(policy_module, "LOGITS_PER_CHUNK", 40)
     monkeypatch.setattr(packing, "BLOCK_OVERHEAD_ON_CPU", 0)
     assert_matches_reference(Policy(tiny_model(), 0.7), SEQUENCES)
+
+
+@pytest.mark.parametrize("overhead", [0, packing.BLOCK_OVERHEAD])
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2"])
+def test_the_causal_blocks_that_a_gpu_takes_change_nothing(monkeypatch, architecture, overhead):
+    monkeypatch.setattr(packing, "CAUSAL_DEVICES", ("cpu",))
+    monkeypatch.setattr(packing, "BLOCK_OVERHEAD", overhead)
+    blocks = packing.Packing([(1, 2, 3), (1, 4)], torch.device("cpu")).blocks
+    assert [block.mask_B1QL for block in blocks] == [None] * (1 if overhead else 2)
+    assert_matches_reference(Policy(tiny_model(architecture), 0.7), SEQUENCES)
 
 
 TOKENS = st.lists(st.integers(1, 2), min_size=1, max_size=6).map(tuple)
