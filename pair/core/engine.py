@@ -1,6 +1,6 @@
 """The interface that every generation engine implements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -24,6 +24,12 @@ class TokenStats(NamedTuple):
     """The greedy token's probability."""
     took_favourite_T: np.ndarray
     """Whether the response holds the greedy token."""
+
+
+Summary = tuple[list[Any], np.ndarray]
+"""A value for each response, and an array that adds up over responses."""
+Summarise = Callable[[list[int], list[TokenStats]], Summary]
+"""Takes the places of some responses in a batch, and their statistics."""
 
 
 class Ending(StrEnum):

@@ -1,7 +1,9 @@
 """The `Sampler` that runs on an engine and counts what it spends."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import permutations
 from typing import Any, Protocol, SupportsFloat
@@ -14,6 +16,8 @@ from pair.core.engine import (
     Engine,
     Request,
     StopRule,
+    Summarise,
+    Summary,
     TokenSequence,
     TokenStats,
 )
@@ -54,13 +58,16 @@ class Ledger:
     """`seconds`, weighted by the share of the machine's processors that other processes used."""
 
 
+PHASES = ("generation", "grading", "scoring", "update")
+
+
 class Scorer(Protocol):
     @property
     def forward_cost(self) -> ForwardCost: ...
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]: ...
 
-    def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]: ...
+    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary: ...
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray: ...
 
@@ -113,12 +120,22 @@ class MeteredSampler:
         """Every group taken in this step."""
         self.metrics: dict[str, float] = {}
         """The metrics that the method logged in this step."""
+        self.phase_seconds = dict.fromkeys(PHASES, 0.0)
+        self.decoding_passes = 0
+        """The passes that this step needed one after another, however wide the engine is."""
 
     def begin_step(self) -> None:
         self._engine.release()
         self._cached.clear()
         self.step += 1
         self.groups, self.metrics, self._started = [], {}, Counter()
+        self.phase_seconds, self.decoding_passes = dict.fromkeys(PHASES, 0.0), 0
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.phase_seconds[phase] += time.perf_counter() - began
 
     def end_step(self) -> None:
         self._ended_steps = self.step
@@ -186,8 +203,9 @@ class MeteredSampler:
 
     def grade(self, rollouts: Sequence[Rollout]) -> None:
         due = [rollout for rollout in rollouts if rollout.finished and rollout.grade is None]
-        texts = self._decode([each.tokens for each in due], [each.prompt.tokens for each in due])
-        grades = self._grader.grade([rollout.prompt.problem for rollout in due], texts)
+        with self.timing("grading"):
+            texts = self._decode([e.tokens for e in due], [each.prompt.tokens for each in due])
+            grades = self._grader.grade([rollout.prompt.problem for rollout in due], texts)
         for rollout, text, grade in zip(due, texts, grades, strict=True):
             if grade.fault:
                 error = GradingError(grade.fault)
@@ -215,18 +233,24 @@ class MeteredSampler:
     def score(self, exchanges: Sequence[TokenSequence]) -> list[np.ndarray]:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         self._charge(1, exchanges)
-        return self._scorer.logprobs(exchanges)
+        with self.timing("scoring"):
+            return self._scorer.logprobs(exchanges)
 
     def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
+        return self.summarise(exchanges, lambda _, stats: (stats, np.zeros(())))[0]
+
+    def summarise(self, exchanges: Sequence[TokenSequence], summarise: Summarise) -> Summary:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         self._charge(1, exchanges)
-        return self._scorer.token_stats(exchanges)
+        with self.timing("scoring"):
+            return self._scorer.summary(exchanges, summarise)
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
         self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
         for exchange in exchanges:
             self._charge(3, [exchange])
-        return checked_sketches(self._scorer.sketches(exchanges))
+        with self.timing("scoring"):
+            return checked_sketches(self._scorer.sketches(exchanges))
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
         verdict_RR = np.zeros((len(group.rollouts),) * 2)
@@ -272,7 +296,9 @@ class MeteredSampler:
 
     def _generate(self, requests: Sequence[Request]) -> list[Continuation]:
         before = self._engine.prefill_tokens
-        results = self._engine.extend(requests)
+        with self.timing("generation"):
+            results = self._engine.extend(requests)
+        self.decoding_passes += max((len(result.tokens) for result in results), default=0)
         self.ledger.prefill_tokens += self._engine.prefill_tokens - before
         generated = sum(len(result.tokens) for result in results)
         self.ledger.generated_tokens += generated

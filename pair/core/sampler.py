@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pair.core.engine import StopRule, TokenSequence, TokenStats
+from pair.core.engine import StopRule, Summarise, Summary, TokenSequence, TokenStats
 from pair.core.problems import Problem, Prompt
 from pair.core.rollouts import Group, Rollout
 
@@ -72,6 +72,9 @@ class Sampler(Protocol):
 
     def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         """The policy's hidden state before each response token, and its greedy token there."""
+
+    def summarise(self, exchanges: Sequence[TokenSequence], summarise: Summarise) -> Summary:
+        """Like `read`, but each rank summarises its own share, so that no state travels."""
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
         """A low-dimensional sketch of each response's score (its log-probability's gradient).

@@ -48,4 +48,5 @@ def start(request):
 
 
 def steps(run, count):
-    return [{**next(run), "seconds": 0, "contended_seconds": 0} for _ in range(count)]
+    rows = (next(run) for _ in range(count))
+    return [row | {name: 0 for name in row if name.endswith("seconds")} for row in rows]

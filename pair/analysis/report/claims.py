@@ -35,6 +35,7 @@ from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.report.targets import reach, shared_seeds
 from pair.analysis.statistics import MIN_SEEDS, TAIL, Difference, Estimate, corrected, paired_test
 from pair.analysis.tables import Cell, Column, Table, TableRow
+from pair.core.metered import PHASES
 from pair.methods.pair.settings import ABLATIONS
 
 PAIR = "pair"
@@ -203,7 +204,26 @@ def _costs(results: Results, pair: ArmResults) -> Iterator[TableRow]:
             mark = judge_ratio(ratio, paper)
             if cost == "generated_tokens":
                 ours, mark = f"{ours}. Its settings fix this share, so it only checks them", NO_TEST
+            else:
+                ours += _layout_note(pair, grpo)
             yield _claim(claim, f"{paper}×", ours, mark, pair, grpo)
+
+
+def _layout_note(pair: ArmResults, grpo: ArmResults) -> str:
+    """An engine with room to spare waits for the longest response, however few others it has."""
+    logs = [[run.steps for run in arm.runs] for arm in (pair, grpo)]
+    columns = ["decoding_passes", *(f"{phase}_seconds" for phase in PHASES)]
+    if any(each is None or not {*columns} <= {*each.columns} for log in logs for each in log):
+        return ""
+    own, usual = (
+        pl.concat(each.select(columns) for each in log if each is not None).mean().row(0)
+        for log in logs
+    )
+    return (
+        f". GRPO spent {usual[1] / sum(usual[1:]):.0%} of its time generating, and a step of PAIR "
+        f"needed {own[0] / usual[0]:.2f}× its decoding passes, which set that time where a GPU has "
+        "few rollouts. So this ratio holds for this batch and layout only"
+    )
 
 
 def _ratio_over_seeds(spent_S: np.ndarray, full_S: np.ndarray) -> Estimate:

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from pair.backends.models.attention import PLAIN_NORMS
 from pair.backends.models.memory import is_recomputed, recomputing
 from pair.backends.models.policy import Policy, log_probabilities
-from pair.core.engine import TokenSequence, TokenStats
+from pair.core.engine import Summarise, Summary, TokenSequence, TokenStats
 from pair.core.flops import ForwardCost
 
 # A prime, so that no weight matrix has all of one column fall in one bucket.
@@ -59,6 +59,9 @@ class PolicyScorer:
             columns = (_projected(state_TH), chance_T, took_T)
             stats += map(TokenStats, *(by_response(each, sequences[part]) for each in columns))
         return stats
+
+    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
+        return summarise(list(range(len(sequences))), self.token_stats(sequences))
 
     @torch.enable_grad()
     def sketches(

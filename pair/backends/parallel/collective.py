@@ -9,13 +9,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
-from pair.core.engine import Continuation, Engine, Request, TokenSequence, TokenStats
+from pair.core.engine import Continuation, Engine, Request, Summarise, Summary, TokenSequence
 from pair.core.flops import ForwardCost
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, GraderWrapper, Problem
@@ -55,6 +56,14 @@ class Ranks:
         if self._group:
             dist.all_gather_object(values, value, self._group)
         return values
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """The sum of every rank's array. One that has nothing to add may give a scalar zero."""
+        shape = np.broadcast_shapes(*self.gather(array.shape))
+        total = torch.tensor(np.broadcast_to(array, shape), dtype=torch.float64)
+        if self._group:
+            dist.all_reduce(total, group=self._group)
+        return total.numpy()
 
     def wait(self) -> None:
         self.gather(None)
@@ -148,8 +157,14 @@ class CollectiveScorer:
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
         return map_across(self.ranks, self.own.logprobs, sequences)
 
-    def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]:
-        return map_across(self.ranks, self.own.token_stats, sequences)
+    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
+        shares = self.ranks.balance([len(each.response) for each in sequences])
+        mine = shares[self.ranks.rank]
+        values, total = self.own.summary(
+            [sequences[place] for place in mine], lambda _, stats: summarise(mine, stats)
+        )
+        by_place = dict(zip(chain(*shares), chain(*self.ranks.gather(values)), strict=True))
+        return [by_place[place] for place in range(len(sequences))], self.ranks.sum(total)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         return np.array(map_across(self.ranks, self.own.sketches, sequences))

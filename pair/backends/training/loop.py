@@ -40,8 +40,9 @@ def train(
                 ]
 
             # Update, and hand the new weights to the engine.
-            updates = [learner.update(minibatch) for minibatch in minibatches]
-            engine.load_weights(learner.policy.weights())
+            with sampler.timing("update"):
+                updates = [learner.update(minibatch) for minibatch in minibatches]
+                engine.load_weights(learner.policy.weights())
 
             # Record.
             for update in updates:

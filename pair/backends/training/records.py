@@ -70,6 +70,8 @@ def step_row(
         "ratio_clipped": sum(update.clipped_tokens for update in updates) / max(1, trained_tokens),
         "skipped_updates": sum(update.gradient_norm is None for update in updates),
         "logprob_gap": _mean([update.logprob_gap for update in updates]),
+        "decoding_passes": sampler.decoding_passes,
+        **{f"{phase}_seconds": seconds for phase, seconds in sampler.phase_seconds.items()},
     }
     return row | {name: value for name, value in sampler.metrics.items() if name not in row}
 

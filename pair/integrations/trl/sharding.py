@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
 
 from pair.backends.models.weights import whole
-from pair.core.engine import TokenSequence, TokenStats
+from pair.core.engine import Summarise, Summary, TokenSequence
 from pair.core.flops import ForwardCost
 from pair.core.metered import Scorer
 from pair.errors import require
@@ -109,9 +109,9 @@ class CopysScorer:
         self.copy.fill()
         return self.inner.logprobs(sequences)
 
-    def token_stats(self, sequences: Sequence[TokenSequence]) -> list[TokenStats]:
+    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
         self.copy.fill()
-        return self.inner.token_stats(sequences)
+        return self.inner.summary(sequences, summarise)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         self.copy.fill()

@@ -25,13 +25,14 @@ regressions keep the rewards' own unit, so what they have learnt still holds whe
 Axes: T tokens, F features.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
-from pair.core.engine import TokenStats
+from pair.core.engine import Summarise, Summary, TokenStats
 from pair.core.rollouts import Rollout
-from pair.methods.pair_plus.regression import Regression, WeightedExamples
+from pair.methods.pair_plus.regression import Regression, WeightedExamples, moments_of
 from pair.methods.pair_plus.scale import UNIT, Scale
 
 # f, g and b, by the keys that checkpoints store them under.
@@ -44,7 +45,7 @@ TINY = 1e-6
 def advantages_then_learn(
     regressions: Mapping[str, Regression],
     rollouts: Sequence[Rollout],
-    token_stats: Sequence[TokenStats],
+    on_each_rank: Callable[[Summarise], Summary],
     others_R: np.ndarray,
     by_forecast: bool = False,
     scale: Scale = UNIT,
@@ -55,22 +56,31 @@ def advantages_then_learn(
     as a place in `scale`.
     """
     describe = features_with_forecast if by_forecast else token_features
-    features = list(map(describe, token_stats, rollouts, others_R))
-    fits = [regressions[name].coefficients(features[0].shape[1]) for name in REGRESSIONS]
-    if not regressions["baseline"].is_fitted:
+
+    @cache
+    def fits(features: int) -> list[tuple[float, np.ndarray]]:
+        found = [regressions[name].coefficients(features) for name in REGRESSIONS]
         # b has no examples until `intact` first falls below 1, and g is a better guess than zero.
-        fits[2] = fits[1]
-    advantages, lessons = [], []
-    for rollout, stats, feature_TF in zip(rollouts, token_stats, features, strict=True):
-        forecasts = [
-            (intercept + feature_TF @ slope_F).clip(scale.low, scale.high)
-            for intercept, slope_F in fits
-        ]
-        advantage_T, examples = credit(rollout, stats, feature_TF, *forecasts, scale=scale)
-        advantages.append(advantage_T)
-        lessons.append(examples)
-    for name, batch in zip(REGRESSIONS, zip(*lessons, strict=True), strict=True):
-        regressions[name].add(batch)
+        return found if regressions["baseline"].is_fitted else [*found[:2], found[1]]
+
+    def summarise(places: list[int], token_stats: list[TokenStats]) -> Summary:
+        advantages, moments = [], np.zeros(())
+        for place, stats in zip(places, token_stats, strict=True):
+            feature_TF = describe(stats, rollouts[place], others_R[place])
+            forecasts = [
+                (intercept + feature_TF @ slope_F).clip(scale.low, scale.high)
+                for intercept, slope_F in fits(feature_TF.shape[1])
+            ]
+            advantage_T, lessons = credit(
+                rollouts[place], stats, feature_TF, *forecasts, scale=scale
+            )
+            advantages.append(advantage_T)
+            moments = moments + np.stack([moments_of(each) for each in lessons])
+        return advantages, moments
+
+    advantages, moments = on_each_rank(summarise)
+    for name, own in zip(REGRESSIONS, moments, strict=True):
+        regressions[name].add_moments(own, len(rollouts))
     return advantages
 
 

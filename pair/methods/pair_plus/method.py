@@ -8,6 +8,7 @@ why.
 """
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
@@ -128,19 +129,19 @@ class PairPlus(Method):
     def against_tokens(
         self, sampler: Sampler, groups: list[Group], rollouts: list[Rollout], scale: Scale
     ) -> list[np.ndarray]:
-        token_stats = sampler.read([rollout.exchange for rollout in rollouts])
+        on_each_rank = partial(sampler.summarise, [rollout.exchange for rollout in rollouts])
         if not self.settings.history:
             others_R = np.concatenate(
                 [reward_of_others(scale.place(group.reward_R)) for group in groups]
             )
             return advantages_then_learn(
-                self.regressions, rollouts, token_stats, others_R, scale=scale
+                self.regressions, rollouts, on_each_rank, others_R, scale=scale
             )
         forecast_R = self.history.forecast_then_learn(groups, scale)
         for rollout, forecast in zip(rollouts, forecast_R.tolist(), strict=True):
             rollout.notes["forecast"] = scale.low + (scale.high - scale.low) * forecast
         return advantages_then_learn(
-            self.regressions, rollouts, token_stats, forecast_R, by_forecast=True, scale=scale
+            self.regressions, rollouts, on_each_rank, forecast_R, by_forecast=True, scale=scale
         )
 
     def against_constant(self, sampler: Sampler, rollouts: list[Rollout]) -> list[np.ndarray]:

@@ -39,14 +39,20 @@ class Regression:
         return mean[-1] - slope_F @ mean[:-1], slope_F
 
     def add(self, batch: Iterable[WeightedExamples]) -> None:
-        moments, count = np.zeros(()), 0
-        for feature_NF, weight_N, target in batch:
-            one_N = np.ones(len(weight_N))
-            counted_N = weight_N != 0
-            rows = np.column_stack([one_N, feature_NF, target * one_N])[counted_N]
-            moments, count = moments + (rows.T * weight_N[counted_N]) @ rows, count + 1
+        moments = list(map(moments_of, batch))
+        self.add_moments(sum(moments, np.zeros(())), len(moments))
+
+    def add_moments(self, moments: np.ndarray, rollouts: int) -> None:
         # A policy that has diverged for a step must not spoil all later baselines.
         if np.isfinite(moments).all():
-            kept = np.exp(-count / MEMORY)
+            kept = np.exp(-rollouts / MEMORY)
             self.moments = moments + kept * (0.0 if self.moments is None else self.moments)
-            self.rollouts = count + kept * self.rollouts
+            self.rollouts = rollouts + kept * self.rollouts
+
+
+def moments_of(examples: WeightedExamples) -> np.ndarray:
+    """All that a fit needs of a rollout. The moments of several add up."""
+    feature_NF, weight_N, target = examples
+    one_N, counted_N = np.ones(len(weight_N)), weight_N != 0
+    rows = np.column_stack([one_N, feature_NF, target * one_N])[counted_N]
+    return (rows.T * weight_N[counted_N]) @ rows

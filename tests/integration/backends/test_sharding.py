@@ -136,6 +136,13 @@ def test_traffic_between_ranks_grows_no_faster_than_the_rollouts(sharded):
         assert 0 < large_bytes / large_tokens < 1.1 * small_bytes / small_tokens, case
 
 
+def test_no_hidden_state_of_pair_plus_travels(sharded):
+    traffic = json.loads((sharded / "measured.json").read_text())["traffic"]
+    sent, tokens = traffic["pair_plus"][1]
+    # A token with its log-probability and its advantage, where a state alone has hundreds.
+    assert sent / tokens < 40
+
+
 def test_chunks_of_logits_leave_a_sharded_gradient_as_it_is(sharded):
     assert json.loads((sharded / "measured.json").read_text())["chunking_error"] < 0.004
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from itertools import product
 from math import exp, prod
+from operator import methodcaller
 from types import SimpleNamespace
 
 import numpy as np
@@ -223,12 +224,13 @@ def test_the_enumeration_sees_a_baseline_that_reads_its_own_token(policy, monkey
 
 
 def test_the_enumeration_sees_a_control_variate_whose_mean_is_not_zero(policy, monkeypatch):
-    honest = policy.toy.sampler.read
+    scorer = policy.toy.sampler._scorer
+    honest = scorer.token_stats
 
     def overconfident(exchanges):
         return [each._replace(chance_T=each.chance_T**0.5) for each in honest(exchanges)]
 
-    monkeypatch.setattr(policy.toy.sampler, "read", overconfident)
+    monkeypatch.setattr(scorer, "token_stats", overconfident)
     assert relative_error(policy, bad_heads(12)) > 0.01
 
 
@@ -257,7 +259,9 @@ def learned_noise(draw, steps):
             logprob_T = np.log(np.where(took_T, chance_T, 1 - chance_T))
             rollouts.append(SimpleNamespace(logprobs=logprob_T, reward=value))
             readings.append(TokenStats(draws.normal(size=(len(took_T), 4)), chance_T, took_T))
-        advantages = credit.advantages_then_learn(regressions, rollouts, readings, np.zeros(128))
+        advantages = credit.advantages_then_learn(
+            regressions, rollouts, methodcaller("__call__", range(128), readings), np.zeros(128)
+        )
     square_RT = np.expm1([each.logprobs for each in rollouts]) ** 2
     reward_R, square_R = np.array([each.reward for each in rollouts]), square_RT.sum(1)
     constant = np.average(reward_R, weights=square_R)
