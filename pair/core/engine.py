@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from pair.core.problems import Episode, Problem
+
 
 class TokenSequence(NamedTuple):
-    """A prompt and a response to it, as token ids."""
+    """A prompt and a response to it, as token ids. `pair.core.transcripts` marks observations."""
 
     prompt: tuple[int, ...]
     response: Sequence[int]
@@ -64,6 +66,12 @@ class Request:
     stop_rule: StopRule | None = None
     wants_logprobs: bool = True
     """If false, the engine may leave out the log-probabilities."""
+    resumes: bool = False
+    """Whether a later request may carry on after this one's end, so that its cache is of use."""
+    problem: Problem | None = field(default=None, compare=False)
+    """An engine that has tools answers calls only in a request that names its problem."""
+    turns: int | None = None
+    """With tools and `pause`, it also pauses once this many turns have been answered."""
 
     @property
     def sequence(self) -> tuple[int, ...]:
@@ -79,6 +87,13 @@ class Continuation:
     """None if `new_tokens` ran out first."""
     state_H: np.ndarray | None = None
     """The last layer's hidden state at the last token of a paused sequence."""
+
+    # Only an engine that has tools sets these. Its `tokens` also hold the observations.
+    prompt: tuple[int, ...] | None = None
+    """The request's, with what the environment added to it."""
+    tool_calls: int = 0
+    tool_errors: int = 0
+    episode: Episode | None = None
 
 
 class Engine(Protocol):

@@ -23,10 +23,11 @@ from pair.core.engine import (
 )
 from pair.core.flops import ForwardCost
 from pair.core.keys import derive_key, stream
-from pair.core.problems import Grader, Prompt, Response
+from pair.core.problems import Episode, Grader, Prompt, Response
 from pair.core.retries import GradingError
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Judge
+from pair.core.transcripts import last_turn, token_ids, written
 from pair.errors import require
 
 Decode = Callable[[Sequence[Sequence[int]], Sequence[Sequence[int]]], Sequence[Response]]
@@ -46,6 +47,11 @@ class Ledger:
     trained_tokens: int = 0
     """Response tokens that went through the backward pass of an update."""
     judge_calls: int = 0
+    observation_tokens: int = 0
+    """Tokens that tools' results added to rollouts."""
+    tool_calls: int = 0
+    tool_errors: int = 0
+    """Calls that were malformed, named no tool or raised an exception."""
     flops: float = 0.0
     """Estimated by `ForwardCost`. A backward pass costs two forward passes.
 
@@ -72,6 +78,26 @@ class Scorer(Protocol):
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray: ...
 
 
+def read_responses(
+    decode: Decode, exchanges: Sequence[TokenSequence], episodes: Sequence[Episode | None]
+) -> Sequence[Response]:
+    """What graders read. With tools, that is each response's last turn."""
+    if not any(episodes):
+        return decode([each.response for each in exchanges], [each.prompt for each in exchanges])
+    wholes = [tuple(token_ids(each.response)) for each in exchanges]
+    starts = [last_turn(each.response) for each in exchanges]
+    turns = [whole[start:] for whole, start in zip(wholes, starts, strict=True)]
+    # An observation ends as a prompt does, and may open a thought in the same way.
+    before = [
+        whole[:start] or exchange.prompt
+        for whole, start, exchange in zip(wholes, starts, exchanges, strict=True)
+    ]
+    return [
+        Response.of(text, whole, text.after_thought, episode)
+        for text, whole, episode in zip(decode(turns, before), wholes, episodes, strict=True)
+    ]
+
+
 def checked_sketches(sketch_RK: np.ndarray) -> np.ndarray:
     if not np.isfinite(sketch_RK).all():
         raise MemoryError("a response's gradient does not fit in memory, or is not finite")
@@ -96,7 +122,9 @@ class MeteredSampler:
         budget_tokens: int,
         seed: int,
         budget_steps: int | None = None,
+        has_tools: bool = False,
     ) -> None:
+        self.has_tools = has_tools
         self._prompts = prompts
         self._engine = engine
         self._scorer = scorer
@@ -178,7 +206,9 @@ class MeteredSampler:
         rollouts: Sequence[Rollout],
         tokens: int | None = None,
         stop_rule: Callable[[Rollout], StopRule] | None = None,
+        turns: int | None = None,
     ) -> None:
+        require(turns is None or self.has_tools, "only a rollout with tools can pause after a turn")
         rollouts = [rollout for rollout in rollouts if not rollout.finished]
         requests = []
         for rollout in rollouts:
@@ -189,22 +219,23 @@ class MeteredSampler:
                     rollout.key,
                     rollout.prompt.tokens,
                     quota,
-                    tuple(rollout.tokens),
-                    pause=quota < room,
+                    tuple(rollout.exchange.response),
+                    pause=quota < room or turns is not None,
                     stop_rule=stop_rule(rollout) if stop_rule else None,
+                    problem=rollout.prompt.problem,
+                    turns=turns,
                 )
             )
         for rollout, added in zip(rollouts, self._generate(requests), strict=True):
-            rollout.tokens += added.tokens
-            rollout.logprobs += added.logprobs
-            rollout.state_H = added.state_H
-            full = len(rollout.tokens) == self.max_tokens
-            rollout.ending = added.ending or (Ending.LENGTH if full else None)
+            rollout.add(added)
+            if len(rollout.tokens) == self.max_tokens:
+                rollout.ending = rollout.ending or Ending.LENGTH
 
     def grade(self, rollouts: Sequence[Rollout]) -> None:
         due = [rollout for rollout in rollouts if rollout.finished and rollout.grade is None]
         with self.timing("grading"):
-            texts = self._decode([e.tokens for e in due], [each.prompt.tokens for each in due])
+            exchanges, episodes = [each.exchange for each in due], [each.episode for each in due]
+            texts = read_responses(self._decode, exchanges, episodes)
             grades = self._grader.grade([rollout.prompt.problem for rollout in due], texts)
         for rollout, text, grade in zip(due, texts, grades, strict=True):
             if grade.fault:
@@ -231,7 +262,7 @@ class MeteredSampler:
         return (last is None or found(tokens[-last:], ())) and found(tokens, prompt.tokens)
 
     def score(self, exchanges: Sequence[TokenSequence]) -> list[np.ndarray]:
-        self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
+        self.ledger.scored_tokens += _written_tokens(exchanges)
         self._charge(1, exchanges)
         with self.timing("scoring"):
             return self._scorer.logprobs(exchanges)
@@ -240,13 +271,13 @@ class MeteredSampler:
         return self.summarise(exchanges, lambda _, stats: (stats, np.zeros(())))[0]
 
     def summarise(self, exchanges: Sequence[TokenSequence], summarise: Summarise) -> Summary:
-        self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
+        self.ledger.scored_tokens += _written_tokens(exchanges)
         self._charge(1, exchanges)
         with self.timing("scoring"):
             return self._scorer.summary(exchanges, summarise)
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
-        self.ledger.scored_tokens += sum(len(response) for _, response in exchanges)
+        self.ledger.scored_tokens += _written_tokens(exchanges)
         for exchange in exchanges:
             self._charge(3, [exchange])
         with self.timing("scoring"):
@@ -268,7 +299,7 @@ class MeteredSampler:
         self, exchanges: Sequence[TokenSequence], with_reference: bool = False
     ) -> None:
         """Count a backward pass over these sequences, and optionally a reference model's pass."""
-        self.ledger.trained_tokens += sum(len(response) for _, response in exchanges)
+        self.ledger.trained_tokens += _written_tokens(exchanges)
         self._charge(4 if with_reference else 3, exchanges)
 
     def log(self, **metrics: float) -> None:
@@ -298,10 +329,13 @@ class MeteredSampler:
         before = self._engine.prefill_tokens
         with self.timing("generation"):
             results = self._engine.extend(requests)
-        self.decoding_passes += max((len(result.tokens) for result in results), default=0)
         self.ledger.prefill_tokens += self._engine.prefill_tokens - before
-        generated = sum(len(result.tokens) for result in results)
-        self.ledger.generated_tokens += generated
+        generated = [len(written(result.tokens)) for result in results]
+        self.decoding_passes += max(generated, default=0)
+        self.ledger.generated_tokens += sum(generated)
+        self.ledger.observation_tokens += sum(len(each.tokens) for each in results) - sum(generated)
+        self.ledger.tool_calls += sum(result.tool_calls for result in results)
+        self.ledger.tool_errors += sum(result.tool_errors for result in results)
         self.ledger.flops += sum(map(self._sampling_flops, requests, results))
         return results
 
@@ -310,7 +344,8 @@ class MeteredSampler:
 
         The real engine's prefill depends on its cache and on the ranks, which no method chooses.
         """
-        cost, prompt, begun = self._scorer.forward_cost, request.prompt, request.response
+        cost, begun = self._scorer.forward_cost, request.response
+        prompt = result.prompt or request.prompt
         flops = cost(len(result.tokens), len(prompt) + len(begun))
         for response, tokens, after in (((), prompt, 0), (begun, begun, len(prompt))):
             if (sequence := TokenSequence(prompt, response)) not in self._cached:
@@ -325,3 +360,7 @@ class MeteredSampler:
         prompts = sum(cost(len(prompt)) for prompt in {prompt for prompt, _ in exchanges})
         responses = sum(cost(len(response), len(prompt)) for prompt, response in exchanges)
         self.ledger.flops += passes * (prompts + responses)
+
+
+def _written_tokens(exchanges: Sequence[TokenSequence]) -> int:
+    return sum(len(written(response)) for _, response in exchanges)

@@ -53,20 +53,41 @@ class Prompt:
         return self.problem.id
 
 
+@dataclass(frozen=True)
+class Episode:
+    """How a rollout with tools went."""
+
+    key: int
+    messages: list[dict[str, Any]]
+    """The model's turns and the tools' results, as chat messages."""
+    reward: float | None = None
+    """What the environment's `get_reward` gave."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """The environment's small public attributes, at the end."""
+
+
 class Response(str):
     """A response's text without special tokens, as other trainers show it to a reward.
 
     It also carries the token ids and what is derived from them. Graders accept a plain `str` too.
+    With tools the text is the last turn alone, so that no tool's result is taken for an answer.
     """
 
     tokens: Sequence[int] = ()
     after_thought: str | None = None
     """The text outside thinking blocks. Only this may hold an answer. None if unknown."""
+    episode: Episode | None = None
 
     @classmethod
-    def of(cls, text: str, tokens: Sequence[int], after_thought: str | None) -> "Response":
+    def of(
+        cls,
+        text: str,
+        tokens: Sequence[int],
+        after_thought: str | None,
+        episode: Episode | None = None,
+    ) -> "Response":
         response = cls(text)
-        response.tokens, response.after_thought = tokens, after_thought
+        response.tokens, response.after_thought, response.episode = tokens, after_thought, episode
         return response
 
 

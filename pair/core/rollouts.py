@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pair.core.engine import Ending, TokenSequence
-from pair.core.problems import Grade, Prompt
+from pair.core.engine import Continuation, Ending, TokenSequence
+from pair.core.problems import Episode, Grade, Prompt
+from pair.core.transcripts import has_observations, written
 
 
 def success_of(reward: ArrayLike, correct: ArrayLike) -> np.ndarray:
@@ -22,14 +23,14 @@ def success_of(reward: ArrayLike, correct: ArrayLike) -> np.ndarray:
 class Rollout:
     """One response, with all that is known of it.
 
-    Add any new data about its tokens, such as a loss mask or the policy version, as a field with a
-    default here. `exchange` must stay a (prompt, response) pair, since users unpack it.
+    `exchange` must stay a (prompt, response) pair, since users unpack it.
     """
 
     prompt: Prompt
     key: int
     """Identifies the rollout and seeds its sampling."""
     tokens: list[int] = field(default_factory=list)
+    """Those that the model wrote."""
     logprobs: list[float] = field(default_factory=list)
     ending: Ending | None = None
     state_H: np.ndarray | None = None
@@ -38,6 +39,24 @@ class Rollout:
     grade: Grade | None = None
     notes: dict[str, float] = field(default_factory=dict)
     """A method's own columns for the rollout log."""
+    transcript: list[int] = field(default_factory=list)
+    """The whole response, once a tool has answered. `pair.core.transcripts` has its form."""
+    tool_calls: int = 0
+    episode: Episode | None = None
+
+    def add(self, added: Continuation) -> None:
+        if self.transcript or has_observations(added.tokens):
+            self.transcript = [*self.exchange.response, *added.tokens]
+        if added.prompt is not None:
+            self.prompt = Prompt(self.prompt.problem, added.prompt)
+        self.tokens += written(added.tokens)
+        self.logprobs += added.logprobs
+        self.tool_calls += added.tool_calls
+        self.ending, self.state_H, self.episode = added.ending, added.state_H, added.episode
+
+    @property
+    def observation_tokens(self) -> int:
+        return len(self.exchange.response) - len(self.tokens)
 
     @property
     def finished(self) -> bool:
@@ -45,7 +64,7 @@ class Rollout:
 
     @property
     def exchange(self) -> TokenSequence:
-        return TokenSequence(self.prompt.tokens, self.tokens)
+        return TokenSequence(self.prompt.tokens, self.transcript or self.tokens)
 
     @property
     def inclusion_probability(self) -> float:

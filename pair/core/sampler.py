@@ -24,6 +24,10 @@ class Sampler(Protocol):
         """The cap on a response's length."""
 
     @property
+    def has_tools(self) -> bool:
+        """Whether rollouts may call tools, and so have several turns."""
+
+    @property
     def progress(self) -> float:
         """The share of the budget spent so far. A budget in steps counts only completed steps."""
 
@@ -46,10 +50,12 @@ class Sampler(Protocol):
         rollouts: Sequence[Rollout],
         tokens: int | None = None,
         stop_rule: Callable[[Rollout], StopRule] | None = None,
+        turns: int | None = None,
     ) -> None:
         """Generate until each unfinished rollout ends.
 
         With `tokens`, pause a rollout after that many new tokens, and store its hidden state.
+        With `turns`, do so once tools have answered that many more of its turns.
         """
 
     def grade(self, rollouts: Sequence[Rollout]) -> None:

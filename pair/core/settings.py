@@ -161,6 +161,29 @@ class Grading(Checked):
 
 
 @dataclass
+class EnvironmentSettings(Checked):
+    tools: list[Function] = field(default_factory=list)
+    factory: Function | None = None
+    """A class with `reset`, a method for each tool, and perhaps `get_reward`."""
+    max_turns: Count = 16
+    """The most turns of a rollout whose calls are answered."""
+    seconds: Positive = 300.0
+    """How long one call of a tool or of the environment may take."""
+    concurrency: Annotated[int, Field(ge=1, le=4096)] = 256
+    """The rollouts whose tools may run at once. With 1, tools run on the main thread."""
+
+    def __bool__(self) -> bool:
+        return bool(self.tools or self.factory)
+
+
+@dataclass(frozen=True)
+class Prompting:
+    chat_template: bool = True
+    thinking: bool | None = None
+    instruction: str | None = None
+
+
+@dataclass
 class Generation(Checked):
     max_tokens: Count = 128
     temperature: Positive = 1.0

@@ -101,6 +101,11 @@ class Method(ABC):
         return None
 
     @classmethod
+    def head_turns(cls, settings: Any) -> int | None:
+        """With tools, the turns after which its heads predict, in place of that prefix."""
+        return None
+
+    @classmethod
     def embedder(cls, settings: Any) -> str | None:
         """The sentence-embedding model, if any, that supplies `features` where they are missing."""
         return None

@@ -25,6 +25,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pair.core.engine import Continuation
+from pair.core.problems import Prompt
 from pair.core.rollouts import Rollout
 from pair.core.sampler import Sampler
 from pair.core.sections import (
@@ -107,8 +109,8 @@ def admit(
 
 def freeze(credit: Credit, logprobs: Logprobs) -> Stored:
     rollouts = [
-        Rollout(rollout.prompt, rollout.key, rollout.tokens, row.tolist())
-        for rollout, row in zip(credit.rollouts, logprobs, strict=True)
+        Rollout(each.prompt, each.key, each.tokens, row.tolist(), transcript=each.transcript)
+        for each, row in zip(credit.rollouts, logprobs, strict=True)
     ]
     return Stored(replace(credit, rollouts=rollouts), headroom(logprobs, credit.advantage_R))
 
@@ -171,10 +173,7 @@ class HeadroomDrift(Method):
             "buffer": [
                 {
                     "prompt": stored.credit.rollouts[0].prompt.id,
-                    "rollouts": [
-                        [each.key, np.array(each.tokens), np.array(each.logprobs)]
-                        for each in stored.credit.rollouts
-                    ],
+                    "rollouts": list(map(_saved, stored.credit.rollouts)),
                     "advantage_R": stored.credit.advantage_R,
                     "headroom": stored.headroom,
                 }
@@ -186,9 +185,20 @@ class HeadroomDrift(Method):
         prompts = {prompt.id: prompt for prompt in self.context.pool}
         self.buffer = []
         for saved in state["buffer"]:
-            rollouts = [
-                Rollout(prompts[saved["prompt"]], key, token_T.tolist(), logprob_T.tolist())
-                for key, token_T, logprob_T in saved["rollouts"]
-            ]
+            rollouts = [_restored(prompts[saved["prompt"]], *each) for each in saved["rollouts"]]
             credit = Credit(rollouts, saved["advantage_R"], len(rollouts))
             self.buffer.append(Stored(credit, saved["headroom"]))
+
+
+def _saved(rollout: Rollout) -> list[Any]:
+    """With its own prompt, to which an environment may have added."""
+    prompt, response = rollout.exchange
+    return [rollout.key, np.array(response), np.array(rollout.logprobs), np.array(prompt)]
+
+
+def _restored(
+    prompt: Prompt, key: int, response: np.ndarray, logprob_T: np.ndarray, own: Any = None
+) -> Rollout:
+    rollout, tokens = Rollout(prompt, key), None if own is None else tuple(own.tolist())
+    rollout.add(Continuation(response.tolist(), logprob_T.tolist(), prompt=tokens))
+    return rollout

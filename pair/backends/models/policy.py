@@ -15,6 +15,7 @@ from pair.backends.models.lm_head import backbone, head_logits
 from pair.backends.models.packing import Packing
 from pair.backends.models.weights import whole_weights
 from pair.core.engine import TokenSequence
+from pair.core.transcripts import token_ids, written, written_places
 
 # The most logits that exist at once on a CPU or a small card: 256 MB in float32.
 LOGITS_PER_CHUNK = 2**26
@@ -44,7 +45,7 @@ class Policy(torch.nn.Module):
         self.packs = enable_layouts(model)
 
     def forward(self, sequences: Sequence[TokenSequence]) -> Tensor:
-        """One value for each response token, with the responses end to end."""
+        """One value for each token that the model wrote, with the responses end to end."""
         with computing_in(self.dtype, self.model.device):
             return self.packed(sequences) if self.packs else self.padded(sequences)
 
@@ -103,7 +104,7 @@ class Policy(torch.nn.Module):
 
     def padded(self, sequences: Sequence[TokenSequence], entropy: bool = False) -> Tensor:
         hidden_TH, head = self._read_padded(sequences)
-        tokens = [token for _, response in sequences for token in response]
+        tokens = [token for _, response in sequences for token in written(response)]
         return self.in_chunks(
             head, hidden_TH, torch.tensor(tokens, device=hidden_TH.device), entropy
         )
@@ -111,7 +112,7 @@ class Policy(torch.nn.Module):
     def packed(self, sequences: Sequence[TokenSequence], entropy: bool = False) -> Tensor:
         device = self.model.device
         hidden_NH, node_T = self._read_packed(sequences)
-        token_T = np.concatenate([response for _, response in sequences])
+        token_T = np.concatenate([written(response) for _, response in sequences])
         # Responses that agree so far ask for the same value, so each is worked out once.
         vocabulary = self.model.config.vocab_size
         edge_E, edge_T = np.unique(node_T * vocabulary + token_T, return_inverse=True)
@@ -144,12 +145,12 @@ class Policy(torch.nn.Module):
 
     def _read_padded(self, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Head]:
         """The hidden state before each response token, and the head that takes such states."""
-        rows = [torch.tensor([*prompt, *response[:-1]]) for prompt, response in sequences]
+        rows = [torch.tensor(_inputs(each)) for each in sequences]
         # Padding follows every real token, so a causal model needs no mask.
         read_RT = pad_sequence(rows, batch_first=True).to(self.model.device)
         scored_RT = torch.zeros(read_RT.shape, dtype=torch.bool)
         for row, (prompt, response) in enumerate(sequences):
-            scored_RT[row, len(prompt) - 1 : len(prompt) - 1 + len(response)] = True
+            scored_RT[row, len(prompt) - 1 + written_places(response)] = True
         outputs = backbone(self.model)(
             input_ids=read_RT, attention_mask=torch.ones_like(read_RT), use_cache=False
         )
@@ -157,10 +158,13 @@ class Policy(torch.nn.Module):
 
     def _read_packed(self, sequences: Sequence[TokenSequence]) -> tuple[Tensor, np.ndarray]:
         """Each node's hidden state, and the node that predicts each response token."""
-        inputs = [(*prompt, *response[:-1]) for prompt, response in sequences]
-        packing = Packing(inputs, self.model.device)
-        pairs = zip(packing.nodes, sequences, strict=True)
-        node_T = np.concatenate([nodes[len(prompt) - 1 :] for nodes, (prompt, _) in pairs])
+        packing = Packing(list(map(_inputs, sequences)), self.model.device)
+        node_T = np.concatenate(
+            [
+                nodes[len(prompt) - 1 + written_places(response)]
+                for nodes, (prompt, response) in zip(packing.nodes, sequences, strict=True)
+            ]
+        )
         return packing.hidden_states(self.model), node_T
 
 
@@ -185,6 +189,11 @@ class _SummedInFloat32(torch.nn.Module):
     def logits(self, hidden_TH: Tensor) -> Tensor:
         weights = {name: wide.to(dtype) for name, (wide, dtype) in self.widened.items()}
         return torch.func.functional_call(self, weights, (hidden_TH,), tie_weights=False)
+
+
+def _inputs(sequence: TokenSequence) -> tuple[int, ...]:
+    prompt, response = sequence
+    return (*prompt, *token_ids(response)[:-1])
 
 
 def logits_per_chunk(device: torch.device) -> int:

@@ -19,6 +19,7 @@ from pair.backends.models.memory import is_recomputed, recomputing
 from pair.backends.models.policy import Policy, log_probabilities
 from pair.core.engine import Summarise, Summary, TokenSequence, TokenStats
 from pair.core.flops import ForwardCost
+from pair.core.transcripts import token_ids, written, written_places
 
 # A prime, so that no weight matrix has all of one column fall in one bucket.
 SKETCH_WIDTH = 16_381
@@ -54,7 +55,7 @@ class PolicyScorer:
         stats: list[TokenStats] = []
         for part in self.policy.micro_batches(sequences):
             state_TH, greedy_T, chance_T = self.policy.read(sequences[part])
-            tokens = [token for _, response in sequences[part] for token in response]
+            tokens = [token for _, response in sequences[part] for token in written(response)]
             took_T = greedy_T == greedy_T.new_tensor(tokens)
             columns = (_projected(state_TH), chance_T, took_T)
             stats += map(TokenStats, *(by_response(each, sequences[part]) for each in columns))
@@ -79,7 +80,8 @@ class PolicyScorer:
         # Equal responses get equal sketches, whatever a batch's rounding.
         keys = [TokenSequence(tuple(prompt), tuple(response)) for prompt, response in sequences]
         row_of = {key: row for row, key in enumerate(dict.fromkeys(keys))}
-        sketch_RK = self._weighted(list(row_of), [np.ones(len(key.response)) for key in row_of])
+        ones = [np.ones(len(written(key.response))) for key in row_of]
+        sketch_RK = self._weighted(list(row_of), ones)
         return sketch_RK[[row_of[key] for key in keys]]
 
     def _weighted(
@@ -149,7 +151,7 @@ class PolicyScorer:
 
 
 def by_response(value_T: Tensor, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
-    lengths = [len(response) for _, response in sequences]
+    lengths = [len(written(response)) for _, response in sequences]
     return [each.numpy() for each in value_T.cpu().split(lengths)]
 
 
@@ -188,11 +190,12 @@ def sequence_gradients(
     gradient for a sequence follows from that sequence's inputs to it and gradients at its output.
     """
     model, device = policy.model, policy.model.device
-    rows = [torch.tensor([*prompt, *response]) for prompt, response in sequences]
+    rows = [torch.tensor([*prompt, *token_ids(response)]) for prompt, response in sequences]
     token_RT = pad_sequence(rows, batch_first=True).to(device)
     weight_RT = torch.zeros(token_RT.shape, device=device)
-    for row, ((prompt, _), weight_T) in enumerate(zip(sequences, token_weights, strict=True)):
-        weight_RT[row, len(prompt) : len(prompt) + len(weight_T)] = torch.as_tensor(weight_T)
+    for row, (prompt, response) in enumerate(sequences):
+        weight_T = torch.as_tensor(token_weights[row]).to(weight_RT)
+        weight_RT[row, len(prompt) + written_places(response)] = weight_T
 
     calls: list[tuple[Any, Tensor, Tensor]] = []
     with ExitStack() as hooks:

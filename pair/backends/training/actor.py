@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from pair.backends.engines.factory import make_engine
+from pair.backends.engines.turns import ToolEngine
 from pair.backends.models.configs import TOKENIZER_FILES, require_steady_rope
 from pair.backends.models.loading import load_model, load_tokenizer, pick_device, pick_dtype
 from pair.backends.models.memory import (
@@ -30,6 +31,7 @@ from pair.backends.parallel.collective import (
 )
 from pair.backends.training.learner import Learner
 from pair.core.engine import Engine
+from pair.core.environment import Environment
 from pair.core.metered import MeteredSampler, Scorer
 from pair.core.problems import Grader, Prompt
 from pair.core.settings import Compute, Generation, Training
@@ -46,6 +48,7 @@ class Actor:
     training: Training = field(default_factory=Training)
     longest_prompt: int = 1024
     seed: int = 0
+    environment: Environment | None = None
 
     def __post_init__(self) -> None:
         keep_freed_pages()
@@ -72,6 +75,9 @@ class Actor:
         if sharded:
             self.engine = CollectiveEngine(self.engine, self.ranks)
             self.scorer = CollectiveScorer(self.scorer, self.ranks)
+        if self.environment:
+            cap = self.generation.max_tokens
+            self.engine = ToolEngine(self.engine, self.environment, cap, self.ranks)
 
     def sampler(
         self, prompts: Sequence[Prompt], grader: Grader, budget_tokens: int, seed: int
@@ -88,6 +94,7 @@ class Actor:
             budget_tokens=budget_tokens,
             budget_steps=self.training.budget_steps,
             seed=seed,
+            has_tools=bool(self.environment),
         )
 
     def learner(self) -> Learner:

@@ -203,7 +203,7 @@ class Learner:
     def _micro_batches(self, samples: Sequence[Sample]) -> list[list[Sample]]:
         """This rank's. All ranks get about as many tokens, and exactly as many passes."""
         by_rank = []
-        for indices in self.ranks.balance([len(sample.logprob_T) for sample in samples]):
+        for indices in self.ranks.balance([len(each.exchange.response) for each in samples]):
             share = [samples[index] for index in indices]
             parts = self.policy.micro_batches([sample.exchange for sample in share])
             by_rank.append([share[part] for part in parts])

@@ -79,7 +79,11 @@ def rescored(minibatch: Minibatch, sampler: MeteredSampler, cap: float) -> Minib
     def key(tokens: Sequence[int], logprobs: Sequence[float]) -> tuple[float, ...]:
         return (*tokens, *logprobs)
 
-    drawn = {key(each.tokens, each.logprobs) for group in sampler.groups for each in group.rollouts}
+    drawn = {
+        key(each.exchange.response, each.logprobs)
+        for group in sampler.groups
+        for each in group.rollouts
+    }
     samples = list(minibatch.samples)
     fresh = [
         index

@@ -18,6 +18,7 @@ from pair.core.metered import Ledger, MeteredSampler
 from pair.core.rollouts import Rollout
 from pair.core.storage.documents import replacing
 from pair.core.storage.lines import encode_lines, read_lines
+from pair.core.transcripts import written
 from pair.errors import DamagedFile
 from pair.methods.base import Minibatch
 
@@ -43,7 +44,7 @@ def step_row(
     weights = [1 / rollout.inclusion_probability for rollout in graded]
     tokens = np.dot(weights, [len(rollout.tokens) for rollout in graded]).item()
     surprisal = -np.dot(weights, [sum(rollout.logprobs) for rollout in graded]).item()
-    trained_tokens = sum(len(response) for update in updates for _, response in update.trained)
+    trained_tokens = sum(len(written(each.response)) for part in updates for each in part.trained)
     row = {
         "step": sampler.step,
         **asdict(sampler.ledger),
@@ -90,6 +91,7 @@ def rollout_rows(sampler: MeteredSampler) -> list[dict[str, Any]]:
             "status": rollout.grade and rollout.grade.status,
             "reward": rollout.grade and float(rollout.grade.reward),
         }
+        | (_tool_columns(rollout) if sampler.has_tools else {})
         for index, group in enumerate(sampler.groups)
         for rollout in group.rollouts
     ]
@@ -187,7 +189,11 @@ def _response_row(rollout: Rollout, step: int, pick: str) -> dict[str, Any]:
         "tokens": len(rollout.tokens),
         "prompt": rollout.prompt.problem.prompt,
         "response": rollout.text,
-    }
+    } | ({"messages": rollout.episode.messages} if rollout.episode else {})
+
+
+def _tool_columns(rollout: Rollout) -> dict[str, int]:
+    return {"tool_calls": rollout.tool_calls, "observation_tokens": rollout.observation_tokens}
 
 
 def _start(path: Path, lines: bytes) -> None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pair.core.rollouts import Group
+from pair.core.rollouts import Group, Rollout
+from pair.core.sampler import Sampler
 
 if TYPE_CHECKING:
     from pair.methods.pair.heads import Heads
@@ -37,6 +38,25 @@ class CandidateOutcome:
     @property
     def weight_PR(self) -> np.ndarray:
         return self.finished_PR / self.probability_PR
+
+
+def generate_prefixes(
+    sampler: Sampler, rollouts: Sequence[Rollout], tokens: int, turns: int | None
+) -> None:
+    """Pause new rollouts after `tokens`, or with tools, once `turns` turns have been answered.
+
+    After a turn, a rollout's `state_H` has its prompt's state appended: the last state tells of
+    the tools' results, but by then the problem's own difficulty has faded from it.
+    """
+    if not (turns and sampler.has_tools):
+        sampler.extend(rollouts, tokens)
+        return
+    sampler.extend(rollouts, 0)
+    starts = [rollout.state_H for rollout in rollouts]
+    sampler.extend(rollouts, turns=turns)
+    for rollout, start_H in zip(rollouts, starts, strict=True):
+        if rollout.state_H is not None and start_H is not None:
+            rollout.state_H = np.concatenate([rollout.state_H, start_H])
 
 
 def forecast(groups: Sequence[Group], heads: "Heads | None", max_tokens: int) -> Forecast:

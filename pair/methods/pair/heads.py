@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pair.core.metered import MeteredSampler
 from pair.core.storage.tensors import to_arrays, to_tensors
+from pair.methods.pair.candidates import generate_prefixes
 
 HIDDEN_UNITS = 128
 LEARNING_RATE = 1e-3
@@ -167,11 +168,13 @@ class Heads:
         return heads
 
 
-def pretrain_heads(sampler: MeteredSampler, prefix_tokens: int, seed: int) -> Heads | None:
+def pretrain_heads(
+    sampler: MeteredSampler, prefix_tokens: int, seed: int, prefix_turns: int | None = None
+) -> Heads | None:
     """Spends at most the sampler's budget. Gives None if that does not cover one rollout."""
     rounds = []
     while rollouts_left(sampler):
-        rounds.append(sample_round(sampler, prefix_tokens))
+        rounds.append(sample_round(sampler, prefix_tokens, prefix_turns))
     return fit_heads(rounds, seed)
 
 
@@ -181,7 +184,9 @@ def rollouts_left(sampler: MeteredSampler) -> int:
     return room if room and sampler.progress < ENOUGH_PROGRESS else 0
 
 
-def sample_round(sampler: MeteredSampler, prefix_tokens: int) -> Round:
+def sample_round(
+    sampler: MeteredSampler, prefix_tokens: int, prefix_turns: int | None = None
+) -> Round:
     """Sample one round. Only the sampler's state links it to earlier ones, so a job can resume."""
     room = rollouts_left(sampler)
     sampler.begin_step()
@@ -189,17 +194,20 @@ def sample_round(sampler: MeteredSampler, prefix_tokens: int) -> Round:
     groups = sampler.take(min(room // size, PROMPTS_PER_ROUND))
     prompt_state_PH = sampler.prompt_states(groups)
     rollouts = sampler.start(groups, size)
-    sampler.extend(rollouts, prefix_tokens)
-    prefix_states = {each.key: each.state_H for each in rollouts if not each.finished}
+    generate_prefixes(sampler, rollouts, prefix_tokens, prefix_turns)
+    if prefix_turns and sampler.has_tools:
+        # As wide as a turn's state, whose second half is the prompt's.
+        prompt_state_PH = np.tile(prompt_state_PH, 2)
+    paused = {each: (each.state_H, len(each.tokens)) for each in rollouts if not each.finished}
     sampler.extend(rollouts)
     sampler.grade(rollouts)
     rows = []
     for turn, (group, prompt_state_H) in enumerate(zip(groups, prompt_state_PH, strict=True), 1):
         for each in group.rollouts:
             rows.append((prompt_state_H, each.success, len(each.tokens), True, turn))
-            if each.key in prefix_states:
-                suffix = len(each.tokens) - prefix_tokens
-                rows.append((prefix_states[each.key], each.success, suffix, False, turn))
+            if each in paused:
+                state_H, length = paused[each]
+                rows.append((state_H, each.success, len(each.tokens) - length, False, turn))
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Sampler
 from pair.core.settings import Generation
+from pair.errors import require
 from pair.estimator import advantages
 from pair.estimator.convex import solve_with_cvxpy
 from pair.estimator.design import Design, DesignFailure, pointwise_probabilities, solve
@@ -29,6 +30,7 @@ from pair.methods.pair.candidates import (
     Forecast,
     forecast,
     fraction_for,
+    generate_prefixes,
     observe,
     shuffled,
     spent_share,
@@ -79,11 +81,12 @@ class Pair(Method):
 
     def step(self, sampler: Sampler) -> list[Minibatch]:
         settings = self.settings
+        require(sampler.has_tools or not settings.prefix_turns, "prefix_turns needs tools")
 
         # Stage 1: prefixes and predictions.
         groups = sampler.take(settings.prompts)
         candidates = sampler.start(groups, settings.group_size)
-        sampler.extend(candidates, self.prefix_tokens)
+        generate_prefixes(sampler, candidates, self.prefix_tokens, self.head_turns(settings))
         sampler.grade(candidates)
         raw = forecast(groups, self.heads, sampler.max_tokens)
         predicted = self.evidence.recalibrated(raw) if self.evidence else raw
@@ -224,6 +227,10 @@ class Pair(Method):
         length = prefix_length(settings.prefix_tokens, generation)
         # The uniform design uses no predictions, so it does not pay for pretraining the heads.
         return None if settings.design == "uniform" else length
+
+    @classmethod
+    def head_turns(cls, settings: PairSettings) -> int | None:
+        return settings.prefix_turns or (None if settings.prefix_tokens else 1)
 
     @classmethod
     def has_plain_loss(cls, settings: PairSettings) -> bool:

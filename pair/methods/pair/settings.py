@@ -34,6 +34,8 @@ class PairSettings(MethodSettings):
     group_size: GroupSize = MethodSettings.group_size
     prefix_tokens: Count | None = None
     """τ, the prefix length. By default a sixteenth of the length cap, and at most 256."""
+    prefix_turns: Count | None = None
+    """With tools, a prefix is this many answered turns: by default 1, unless τ is set."""
     fraction: Share = 0.5
     """κ: the share of the predicted suffix tokens to spend."""
     token_share: Share | None = None
@@ -81,6 +83,10 @@ class PairSettings(MethodSettings):
         require(
             self.token_share is None or self.fraction == PairSettings.fraction,
             "fraction has no effect beside token_share; leave one of them out",
+        )
+        require(
+            not (self.prefix_tokens and self.prefix_turns),
+            "prefix_turns replaces prefix_tokens; leave one of them out",
         )
         key = "fraction" if self.token_share is None else "token_share"
         require(

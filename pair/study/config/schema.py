@@ -24,6 +24,7 @@ from pair.core.sections import (
 )
 from pair.core.settings import (
     Compute,
+    EnvironmentSettings,
     Generation,
     Grading,
     Model,
@@ -214,6 +215,7 @@ class Study(Checked):
     model: Model = field(default_factory=Model)
     data: Data = field(default_factory=Data)
     grading: Grading = field(default_factory=Grading)
+    environment: EnvironmentSettings = field(default_factory=EnvironmentSettings)
     generation: Generation = field(default_factory=Generation)
     training: Training = field(default_factory=Training)
     heads: HeadPretraining = field(default_factory=HeadPretraining)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from pair.backends.models.configs import require_steady_rope, text_config
 from pair.core.problems import Problem, Prompt
-from pair.core.settings import Grading, ProblemSet
+from pair.core.settings import Grading, ProblemSet, Prompting
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.integrity import read_json
 from pair.errors import DamagedFile, UserError, require
@@ -34,13 +34,6 @@ NO_CONTEXT_LIMIT = 2**31
 # Set by the workflow when other nodes will grade. The preflight then checks their sandbox.
 ON_CLUSTER = "PAIR_ON_CLUSTER"
 Encode = Callable[[list[Problem]], list[Prompt]]
-
-
-@dataclass(frozen=True)
-class Prompting:
-    chat_template: bool = True
-    thinking: bool | None = None
-    instruction: str | None = None
 
 
 @dataclass(frozen=True)

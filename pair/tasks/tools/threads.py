@@ -1,0 +1,69 @@
+"""The threads on which tools run. They are daemons, so a hung tool cannot keep a process alive."""
+
+import asyncio
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import cache
+from inspect import isawaitable
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+_STARTING = Lock()
+
+
+class Lane:
+    """Makes its calls in order, on the caller's own thread."""
+
+    def submit(self, call: Callable[[], Value]) -> Future[Value]:
+        _fulfil(future := Future[Value](), call)
+        return future
+
+
+class ThreadLane(Lane):
+    """Makes its calls in order, on one thread, since a connection may refuse any other."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Any] = SimpleQueue()
+        Thread(target=_serve, args=(self._calls,), name="pair-tools", daemon=True).start()
+        weakref.finalize(self, self._calls.put, None)
+
+    def submit(self, call: Callable[[], Value]) -> Future[Value]:
+        self._calls.put((future := Future[Value](), call))
+        return future
+
+
+def awaited(result: Any) -> Any:
+    """All coroutines share one loop, since an async client is bound to the first that uses it."""
+    if not isawaitable(result):
+        return result
+
+    async def value_of(pending: Awaitable[Any]) -> Any:
+        return await pending
+
+    with _STARTING:
+        loop = _loop()
+    return asyncio.run_coroutine_threadsafe(value_of(result), loop).result()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, name="pair-async-tools", daemon=True).start()
+    return loop
+
+
+def _serve(calls: SimpleQueue[Any]) -> None:
+    while work := calls.get():
+        _fulfil(*work)
+        # The call refers to its lane, which could otherwise never be collected.
+        del work
+
+
+def _fulfil(future: Future[Value], call: Callable[[], Value]) -> None:
+    try:
+        future.set_result(call())
+    except (Exception, SystemExit) as error:
+        future.set_exception(error)

@@ -1,0 +1,96 @@
+"""Finds the tools among a user's functions and in an environment, as TRL does."""
+
+from collections.abc import Callable, Mapping, Sequence
+from inspect import getmembers, isclass, isfunction
+from typing import Any
+
+from pair.core import usercode
+from pair.core.retries import described
+from pair.core.settings import EnvironmentSettings
+from pair.errors import UserError, require
+
+Factory = Callable[[], Any]
+Row = Mapping[str, Any]
+
+
+class Toolset:
+    def __init__(
+        self,
+        functions: Sequence[Callable[..., Any]] = (),
+        factory: Factory | Mapping[str, Factory] | None = None,
+    ) -> None:
+        """With several factories, a problem's column `environment` names its own."""
+        self.functions = list(functions)
+        self._is_routed = isinstance(factory, Mapping)
+        self.factories: Mapping[Any, Factory] = (
+            factory if isinstance(factory, Mapping) else {None: factory} if factory else {}
+        )
+        for each in (*self.functions, *self.factories.values()):
+            require(callable(each), f"{each!r:.80} is neither a function nor a class")
+        self._kinds: dict[Any, type] = {}
+        self._schemas: dict[Any, list[dict[str, Any]]] = {}
+
+    @classmethod
+    def named_in(cls, settings: EnvironmentSettings) -> "Toolset":
+        factory = usercode.load(settings.factory) if settings.factory else None
+        return cls([usercode.load(each) for each in settings.tools], factory)
+
+    @property
+    def has_reward(self) -> bool:
+        return any(hasattr(self._kind(name), "get_reward") for name in self.factories)
+
+    def name_for(self, row: Row) -> str | None:
+        name = row.get("environment") if self._is_routed else None
+        require(
+            not self._is_routed or name in self.factories,
+            f"a problem has the environment {name!r}, and the factories are {list(self.factories)}",
+        )
+        return name
+
+    def for_reset(self, row: Row) -> Row:
+        return {key: row[key] for key in row if key != "environment" or not self._is_routed}
+
+    def build(self, name: str | None) -> Any:
+        try:
+            return self.factories[name]()
+        except Exception as error:
+            raise UserError(f"the environment could not be built: {described(error)}") from error
+
+    def by_name(self, instance: Any) -> dict[str, Callable[..., Any]]:
+        methods = [getattr(instance, name) for name in _tool_names(type(instance))]
+        return {each.__name__: each for each in (*self.functions, *methods)}
+
+    def schemas(self, name: str | None) -> list[dict[str, Any]]:
+        """What the chat template shows the model."""
+        if name not in self._schemas:
+            kind = self._kind(name) if self.factories else type(None)
+            methods = [getattr(kind, each) for each in _tool_names(kind)]
+            self._schemas[name] = list(map(_schema, (*self.functions, *methods)))
+            names = [each["function"]["name"] for each in self._schemas[name]]
+            require(len(set(names)) == len(names), f"two tools have one name, among {names}")
+        return self._schemas[name]
+
+    def _kind(self, name: str | None) -> type:
+        """An environment may be slow to start, so one is built only if its class is unknown."""
+        if name not in self._kinds:
+            factory = self.factories[name]
+            self._kinds[name] = kind = factory if isclass(factory) else type(self.build(name))
+            require(hasattr(kind, "reset"), f"the environment {kind.__name__} has no method reset")
+        return self._kinds[name]
+
+
+def _tool_names(kind: type) -> list[str]:
+    names = [name for name, _ in getmembers(kind, isfunction) if not name.startswith("_")]
+    return [name for name in names if name not in ("reset", "get_reward")]
+
+
+def _schema(tool: Callable[..., Any]) -> dict[str, Any]:
+    from transformers.utils import get_json_schema
+
+    try:
+        return get_json_schema(tool)
+    except Exception as error:
+        raise UserError(
+            f"the tool {getattr(tool, '__name__', tool)} needs type hints, and a docstring whose "
+            f"`Args:` describes each argument: {error}"
+        ) from error
