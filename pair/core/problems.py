@@ -64,6 +64,8 @@ class Episode:
     """What the environment's `get_reward` gave."""
     attributes: dict[str, Any] = field(default_factory=dict)
     """The environment's small public attributes, at the end."""
+    opening: str = ""
+    """What the environment's `reset` added to the prompt's last message."""
 
 
 class Response(str):

@@ -23,6 +23,8 @@ BUILTIN_MODEL = "builtin"
 # The shipped models, each with its folder in `pair/tasks/chains`.
 BUILTIN_MODELS = {BUILTIN_MODEL: "model", "builtin-two-digit": "two_digit_model"}
 BUILTIN_REWARD = "builtin"
+# What the environment's `get_reward` gave.
+ENVIRONMENT_REWARD = "environment"
 MISMATCH_CAP = 2.0
 # The name under which the starting model is evaluated beside the arms.
 UNTRAINED = "untrained"
@@ -46,8 +48,8 @@ Function = Annotated[str, must("be named as file.py:function", usercode.is_refer
 RewardFunction = Annotated[
     str,
     must(
-        f"be {BUILTIN_REWARD} or file.py:function",
-        lambda name: name == BUILTIN_REWARD or usercode.is_reference(name),
+        f"be {BUILTIN_REWARD}, {ENVIRONMENT_REWARD} or file.py:function",
+        lambda name: name in (BUILTIN_REWARD, ENVIRONMENT_REWARD) or usercode.is_reference(name),
     ),
 ]
 
@@ -154,10 +156,12 @@ class Grading(Checked):
         ]
 
     def own_rewards(self) -> list[str]:
-        return [each.function for each in self.all_rewards() if each.function != BUILTIN_REWARD]
+        """Those that are functions in the user's files."""
+        return list(filter(usercode.is_reference, (each.function for each in self.all_rewards())))
 
     def uses_builtin(self) -> bool:
-        return not self.own_rewards() or len(self.own_rewards()) < len(self.all_rewards())
+        functions = [each.function for each in self.all_rewards()]
+        return not functions or BUILTIN_REWARD in functions
 
 
 @dataclass

@@ -42,6 +42,7 @@ class FunctionGrader:
         pairs = list(zip(problems, responses, strict=True))
         if not pairs:
             return []
+        self._signature.check(responses, "reward")
         state = trainer_state(*self._progress())
         call = partial(
             call_reward, self._function, self._signature, chat=None, state=state, loop=self._loop

@@ -10,9 +10,9 @@ from typing import Any
 from pair.core import usercode
 from pair.core.problems import Grade, Grader, Problem, Status
 from pair.core.retries import SET_ON_ERROR, GradingError, Retries
-from pair.core.settings import BUILTIN_REWARD, Grading, Reward
+from pair.core.settings import BUILTIN_REWARD, ENVIRONMENT_REWARD, Grading, Reward
 from pair.errors import require
-from pair.tasks.reward_functions import as_row, prepare, signature_of, trainer_state
+from pair.tasks.reward_functions import as_row, episodes_of, prepare, signature_of, trainer_state
 from pair.tasks.workers import CallResult, WorkerPool, usable_cores
 
 Progress = Callable[[], tuple[int, float]]
@@ -74,6 +74,10 @@ class RewardGrader:
         if name == BUILTIN_REWARD:
             grades = self._builtin.grade(problems, responses)
             return [Term(grade.reward, grade.status) for grade in grades]
+        if name == ENVIRONMENT_REWARD:
+            episodes = episodes_of(responses, f"the reward `{name}`")
+            return [_judged(reward, episode.reward) for episode in episodes]
+        self._signatures[name].check(responses, name)
         pairs = list(zip(problems, responses, strict=True))
         if self._signatures[name].style == "trl":
             outcomes = self._as_batch(reward, pairs)
@@ -128,15 +132,19 @@ class RewardGrader:
             if self._on_error is None:
                 raise self._stop(reward, outcome.fault, pair)
             return Term(self._on_error, "error")
-        ((value, correct),) = outcome.value
-        if value is None:
-            return Term(None, None)
-        if correct is None:
-            correct = reward.correct_at is not None and value >= reward.correct_at - TOLERANCE
-        return Term(value, "correct" if correct else "wrong")
+        (verdict,) = outcome.value
+        return _judged(reward, *verdict)
 
     def _stop(self, reward: Reward, fault: str, pair: Answered) -> GradingError:
         return self._retries.stop(reward.function, fault, *pair, SET_ON_ERROR)
+
+
+def _judged(reward: Reward, value: float | None, correct: bool | None = None) -> Term:
+    if value is None:
+        return Term(None, None)
+    if correct is None:
+        correct = reward.correct_at is not None and value >= reward.correct_at - TOLERANCE
+    return Term(value, "correct" if correct else "wrong")
 
 
 def combine(rewards: Sequence[Reward], terms: Sequence[Term]) -> Grade:

@@ -8,18 +8,20 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from inspect import Parameter, Signature, isawaitable, signature
+from itertools import groupby
 from math import isfinite
 from types import SimpleNamespace
 from typing import Any, Literal, SupportsFloat
 
 from pair.core import usercode
-from pair.core.problems import Problem, Response
+from pair.core.problems import Episode, Problem, Response
 from pair.errors import UserError, require
 
 Style = Literal["pair", "trl", "verl"]
+TrlPrompt = str | list[Mapping[str, Any]]
 
 TRL_BATCH = ("prompts", "completions", "completion_ids")
-TRL_ARGUMENTS = (*TRL_BATCH, "trainer_state", "log_extra", "log_metric")
+TRL_ARGUMENTS = (*TRL_BATCH, "trainer_state", "log_extra", "log_metric", "environments")
 VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _NAMED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
@@ -34,6 +36,31 @@ class RewardSignature:
     """The keyword arguments that it takes. None if it takes any."""
     columns: tuple[str, ...] = ()
     """The columns that it cannot be called without."""
+    needs_environments: bool = False
+
+    def check(self, responses: Sequence[str], reference: str) -> None:
+        if self.needs_environments:
+            episodes_of(responses, f"{reference}, which takes `environments`,")
+
+
+class EnvironmentCopy(SimpleNamespace):
+    """Stands for a rollout's environment, which lives in another process."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"the environment has no {name!r} here. Only its small public attributes are copied "
+            f"for a reward, and those are {list(vars(self))}; use its get_reward to read more"
+        )
+
+
+def episodes_of(responses: Sequence[str], who: str) -> list[Episode]:
+    episodes = [each.episode for each in responses if isinstance(each, Response) and each.episode]
+    require(
+        len(episodes) == len(responses),
+        f"{who} needs an environment, and these responses had none; set environment.factory in "
+        "a study, or choose another reward",
+    )
+    return episodes
 
 
 def signature_of(reference: str) -> RewardSignature:
@@ -66,9 +93,9 @@ def signature_of_function(function: Any, reference: str) -> RewardSignature:
         if takes_two and not is_verl:
             return RewardSignature("pair")
     is_trl = {*TRL_BATCH} & {*names} or (takes_any and not required)
-    if is_trl and "environments" not in required and _accepts(declared, **dict.fromkeys(required)):
+    if is_trl and _accepts(declared, **dict.fromkeys(required)):
         columns = tuple(name for name in required if name not in TRL_ARGUMENTS)
-        return RewardSignature("trl", keywords, columns)
+        return RewardSignature("trl", keywords, columns, "environments" in required)
     raise UserError(
         f"{reference} takes ({', '.join(names)}); a reward takes (problem, response), TRL's "
         f"(completions, **kwargs) with columns by name, or verl's ({', '.join(VERL_ARGUMENTS)})"
@@ -87,7 +114,8 @@ def as_row(problem: Problem, response: str) -> list[Any]:
     """In a form that JSON carries to a worker."""
     known = response if isinstance(response, Response) else Response(response)
     values = {each.name: getattr(problem, each.name) for each in fields(Problem)}
-    return [values, response, list(map(int, known.tokens)), known.after_thought]
+    episode = known.episode and vars(known.episode)
+    return [values, response, list(map(int, known.tokens)), known.after_thought, episode]
 
 
 def trainer_state(steps: int, spent: float) -> dict[str, int]:
@@ -104,7 +132,10 @@ def prepare(references: list[str], sources: dict[str, str]) -> Callable[..., lis
     def score(
         reference: str, rows: list[list[Any]], chat: bool | None, state: dict[str, int]
     ) -> list[Verdict]:
-        pairs = [(Problem(**problem), Response.of(*response)) for problem, *response in rows]
+        pairs = [
+            (Problem(**problem), Response.of(text, tokens, thought, episode and Episode(**episode)))
+            for problem, text, tokens, thought, episode in rows
+        ]
         return call_reward(*functions[reference], pairs, chat, state, loop)
 
     return score
@@ -147,12 +178,15 @@ def _trl_arguments(
         for name in names
         if name not in ("prompt", "completion") or name in signature.columns
     }
-    prompts = [_trl_prompt(problem, chat) for problem in problems]
+    prompts = [_trl_prompt(problem, response.episode, chat) for problem, response in pairs]
+    episodes = [response.episode for _, response in pairs if response.episode]
+    if episodes:
+        columns["environments"] = [EnvironmentCopy(**each.attributes) for each in episodes]
     return columns | {
         "prompts": prompts,
         "completions": [
-            str(text) if isinstance(prompt, str) else [{"role": "assistant", "content": str(text)}]
-            for prompt, (_, text) in zip(prompts, pairs, strict=True)
+            str(response) if isinstance(prompt, str) else _messages(response)
+            for prompt, (_, response) in zip(prompts, pairs, strict=True)
         ],
         "completion_ids": [list(response.tokens) for _, response in pairs],
         "trainer_state": SimpleNamespace(**state),
@@ -161,16 +195,28 @@ def _trl_arguments(
     }
 
 
+def _messages(response: Response) -> list[dict[str, Any]]:
+    if response.episode:
+        return response.episode.messages
+    return [{"role": "assistant", "content": str(response)}]
+
+
 def _verl_arguments(problem: Problem, response: Response) -> dict[str, Any]:
     columns = problem.columns
     model, extra = columns.get("reward_model"), columns.get("extra_info")
     holder = model if isinstance(model, Mapping) else columns
     rollout_facts: dict[str, Any] = {"num_turns": None, "rollout_reward_scores": {}}
+    if not isinstance(extra, str):
+        extra = rollout_facts | (extra or {})
+        if response.episode:
+            # verl counts the prompt, each turn of the model, and each round of results.
+            turns = groupby(message["role"] for message in response.episode.messages)
+            extra["num_turns"] = 1 + len(list(turns))
     return {
         "data_source": columns.get("data_source", ""),
         "solution_str": str(response),
         "ground_truth": holder.get("ground_truth", problem.gold),
-        "extra_info": extra if isinstance(extra, str) else rollout_facts | (extra or {}),
+        "extra_info": extra,
     }
 
 
@@ -188,7 +234,24 @@ def _finite(result: Any) -> float:
     return float(result)
 
 
-def _trl_prompt(problem: Problem, chat: bool | None) -> str | list[Mapping[str, Any]]:
+def _trl_prompt(problem: Problem, episode: Episode | None, chat: bool | None) -> TrlPrompt:
+    """With tools it is a chat, which ends with what the environment's `reset` gave."""
+    if episode is None:
+        return _written_prompt(problem, chat)
+    prompt = _written_prompt(problem, chat is not False)
+    if isinstance(prompt, str):
+        return prompt + episode.opening
+    if not episode.opening:
+        return prompt
+    *earlier, last = prompt
+    content = last["content"]
+    added = (
+        episode.opening if isinstance(content, str) else [{"type": "text", "text": episode.opening}]
+    )
+    return [*earlier, {**last, "content": content + added}]
+
+
+def _written_prompt(problem: Problem, chat: bool | None) -> TrlPrompt:
     cells = {name.lower(): cell for name, cell in problem.columns.items()}
     written = cells.get("prompt")
     if _is_chat(written) and chat is not False:

@@ -363,7 +363,7 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
 def _check_signatures(grading: Grading, key: str) -> None:
     named = [(f"rewards.{name}", each.function) for name, each in grading.rewards.items()]
     for place, function in [("reward", grading.reward), *named]:
-        if function and function != BUILTIN_REWARD:
+        if function in grading.own_rewards():
             with located(f"{key}.{place}"):
                 signature_of(function)
 

@@ -36,6 +36,7 @@ class Dialogue:
     lane: int
     name: str | None = None
     instance: Any = None
+    opening: str = ""
     context: Sequence[int] = ()
     """The prompt, or the last observation."""
     messages: list[Message] = field(default_factory=list)
@@ -113,6 +114,7 @@ class ToolEnvironment:
                 f"the environment's reset returned {text!r:.80}; it must return text or None",
             )
             if text:
+                dialogue.opening = text
                 with self._chat.lock:
                     tokens = self._extended(dialogue.problem, text)
         dialogue.context = tokens
@@ -161,7 +163,7 @@ class ToolEnvironment:
     def _episode(self, key: int, dialogue: Dialogue) -> Episode:
         instance, reward = dialogue.instance, None
         if not self._scores or instance is None:
-            return Episode(key, dialogue.messages)
+            return Episode(key, dialogue.messages, opening=dialogue.opening)
         if hasattr(instance, "get_reward"):
             reward = self._required(dialogue, "get_reward", instance.get_reward)
             require(
@@ -170,7 +172,9 @@ class ToolEnvironment:
                 f"{dialogue.problem.id}, and not a finite number",
             )
         reward = None if reward is None else float(reward)
-        return Episode(key, dialogue.messages, reward, _small_attributes(instance))
+        return Episode(
+            key, dialogue.messages, reward, _small_attributes(instance), dialogue.opening
+        )
 
     def _required(self, dialogue: Dialogue, method: str, call: Callable[[], Any]) -> Any:
         try:

@@ -289,7 +289,7 @@ def test_every_deciding_reward_that_applies_must_agree():
         ("data_source, solution_str, ground_truth, extra_info, **kwargs", "verl", ()),
         ("response", None, ()),
         ("a, b, c", None, ()),
-        ("completions, environments, **kwargs", None, ()),
+        ("completions, environments, **kwargs", "trl", ()),
         ("data_source, solution_str, ground_truth, judge_url", None, ()),
     ],
 )
