@@ -8,6 +8,7 @@ executor: slurm
 #   slurm_partition: my_partition
 
 # Jobs in the queue at once, and cores on this machine for fetching models and problems.
+# Under a lower submit limit, the other jobs wait their turn.
 jobs: 50
 local-cores: 2
 
@@ -17,5 +18,5 @@ keep-going: true
 rerun-triggers: [mtime]
 latency-wait: 60
 
-# With sacct, the default, Snakemake waits for ever on a cluster that has no accounting.
-slurm-status-command: squeue
+# One call of squeue follows all the jobs.
+seconds-between-status-checks: 30

@@ -8,16 +8,17 @@ import re
 import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from pair.core.digests import digest
 from pair.core.storage.documents import MANIFEST
-from pair.errors import require
+from pair.errors import UserError, require
 from pair.study.config.schema import Study
 from pair.study.jobs.handover import start_server
-from pair.study.jobs.job import CRASH_FILE, Job
-from pair.study.jobs.slurm import has_faulted
+from pair.study.jobs.job import CRASH_FILE, JOB_FILE, Job
+from pair.study.kinds.preflight import PreflightJob
 from pair.study.links import SUMMARIES, links_on_disk, relative, update_links
 from pair.study.local import snapshot, stage
 from pair.study.planning.graph import Wait
@@ -25,6 +26,8 @@ from pair.study.planning.plan import Plan, plan_study
 from pair.study.planning.status import Command, notices, require_whole_inputs
 
 _FOR_ONE_COMMAND = re.compile(r"-n|--dry-?run|(rerun|only)=.*")
+Fault = tuple[float | None, str]
+"""When an attempt began, and the cause of its fault."""
 
 
 class Schedule:
@@ -53,6 +56,8 @@ class Schedule:
         self._mark_of: dict[Wait, Path] = {}
         self._gates: dict[Path, list[Path]] = {}
         self._preflight: Job | None = None
+        self._earlier_faults: dict[Path, Fault | None] = {}
+        self._endings: dict[Path, tuple[str, bool]] = {}
         # Names this command's checkpoints, so that none passes for done on an earlier one's mark.
         self._command_id = uuid4().hex
         self._adopt(plan_study(study, forces=forces))
@@ -156,6 +161,7 @@ class Schedule:
             if self._staged.get(job.folder) != job
             and (plan.is_provisional or not plan.waits_before(job.folder))
         ]
+        self._earlier_faults = {job.folder: _fault(job) for job in new} | self._earlier_faults
         stage(plan, new)
         self._staged |= {job.folder: job for job in new}
         update_links(self.latest.root, self.latest.links)
@@ -165,17 +171,37 @@ class Schedule:
         if self._reasons and not self._on_cluster:
             start_server(snapshot(self.latest))
 
+    def note_attempt(self, folder: Path) -> None:
+        self._endings.pop(folder, None)
+
+    def note_ending(self, folder: Path, cause: str, is_final: bool) -> None:
+        """How a cluster ended an attempt, which the job could not record itself."""
+        self._endings[folder] = cause, is_final
+
     def is_beyond_retry(self, folder: Path) -> bool:
         """For a job that is not running: whether another attempt would end as the last did."""
-        return folder in self._jobs and has_faulted(self._jobs[folder])
+        return self._endings.get(folder, ("", False))[1] or bool(self._new_fault(folder))
 
-    def failures(self) -> Iterator[str]:
-        for job in self._jobs.values():
-            if has_faulted(job):
-                cause = job.failure()
-                crash = job.folder / CRASH_FILE
+    def failures(self, has_stopped: bool = False) -> Iterator[str]:
+        """Once Snakemake has stopped, they include the jobs that have used up their retries."""
+        for folder in list(self._earlier_faults):
+            if cause := self._new_fault(folder):
+                crash = folder / CRASH_FILE
                 has_trace = crash.exists() and crash.stat().st_size
-                yield f"Error: {cause} ({crash if has_trace else job.log})"
+                yield f"Error: {cause} ({crash if has_trace else self._jobs[folder].log})"
+            elif ending := self._endings.get(folder):
+                cause, is_final = ending
+                if is_final:
+                    yield f"Error: {cause}"
+                elif has_stopped:
+                    yield f"Error: {cause}; it has no retry left, so give the same command again"
+
+    def _new_fault(self, folder: Path) -> str | None:
+        """One from before this command does not count, so repeating it allows a new attempt."""
+        if folder not in self._earlier_faults:
+            return None
+        fault = _fault(self._jobs[folder])
+        return fault[1] if fault and fault != self._earlier_faults[folder] else None
 
     @property
     def plan(self) -> Plan:
@@ -190,7 +216,7 @@ class Schedule:
         require_whole_inputs(plan, self._command)
         if self._on_cluster and (self._preflight is None or self.latest.is_provisional):
             # More seeds or trials of the same arms need no second one.
-            self._preflight = plan.preflight
+            self._preflight = _passed_preflight(plan) or plan.preflight
         self.latest: Plan = plan
         """Reading this never plans, so another thread may."""
         self._jobs |= plan.jobs
@@ -207,6 +233,29 @@ class Schedule:
             name = f"replan-{digest([self._command_id, len(self._mark_of)])}"
             self._mark_of[wait] = parent / name
         return [self._mark_of[wait] for wait in waits]
+
+
+def _fault(job: Job) -> Fault | None:
+    cause = job.failure()
+    return (job.state().began, cause) if cause else None
+
+
+def _passed_preflight(plan: Plan) -> PreflightJob | None:
+    """For a command that carries on with earlier work: a preflight that has tried all of it."""
+    if not any((each / JOB_FILE).exists() for each in plan.due if not plan.jobs[each].prepares):
+        return None
+
+    def tried(job: PreflightJob) -> list[object]:
+        arms = [(arm.method, arm.method_settings) for arm in job.arms.values()]
+        shared = job.generation, job.grading, job.training, job.compute, job.resources, job.inputs
+        return [shared, *arms]
+
+    for manifest in sorted(plan.preflight.folder.parent.glob(f"*/{MANIFEST}")):
+        with suppress(UserError):
+            earlier = PreflightJob.read(manifest.parent)
+            if all(each in tried(earlier) for each in tried(plan.preflight)):
+                return earlier
+    return None
 
 
 def study_command(arguments: Sequence[str]) -> Command:

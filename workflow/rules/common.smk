@@ -1,7 +1,7 @@
 # Connects the rules to the study's plan, through pair/study/schedule.py.
 #
-# Only the main process plans. A cluster job parses these files again, perhaps after the user has
-# edited the code or the study, so it reads its job.json and does not plan.
+# Only the main process plans. A job that runs Snakemake on a node, as a user's own rule does, parses
+# these files again. The code or the study may have been edited by then, so it does not plan.
 
 import atexit
 import json
@@ -15,18 +15,8 @@ from tempfile import NamedTemporaryFile
 FOLDER = "results/{study}/versions/{kind}/{run}"
 # A link to the job's log.txt, since Snakemake deletes this file before every attempt.
 LOG = "results/{study}/versions/logs/{kind}-{run}.txt"
-RESOURCES = (
-    "nodes",
-    "cpus_per_task",
-    "mem_mb",
-    "runtime",
-    "gpu",
-    "gpu_model",
-    "tasks_per_gpu",
-)
-# Only sharded jobs set these, so a profile's defaults for them hold for the others.
-MULTI_NODE_RESOURCES = ("gres", "mpi", "tasks")
-SCHEDULES = {}
+RESOURCES = ("nodes", "cpus_per_task", "mem_mb", "runtime", "gpu", "gpu_model")
+SCHEDULES, EXECUTORS = {}, []
 
 
 @contextmanager
@@ -39,10 +29,10 @@ def one_line_errors():
 
 if IS_MAIN_PROCESS:
     from pair.errors import UserError, require
+    from pair.study.cluster.executor import SlurmExecutor
     from pair.study.config.files import read_settings
     from pair.study.jobs import lease
     from pair.study.jobs.job import has_local_gpu
-    from pair.study.jobs.slurm import check_options, check_queues
     from pair.study.planning.plan import open_study
     from pair.study.schedule import Schedule, study_command
 
@@ -54,6 +44,14 @@ if IS_MAIN_PROCESS:
     SETTINGS["study"] = STUDY.study
     config.update(SETTINGS)
     take_turns_on_gpus()
+
+    class StudyExecutor(SlurmExecutor):
+        schedules = SCHEDULES
+
+        def __post_init__(self):
+            EXECUTORS.append(self)
+
+    use_for_slurm(StudyExecutor)
 
 
 wildcard_constraints:
@@ -157,12 +155,13 @@ def job_command(wildcards, resources):
     folder, log = map(shlex.quote, (str(place), LOG.format(**wildcards)))
     setup = f"ln -sf ../{place.parent.name}/{place.name}/log.txt {log}; "
     if not IS_MAIN_PROCESS:
+        # Another executor than Slurm's runs Snakemake on the node.
         setup += (
             f"export HF_HUB_OFFLINE=1 PAIR_TIME_LIMIT_MINUTES={resources.runtime}; "
         )
     path = f'"$(cd {folder}/code && pwd -P)${{PYTHONPATH:+:$PYTHONPATH}}"'
     python = shlex.quote(sys.executable)
-    return f"{setup}PYTHONSAFEPATH=1 PYTHONPATH={path} {python} -m pair.steps {folder}"
+    return f"{setup}PYTHONSAFEPATH=1 PYTHONPATH={path} exec {python} -m pair.steps {folder}"
 
 
 def link_of(study, wildcards):
@@ -193,12 +192,6 @@ def behind_path(wildcards):
 
 def start_studies():
     jobs = jobs_to_run()
-    if executor_name() == "slurm":
-        # Include checkpoints: they have the profile's defaults, and stand in for jobs that they may
-        # make due.
-        queued = [job for job in jobs if job.is_checkpoint or not job.is_local]
-        check_options(queued)
-        check_queues(dict(job.resources.items()) for job in queued)
     if is_on_cluster():
         # The data jobs run here, on the login node, which need not have the sandbox.
         os.environ["PAIR_ON_CLUSTER"] = "1"
@@ -208,6 +201,8 @@ def start_studies():
         # Refuse a second Snakemake, which would queue every job again. A dead one blocks nothing.
         folder = Path("results", name, lease.CONTROLLER)
         held.enter_context(lease.alone(folder, f"running the study {name}"))
+    for executor in EXECUTORS:
+        executor.check(job for job in jobs if not job.is_local)
     for each in SCHEDULES.values():
         each.start(Path(path) for job in jobs for path in job.output)
         each.share_start_up()

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from snakemake.common import NOTHING_TO_BE_DONE_MSG
 from snakemake.logging import logger
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-# A cluster job parses the rules again, and must not plan.
+# A cluster job of a user's own rule parses the rules again, and must not plan.
 IS_MAIN_PROCESS = workflow.is_main_process
 RULES_FOLDER = Path(workflow.basedir)
 
@@ -20,8 +21,10 @@ def study_arguments():
     return files, list(workflow.config_settings.config_args or [])
 
 
-def executor_name():
-    return workflow.executor_plugin.name
+def use_for_slurm(executor):
+    """The plugin still gives `executor: slurm` its name and its options, so any profile works."""
+    if ExecutorPluginRegistry().is_installed("slurm"):
+        ExecutorPluginRegistry().get_plugin("slurm").executor = executor
 
 
 def is_on_cluster():

@@ -80,7 +80,7 @@ use rule probe as preflight with:
         kind="preflight",
     retries: 0
     resources:
-        **asked_resources(*RESOURCES, *MULTI_NODE_RESOURCES),
+        **asked_resources(*RESOURCES, "gres"),
 
 
 # Pretrain the correctness and cost heads for one prefix length and seed.
@@ -94,7 +94,7 @@ use rule probe as train with:
     wildcard_constraints:
         kind="train",
     resources:
-        **asked_resources(*RESOURCES, *MULTI_NODE_RESOURCES),
+        **asked_resources(*RESOURCES, "gres"),
 
 
 # Sample responses to the benchmarks from each checkpoint of a run.

@@ -47,9 +47,9 @@ def reaches_terminal(record):
     return True
 
 
-def say_errors():
+def say_errors(has_stopped=False):
     for each in SCHEDULES.values():
-        for line in each.failures():
+        for line in each.failures(has_stopped):
             if line not in SAID_ERRORS:
                 SAID_ERRORS.add(line)
                 print(line, file=sys.stderr)
@@ -57,7 +57,7 @@ def say_errors():
 
 def announce_errors():
     DISPLAY.stop()
-    say_errors()
+    say_errors(has_stopped=True)
 
 
 def announce_reports():

@@ -58,7 +58,7 @@ Rates = Annotated[
 Names = Annotated[
     list[str], BeforeValidator(lambda raw: raw.split(",") if isinstance(raw, str) else raw)
 ]
-GpuName = Annotated[str, must("be one name, such as h100", re.compile(r"[A-Za-z0-9_.]+").fullmatch)]
+GpuName = Annotated[str, must("be one name, such as h100", re.compile(r"[^\s:,]+").fullmatch)]
 
 
 @dataclass

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from math import inf
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from pair.errors import UserError
 
@@ -71,7 +72,8 @@ def confirm(path: Path | None = None) -> None:
     """Exit at once if another process has presumed this one dead and taken over its folder."""
     if path is None and VARIABLE in os.environ:
         path = Path(os.environ[VARIABLE])
-    if path and path.with_name(str(int(path.name) + 1)).exists():
+    # NFS remembers for a minute that a file was missing, but lists a folder afresh.
+    if path and _latest(path.parent) > int(path.name):
         log.error("another job has taken over this folder")
         os._exit(1)
 
@@ -81,8 +83,17 @@ def is_held(folder: Path) -> bool:
     path = folder / "lease" / str(_latest(folder / "lease"))
     if not path.exists():
         return False
-    text, silence = path.read_text(), time.time() - path.stat().st_mtime
-    return text != RELEASED and not _died_here(text) and silence < SILENCE_SECONDS
+    if (text := path.read_text()) == RELEASED or _died_here(text):
+        return False
+    beat = path.stat().st_mtime
+    return time.time() - beat < SILENCE_SECONDS or _file_time(path.parent) - beat < SILENCE_SECONDS
+
+
+def _file_time(folder: Path) -> float:
+    """The time on the file server, whose clock dates the heartbeat and may be behind ours."""
+    with suppress(OSError), TemporaryFile(dir=folder) as file:
+        return os.fstat(file.fileno()).st_mtime
+    return time.time()
 
 
 def _latest(parent: Path) -> int:

@@ -71,15 +71,10 @@ def main(folder: Path, role: str | None = None) -> int:
             log.warning("interrupted; give the same command again to carry on")
         return 128 + signal.SIGINT
     except Terminated:
-        if role is None and _on_cluster():
-            slurm.requeue_if_preempted()
         return 128 + signal.SIGTERM
     except RanksFailed as error:
         if role is None and not job.failure():
             log.warning("a rank or its node was lost; run the job again to carry on")
-            # On several nodes, the warning of pre-emption may reach only the tasks of srun.
-            if _on_cluster():
-                slurm.requeue_if_preempted()
         return error.status
     except DamagedFile as error:
         return _fail(job, f"{error}; {_repair(job, error.path)}")

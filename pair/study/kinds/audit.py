@@ -11,8 +11,9 @@ from pair.core.settings import UNTRAINED
 from pair.core.storage.trees import read_tree
 from pair.errors import require
 from pair.study.config.arms import REFERENCE, Arm, audited_arms, pick_arms
-from pair.study.jobs.job import Job
-from pair.study.kinds.freeze import Checkpoint, plan_freeze
+from pair.study.config.schema import Study
+from pair.study.jobs.job import MEMORY_GB, Job
+from pair.study.kinds.freeze import SKETCH_BYTES, Checkpoint, plan_freeze
 from pair.study.kinds.model import starting_model
 from pair.study.kinds.replay import changed_defaults, plan_replay, settings_under, variant_name
 from pair.study.kinds.tune import plan_run
@@ -58,6 +59,10 @@ class AuditJob(Job):
     checkpoints: list[str]
     model: str
     problems: str
+
+    def memory_gb(self, study: Study) -> float:
+        # Each arm has a sketch for each prompt, which is copied as it is read.
+        return MEMORY_GB + round(2 * len(self.arms) * study.audit.prompts * SKETCH_BYTES / 2**30)
 
     def deciding_settings(self) -> dict[str, Any]:
         return super().deciding_settings() | {"order": list(self.arms)}

@@ -14,7 +14,9 @@ from pair.core.settings import Grading
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
 from pair.methods.base import prefix_length
+from pair.study.config.schema import Study
 from pair.study.jobs.deadline import make_parts
+from pair.study.jobs.job import MEMORY_GB
 from pair.study.kinds._actor import ActorJob
 from pair.study.kinds.data import plan_data, training_inputs
 from pair.study.planning.graph import JobGraph
@@ -23,6 +25,11 @@ if TYPE_CHECKING:
     from pair.analysis.audit.replay import Auditor
 
 PROMPTS_PER_SHARD = 16
+SKETCH_BYTES = 2**14
+# The whole population is in memory, as arrays and as Python's lists.
+TOKEN_BYTES = 400
+# A rollout's own score, its copies, and those of the prefixes that methods cut from it.
+SKETCHES_PER_ROLLOUT = 8
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,10 @@ class FrozenPolicyJob(ActorJob):
     at: float | None
     audit: PopulationSize
     grading: Grading
+
+    def memory_gb(self, study: Study) -> float:
+        rollout = self.generation.max_tokens * TOKEN_BYTES + SKETCHES_PER_ROLLOUT * SKETCH_BYTES
+        return MEMORY_GB + round(self.audit.prompts * self.audit.group_size * rollout / 2**30)
 
     @contextmanager
     def load_auditor(self) -> Iterator["Auditor"]:

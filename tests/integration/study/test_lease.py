@@ -42,6 +42,16 @@ def test_a_holder_is_dead_only_if_this_machine_would_see_it(
     assert lease.is_held(tmp_path) == is_held
 
 
+def test_a_holder_is_alive_by_the_file_servers_clock(tmp_path, monkeypatch):
+    (tmp_path / "lease").mkdir()
+    (tmp_path / "lease/1").write_text("other-node 1 9")
+    now = time.time()
+    monkeypatch.setattr(lease.time, "time", lambda: now + 3600)
+    assert lease.is_held(tmp_path)
+    os.utime(tmp_path / "lease/1", (now - 100, now - 100))
+    assert not lease.is_held(tmp_path)
+
+
 def test_a_command_is_refused_by_a_live_one_and_outlasts_a_silent_one(tmp_path, monkeypatch, quick):
     with (
         lease.alone(tmp_path, "working"),

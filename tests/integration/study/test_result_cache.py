@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -615,6 +616,34 @@ def test_only_due_compute_jobs_on_a_cluster_wait_for_the_preflight():
     assert not waiting()
     assert waiting("rerun: [grpo]") == ONE_RUN
     assert plan("rerun: [grpo]").preflight.folder != first.preflight.folder
+
+
+def test_a_command_that_carries_on_needs_no_second_preflight_unless_it_asks_for_more():
+    def preflight(text=""):
+        schedule = Schedule(study(text), str, on_cluster=True)
+        job = next(each for each in schedule.plan.jobs.values() if each.kind == "report")
+        (manifest,) = (each for each in schedule.checks(job.folder) if "preflight" in each.parts)
+        schedule.start([*schedule.targets(), manifest])
+        return manifest
+
+    passed = preflight()
+    passed.write_text("{}")
+    assert preflight("only: [grpo]") == passed
+    assert preflight("compute: {ranks: 2}") != passed
+    assert preflight("arms: {dapo: {}}") != passed
+
+
+def test_the_audits_memory_follows_its_population():
+    def gigabytes(prompts):
+        planned = plan(f"{{audit: {{prompts: {prompts}}}, generation: {{max_tokens: 2000}}}}")
+        return {job.kind: job.resources["mem_mb"] / 1024 for job in planned.jobs.values()}
+
+    # One token, as `FrozenPolicy.restore` holds it, beside its four numbers in arrays.
+    parts = (1000, 0.5, [0.5, 0.5], 0.5, 0.5)
+    token = sum(map(sys.getsizeof, parts)) + 4 * 8 + 4 * 8
+    population = 2048 * 16 * 2000 * token / 2**30
+    assert all(8 + population < gigabytes(2048)[kind] < 64 for kind in ("freeze", "replay"))
+    assert set(gigabytes(4).values()) == {8}
 
 
 def test_each_job_asks_for_what_the_study_gives_its_rule():

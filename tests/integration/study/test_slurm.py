@@ -26,16 +26,15 @@ from pair.study.jobs.job import Job
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter")
 NAMESPACES = ("--net", "--mount", "--uts")
 PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
-# The plugin waits ten seconds longer after each look at the queue, and no setting stops that.
-IMPATIENT = """
-import asyncio
-from snakemake.cli import main
-from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
-RemoteExecutor.sleep = lambda self: asyncio.sleep(0.5)
-main()
-"""
+PROFILE = ("--profile", "slurm", "--seconds-between-status-checks", "1")
 ONE_ARM = ("only=grpo", "audit={enabled: false}", "training={budget_tokens: 9000}")
 FORGED = json.dumps({"format_version": FORMAT_VERSION, "outputs": {}})
+OWN_RULE = """
+rule mine:
+    output: "mine.txt"
+    resources: mem_mb=100, runtime=5
+    shell: "echo $SLURM_JOB_ID > {output}"
+"""
 
 # Notes the environment of each process of a step, and leaves a file where a compiler would.
 WITNESS = """
@@ -69,25 +68,31 @@ def starts(folder):
 
 
 class Cluster:
-    def __init__(self, pid, project):
+    def __init__(self, daemons, folder, project):
         self.project = project
         self.output = project / "output.txt"
-        self._enter = ["nsenter", f"--target={pid}", *NAMESPACES, f"--wd={project}"]
+        self._daemons = daemons
+        self._enter = ["nsenter", f"--target={daemons.pid}", *NAMESPACES, f"--wd={project}"]
+        self._enter += ["env", f"SLURM_CONF={folder}/slurm.conf"]
 
     def call(self, *command):
         return subprocess.run([*self._enter, *command], capture_output=True, text=True).stdout
 
+    def stop_or_start_controller(self):
+        self._daemons.stdin.write(b"\n")
+        self._daemons.stdin.flush()
+
     def jobs(self, rule, states="all"):
-        """The plugin names a job's rule in its comment."""
-        rows = self.call("squeue", "--noheader", f"--states={states}", "--format=%i %k")
-        return sorted(
-            (row.split()[0] for row in rows.splitlines() if f"rule_{rule}" in row), key=int
-        )
+        rows = self.call("squeue", "--noheader", f"--states={states}", "--format=%i %j")
+        return sorted((row.split()[0] for row in rows.splitlines() if f" {rule}" in row), key=int)
+
+    def wait_to_say(self, words, process):
+        wait_for(lambda: words in self.output.read_text(), process, self.output)
 
     @contextmanager
     def snakemake(self, *arguments):
         """Kills Snakemake on leaving, which lets its jobs run on."""
-        command = [sys.executable, "-c", IMPATIENT, "--profile", "slurm", *SMOKE]
+        command = [sys.executable, "-m", "snakemake", *PROFILE, *SMOKE]
         paths = [str(self.project / "witness"), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(paths),
@@ -163,13 +168,12 @@ def cluster(tmp_path):
     ):
         # Until then, a client would reach for the machine's own cluster.
         wait_for(Path(folder, "started").exists, daemons, log)
-        cluster = Cluster(daemons.pid, project)
+        cluster = Cluster(daemons, folder, project)
         wait_for(lambda: "2 idle\n" in cluster.call("sinfo", "--format=%D %T"), daemons, log)
         yield cluster
 
 
-def test_a_run_on_two_nodes_outlives_a_killed_task_and_a_killed_snakemake(cluster):
-    # The nodes have the memory for one training job, so a second copy must wait in the queue.
+def test_a_study_outlives_a_submit_limit_a_killed_task_an_outage_and_a_killed_snakemake(cluster):
     resources = "cluster={memory_gb: {train: 40, preflight: 4}, hours: {train: 2}}"
     compute = "compute={nodes: 2, ranks: 2, checkpoint_minutes: 0.001}"
     study = ("--config", *ONE_ARM, resources, compute)
@@ -183,18 +187,22 @@ def test_a_run_on_two_nodes_outlives_a_killed_task_and_a_killed_snakemake(cluste
         wait_for(lambda: starts(run) == 2, first, cluster.output)
         _, retried = cluster.jobs("train")
         cluster.call("scontrol", "suspend", retried)
-        generated = "results/smoke/versions/generate/*/manifest.json"
-        wait_for(lambda: any(cluster.project.glob(generated)), first, cluster.output)
+        cluster.wait_to_say("one job at a time, please", first)
+        cluster.stop_or_start_controller()
+        cluster.wait_to_say("Waiting for Slurm, which does not answer", first)
+        cluster.stop_or_start_controller()
+        wait_for(lambda: cluster.jobs("train", "suspended"), first, cluster.output)
     before = finished(cluster.project)
     assert not (run / "manifest.json").exists()
 
     with cluster.snakemake(*study) as second:
-        wait_for(lambda: cluster.jobs("train", "pending"), second, cluster.output)
+        cluster.wait_to_say("Picking up this study's jobs from Slurm's queue: 1", second)
         cluster.call("scontrol", "resume", retried)
         assert second.wait(600) == 0, cluster.output.read_text()
 
     assert cluster.jobs("train", "failed") == [killed]
-    assert len(cluster.jobs("train", "completed")) == 2
+    assert cluster.jobs("train", "completed") == [retried]
+    assert len(cluster.jobs("preflight")) == 1
     assert starts(run) == 2
     assert "resumed from step" in (run / "log.txt").read_text()
     steps = pl.read_parquet(run / "steps.parquet")
@@ -203,7 +211,9 @@ def test_a_run_on_two_nodes_outlives_a_killed_task_and_a_killed_snakemake(cluste
     assert (cluster.project / "results/smoke/report/index.html").is_file()
 
     after = finished(cluster.project)
-    assert any(path.parents[1].name == "generate" for path in before)
+    queued = [path for path in after if not Job.read(path.parent).is_local]
+    assert len(cluster.jobs("")) == len(queued) + 1 > 5
+    assert any(path.parents[1].name == "probe" for path in before)
     assert before.items() <= after.items()
     assert not list(cluster.project.glob("results/smoke/versions/*/*-earlier-*"))
     for path in after.keys() - {run.resolve() / "manifest.json"}:
@@ -234,8 +244,9 @@ def test_a_run_on_two_nodes_outlives_a_killed_task_and_a_killed_snakemake(cluste
 
 def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(cluster):
     study = ("--config", *ONE_ARM, "compute={device: cuda, ranks: 2, threads: 2}")
+    study += ("cluster={gpu_model: nvidia_a100-sxm4-80gb}",)
     output = cluster.run("--set-resources", "grade:slurm_partition=cpu", *study, succeeds=False)
-    assert "no partition 'cpu'" in error_in(output)
+    assert "invalid partition specified: cpu" in error_in(output)
     assert not cluster.jobs("")
 
     # The fake GPUs must not pass for real ones on a machine that has some.
@@ -254,14 +265,17 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
     # With the preflight's result forged, the training job meets the same fault.
     study = ("--config", *ONE_ARM, "compute={device: cuda, nodes: 2, ranks: 4, threads: 2}")
     study += ("probe=false",)
+    cluster.call("scontrol", "update", "partition=main", "state=down")
     with cluster.snakemake("--until", "train", *study) as process:
-        cluster.call("scontrol", "update", "partition=main", "state=down")
-        wait_for(lambda: len(cluster.jobs("preflight")) == 2, process, cluster.output)
+        wait_for(lambda: cluster.jobs("preflight", "pending"), process, cluster.output)
+    with cluster.snakemake("--until", "train", *study) as process:
+        cluster.wait_to_say("Picking up", process)
         for path in cluster.project.glob("results/smoke/versions/preflight/*/job.json"):
             path.with_name(".manifest.json").write_text(FORGED)
         cluster.call("scontrol", "update", "partition=main", "state=up")
         assert process.wait(600) != 0
     assert "sees 0 GPUs, and the study needs 2" in error_in(cluster.output.read_text())
+    assert len(cluster.jobs("preflight")) == 2
     (only,) = cluster.jobs("train")
     tasks = cluster.seen("train", "--as-node")
     assert {each["node"]: each["CUDA_VISIBLE_DEVICES"] for each in tasks} == {
@@ -270,3 +284,9 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
     }
     job = cluster.call("scontrol", "show", "job", only).split()
     assert {"NumNodes=2", "NumTasks=2", "NumCPUs=8", "MinMemoryNode=8G"} <= set(job), job
+
+    with (cluster.project / "Snakefile").open("a") as file:
+        file.write(OWN_RULE)
+    # Profiles of earlier releases have this option.
+    cluster.run("--slurm-status-command", "squeue", "mine")
+    assert (cluster.project / "mine.txt").read_text().split() == cluster.jobs("mine", "completed")

@@ -1,11 +1,10 @@
-"""What earns a cluster job a retry, what is checked before it is queued, and what it leaves."""
+"""What earns a cluster job a retry, and what it leaves."""
 
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from support.jobs import job_of
@@ -17,14 +16,12 @@ from pair.study.config.load import load_study
 from pair.study.jobs.deadline import LIMIT, OutOfTime
 from pair.study.jobs.job import CRASH_FILE, JobState, job_class
 from pair.study.jobs.launch import compile_caches
-from pair.study.jobs.slurm import check_options, check_queues, has_faulted
 
 # The job's own entry point, with a job that does as it is told and imports no library.
 JOB = """
 import os, signal, sys
 from pathlib import Path
 from pair.study.jobs.deadline import OutOfTime
-from pair.study.jobs.launch import RanksFailed
 from pair.study.jobs.runner import main
 from pair.study.kinds.grade import GradeJob
 GradeJob.prepares = True
@@ -35,20 +32,7 @@ KILLED = "os.kill(os.getpid(), signal.SIGKILL)"
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
-    """Puts a shell script in the place of one of Slurm's commands."""
-    (tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-
-    def write(name, script):
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "bin" / name).chmod(0o755)
-
-    return write
-
-
-@pytest.fixture
-def job(tmp_path, command):
+def job(tmp_path):
     job = job_of("grade", tmp_path / "versions/grade/job", {"grading": {}})
     job.folder.mkdir(parents=True)
     job.write()
@@ -83,7 +67,7 @@ def attempt(job, action):
 )
 def test_only_a_fault_rules_out_a_retry(job, action, cause):
     attempt(job, action)
-    assert (has_faulted(job), job.failure()) == (cause is not None, cause)
+    assert job.failure() == cause
 
 
 @pytest.mark.parametrize(
@@ -118,72 +102,35 @@ def test_a_new_attempt_forgets_the_last_ones_fault(job):
     assert (job.failure(), job.state().slurm_job) == (None, "7")
 
 
-@pytest.mark.parametrize(
-    ("kind", "state", "output", "key"),
-    [
-        ("grade", "OUT_OF_MEMORY", "", "memory_gb.grade"),
-        ("train", "FAILED", "error: Detected 1 oom_kill event in StepId=7.0.", "memory_gb.train"),
-        (
-            "train",
-            "FAILED",
-            "error: Detected 1 oom-kill event(s) in StepId=7.0.",
-            "memory_gb.train",
-        ),
-        ("report", "TIMEOUT", "", "hours.report"),
-        ("train", "TIMEOUT", "", None),
-        ("train", "NODE_FAIL", "", None),
-    ],
-)
-def test_a_limit_that_a_retry_would_meet_again_is_a_fault(job, command, kind, state, output, key):
-    job, path = of_kind(kind, job), job.folder / "slurm output.log"
-    path.write_text(output)
-    command("scontrol", f'[ "$3" = 7 ] && echo "JobId=7\n JobState={state} A=b\n StdOut={path}"')
-    job.log.touch()
-    job.record(JobState(slurm_job="7"))
-    os.utime(job.folder / "job.json", (0, 0))
-    assert has_faulted(job) == bool(key)
-    assert not key or job.failure().endswith(f"raise cluster.{key}")
+def test_only_a_fault_under_this_command_counts_whatever_the_nodes_clock_says(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
 
+    def command():
+        started = schedule.Schedule(load_study({"arms": {"grpo": {}}}), str, on_cluster=True)
+        started.start(started.targets())
+        return started
 
-@pytest.mark.parametrize(("time", "requeued"), [("None", False), ("2026-01-01T10:00:00", True)])
-@pytest.mark.parametrize("end", ["os.kill(os.getpid(), signal.SIGTERM)", "raise RanksFailed(143)"])
-def test_only_a_preempted_job_requeues_itself(tmp_path, job, command, end, time, requeued):
-    command("scontrol", f'echo "$@" >>{tmp_path}/calls; echo PreemptTime={time}')
-    attempt(job, end)
-    assert ("requeue 7" in (tmp_path / "calls").read_text()) == requeued
+    def fail(began):
+        job.record(JobState(began=began, failure="KeyError: 1"))
+        job.log.touch()
+        os.utime(job.log, (began, began))
 
+    first = command()
+    job = next(each for each in first.plan.jobs.values() if each.kind == "train")
+    fail(began=2**32)
+    assert first.is_beyond_retry(job.folder)
+    second = command()
+    assert not second.is_beyond_retry(job.folder) and not list(second.failures(has_stopped=True))
 
-def test_accounts_and_partitions_are_checked_against_slurms_lists(command):
-    with pytest.raises(UserError, match="sinfo does not start"):
-        check_queues([{}])
-    command("sinfo", "echo 'main*'; echo gpu")
-    command("sacctmgr", "echo '   Lab'; echo '   course'")
-    check_queues([{}, {"slurm_account": "lab", "slurm_partition": "gpu,main"}])
-    with pytest.raises(UserError, match=r"no Slurm account 'lba'.*Lab, course$"):
-        check_queues([{"slurm_account": "lab"}, {"slurm_account": "lba"}])
-    with pytest.raises(UserError, match=r"no partition 'cpu'.*gpu, main$"):
-        check_queues([{"slurm_partition": "gpu,cpu"}])
-
-    command("sacctmgr", "exit 1")
-    command("sshare", "echo lab")
-    check_queues([{"slurm_account": "lab"}])
-    command("sshare", "echo no accounting >&2; exit 1")
-    with pytest.raises(UserError, match=r"'lab' cannot be checked.*no accounting"):
-        check_queues([{"slurm_account": "lab"}])
-
-
-def test_options_that_the_plugin_would_refuse_are_refused_first():
-    class Resources(dict):
-        __getattr__ = dict.get
-
-    def check(**resources):
-        check_options([SimpleNamespace(resources=Resources(resources))])
-
-    check(gres="gpu:h100:8", slurm_extra="--exclusive")
-    with pytest.raises(UserError, match="not allowed in the 'slurm_extra'"):
-        check(slurm_extra="--gres=gpu:4")
-    with pytest.raises(UserError, match="Invalid GRES format"):
-        check(gres="gpu=4")
+    second.note_ending(job.folder, "it lost a node", is_final=False)
+    assert not second.is_beyond_retry(job.folder) and not list(second.failures())
+    (line,) = second.failures(has_stopped=True)
+    assert line.startswith("Error: it lost a node; it has no retry left")
+    fail(began=1)
+    assert second.is_beyond_retry(job.folder)
+    assert list(second.failures()) == [f"Error: KeyError: 1 ({job.log})"]
 
 
 def test_nodes_need_a_share_of_the_ranks_and_a_cluster(tmp_path, monkeypatch):

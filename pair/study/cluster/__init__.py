@@ -1,0 +1,1 @@
+"""Queues a study's jobs on Slurm, and follows them until they end."""
