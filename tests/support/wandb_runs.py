@@ -6,6 +6,8 @@ import socket
 import struct
 from collections import defaultdict
 from dataclasses import asdict
+from html import escape
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 from uuid import uuid4
@@ -15,13 +17,17 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
+from pair.cli.settings import chosen_study
 from pair.core.metered import Ledger
 from pair.core.storage.documents import write_document
 from pair.core.storage.spreadsheets import write_csv
 from pair.core.storage.tables import write_table
 from pair.study.config.load import load_study
 from pair.study.jobs.manifest import write_manifest
+from pair.study.links import update_links
+from pair.study.local import run_here
 from pair.study.planning.plan import plan_study
+from support.samples import unpack
 
 CONFIG = {
     "study": "toy",
@@ -31,20 +37,44 @@ CONFIG = {
     "audit": {"enabled": False},
 }
 STEPS = [
-    {"step": 1, "generated_tokens": 100, "reward": 0.25},
-    {"step": 2, "generated_tokens": 210, "reward": None},
-    {"step": 3, "generated_tokens": 330, "reward": 0.75},
+    {"step": 1, "generated_tokens": 100, "reward": 0.25, "response_tokens": 9.5, "novel": 7},
+    {"step": 2, "generated_tokens": 210, "reward": None, "response_tokens": None, "novel": 8},
+    {"step": 3, "generated_tokens": 330, "reward": 0.75, "response_tokens": 8.0, "novel": 9},
 ]
 METRICS = [
-    {"generated_tokens": 100, "train/step": 1, "train/reward": 0.25},
-    {"generated_tokens": 210, "train/step": 2},
-    {"generated_tokens": 330, "train/step": 3, "train/reward": 0.75},
+    {"generated_tokens": 100, "train/step": 1, "train/novel": 7}
+    | {"train/reward": 0.25, "train/response_tokens": 9.5},
+    {"generated_tokens": 210, "train/step": 2, "train/novel": 8},
+    {"generated_tokens": 330, "train/step": 3, "train/novel": 9}
+    | {"train/reward": 0.75, "train/response_tokens": 8.0},
 ]
-VERDICT = ["<b>a+b</b> is [ahead](x) by $2$.", "# Noise", "One collapsed.", "a+b: It <i>adds."]
+VERDICT = "<b>a+b</b> is [ahead](x) by $2$."
+# The arm's seconds do not compare.
+CHART = {
+    "costs": ["Generated tokens", "Estimated FLOPs", "Wall-clock seconds"],
+    "arms": [{"name": "a+b", "costs": [[0, 330], [0, 660], []]}],
+}
+PAGE = f"""<main><section id="verdict"><p>{escape(VERDICT)}</p></section></main>
+<script id="explorer-data">{json.dumps(CHART)}</script>"""
 
 
 def make_plan(folder, **changes):
     return plan_study(load_study(CONFIG | changes), folder / "results")
+
+
+def reported_sample(version, folder, monkeypatch):
+    """The plan of a study that a release stored, with today's report."""
+
+    def run_job(job):
+        job.resolved().run()
+        write_manifest(job, "test", 0)
+
+    monkeypatch.chdir(unpack(version, folder))
+    monkeypatch.setattr("pair.study.local.run_job", run_job)
+    study = chosen_study([Path("study.yaml")], None, None)
+    plan = run_here(plan_study(study), lambda plan: plan.due)
+    update_links(plan.root, plan.links)
+    return plan_study(study)
 
 
 def of_kind(plan, *kinds):
@@ -106,8 +136,16 @@ def _write_outputs(plan, job):
     if job.kind == "report":
         summary = {"arm": ["007", "1"], "benchmark": "average", "accuracy": [0.5, None]}
         write_csv(folder / "summary.csv", pl.DataFrame(summary))
-        verdict = {"sentences": VERDICT[:2], "flags": VERDICT[2:3], "arms": {"a+b": "It <i>adds."}}
-        write_document(folder / "verdict.json", verdict | {"recommendation": VERDICT[0]})
+        curves = [
+            {"arm": "a+b", "benchmark": name, "steps": step, "generated_tokens": 110 * step}
+            | {"flops": 220.0 * step, "seconds": 1.0 * step, "mean_reward": step / 4}
+            | {"accuracy": step / 4, "accuracy_low": 0.0, "accuracy_high": 1.0}
+            for step in (0, 3)
+            for name in ("average", "near", "far")
+        ]
+        write_csv(folder / "curves.csv", pl.DataFrame(curves))
+        if not (folder / "index.html").exists():
+            (folder / "index.html").write_text(PAGE)
 
 
 def offline_runs(root):

@@ -2,9 +2,13 @@
 
 import gzip
 import json
+import os
 import re
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
 
 HISTORY, SUMMARY = "wandb-history.jsonl", "wandb-summary.json"
 PROJECT = {"id": "p", "internalId": "p", "name": "pair", "entityName": "team"}
@@ -24,16 +28,46 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs, self.artifacts, self.views = {}, [], {}
         self.lines = defaultdict(dict)
-        self.heard = []
+        self.heard, self.uploaded = [], {}
+        self.username = "first"
         # A request whose path or body holds this gets a 403. One with `ignored` is dropped.
         self.refused = self.ignored = None
 
+    def names(self, job_type):
+        return [name for name, run in self.runs.items() if run.get("jobType") == job_type]
+
+    def history(self, name):
+        return [_public(line) for _, line in sorted(self.lines[name, HISTORY].items())]
+
     def rows(self, job_type):
-        names = [name for name, run in self.runs.items() if run.get("jobType") == job_type]
-        return [
-            [_public(line) for _, line in sorted(self.lines[name, HISTORY].items())]
-            for name in names
-        ]
+        return [self.history(name) for name in self.names(job_type)]
+
+    def config(self, name):
+        stored = json.loads(self.runs[name]["config"])
+        return {key: each["value"] for key, each in stored.items() if key[0] != "_"}
+
+    def panels(self, view):
+        """Each panel's settings, with the runs that its filter selects and their grouping."""
+        for block in json.loads(view["spec"])["blocks"]:
+            if grid := block.get("metadata"):
+                (runs,) = grid["runSets"]
+                (rule,) = runs["filters"]["filters"]
+                assert (rule["key"], rule["op"]) == ({"section": "run", "name": "name"}, "IN")
+                assert rule["value"] and set(rule["value"]) <= self.runs.keys()
+                for panel in grid["panelBankSectionConfig"]["panels"]:
+                    yield panel["config"], rule["value"], runs["grouping"]
+
+    def blank_panels(self, view):
+        """The keys that a panel wants of a run, which the run never logged in one row."""
+        blank = []
+        for config, names, grouping in self.panels(view):
+            keys = config.get("mediaKeys") or [config["xAxis"], *config["metrics"]]
+            groups = {each["name"].removesuffix(".value") for each in grouping}
+            for name in names:
+                is_logged = any(row.keys() >= set(keys) for row in self.history(name))
+                if not (is_logged and groups <= self.config(name).keys()):
+                    blank.append((name, keys))
+        return blank
 
     def summary(self, name):
         lines = self.lines[name, SUMMARY]
@@ -45,6 +79,8 @@ class Server(ThreadingHTTPServer):
                 if file != self.ignored:
                     lines = enumerate(chunk["content"], chunk["offset"])
                     self.lines[path.split("/")[-2], file].update(lines)
+        if path.startswith(("/files/", "/blobs/")):
+            self.uploaded[path] = body
         if path != "/graphql":
             return {}
         request = json.loads(body)
@@ -52,7 +88,8 @@ class Server(ThreadingHTTPServer):
         given = request.get("variables") or {}
         if hasattr(self, name):
             return {"data": getattr(self, name)(given.get("input", given))}
-        viewer = {"id": "u", "entity": "team", "username": "user", "name": "user", "flags": "{}"}
+        viewer = {"id": "u", "entity": "team", "username": self.username, "flags": "{}"}
+        viewer |= {"name": self.username}
         viewer |= {"email": None, "admin": False, "deletedAt": None, "teams": {"edges": []}}
         return {"data": {"viewer": viewer} if "viewer" in request["query"] else {}}
 
@@ -80,8 +117,14 @@ class Server(ThreadingHTTPServer):
         return {"model": PROJECT | {"bucket": self.runs.get(name) and self.runs[name] | state}}
 
     def CreateRunFiles(self, given):
-        files = [{"name": name, "uploadUrl": f"{self.url}/files"} for name in given["files"]]
+        folder = f"{self.url}/files/{given['run']}"
+        files = [{"name": name, "uploadUrl": f"{folder}/{name}"} for name in given["files"]]
         return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+
+    def RunFiles(self, given):
+        paths = [f"/files/{given['name']}/{name}" for name in given["fileNames"]]
+        files = [{"md5": "d" if path in self.uploaded else "0"} for path in paths]
+        return {"project": {"run": {"files": _page(files)}}}
 
     def CreateArtifact(self, given):
         self.artifacts.append(given)
@@ -156,8 +199,20 @@ class Server(ThreadingHTTPServer):
 
     def upsertView(self, given):
         view = given | {"id": given["id"] or f"view{len(self.views)}", "project": PROJECT}
-        self.views[view["id"]] = view
+        author = self.views.get(view["id"], {}).get("user", {"username": self.username})
+        self.views[view["id"]] = view | {"user": author}
         return {"upsertView": {"view": view}}
+
+
+@pytest.fixture(name="server")
+def on_loopback(no_account, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pair.study.tracking.publish.CONFIRM_SECONDS", 0)
+    with Server() as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        os.environ.update(WANDB_MODE="online", WANDB_BASE_URL=server.url, WANDB_API_KEY="0" * 40)
+        yield server
+        server.shutdown()
 
 
 def _page(nodes):

@@ -3,9 +3,12 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import wandb
@@ -15,7 +18,7 @@ from pair.core.digests import digest
 from pair.core.storage.documents import read_document, write_document
 from pair.errors import require
 from pair.study.config.schema import Tracking
-from pair.study.tracking.runs import TOKENS, RunSpec
+from pair.study.tracking.runs import ACCURACIES, TOKENS, RunSpec
 
 Row = dict[str, Any]
 
@@ -27,6 +30,14 @@ query RunResumeStatus($project: String, $entity: String, $name: String!) {
   }
 }
 """
+_FILES_QUERY = """
+query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: [String]) {
+  project(name: $project, entityName: $entity) {
+    run(name: $name) { files(names: $fileNames) { edges { node { md5 } } } }
+  }
+}
+"""
+_VIEWER_QUERY = "query Viewer { viewer { username entity } }"
 
 CONNECT_SECONDS = 30
 
@@ -38,6 +49,8 @@ class RemoteRun:
     rows: int
     summary: Row | None
     """None offline, where it is in the same file as the rows."""
+    lacks_media: bool = False
+    """Whether a page or table is missing, whose file is uploaded apart from its row."""
 
 
 class Receipts:
@@ -82,6 +95,28 @@ class Destination:
             self.scratch / "sent" / digest([server, self.entity, self.project])
         )
 
+    @cached_property
+    def person(self) -> str:
+        """Who publishes. People who share a service account name themselves as W&B asks."""
+        viewer = execute_graphql(self.api, _VIEWER_QUERY)["viewer"]
+        return os.environ.get("WANDB_USERNAME") or viewer["username"] or viewer["entity"]
+
+    @contextmanager
+    def unnamed_staging(self) -> Iterator[None]:
+        """W&B tells its server where it staged each file, so let it reach them through a link.
+
+        Offline, the path has to last until `wandb sync`.
+        """
+        with TemporaryDirectory() as folder:
+            if not self.offline:
+                link = Path(folder, "study")
+                link.symlink_to(self.scratch)
+                os.environ["WANDB_DATA_DIR"] = str(link / "data")
+            try:
+                yield
+            finally:
+                os.environ["WANDB_DATA_DIR"] = str(self.scratch / "data")
+
     def open(self, spec: RunSpec, finish_seconds: float) -> wandb.Run:
         """Start the run, or continue it."""
         settings = wandb.Settings(
@@ -109,7 +144,7 @@ class Destination:
         # A continued run would keep the name that its arm had before.
         run.config.update(spec.config, allow_val_change=True)
         run.define_metric(TOKENS)
-        for section in ("train", "accuracy", "mean_reward"):
+        for section in ("train", *ACCURACIES):
             run.define_metric(f"{section}/*", step_metric=TOKENS)
         return run
 
@@ -141,10 +176,19 @@ class Destination:
 
 
 def ask_server(api: wandb.Api, entity: str, project: str, run_id: str) -> RemoteRun | None:
-    answer = execute_graphql(api, _QUERY, {"entity": entity, "project": project, "name": run_id})
-    if run := (answer["model"] or {}).get("bucket"):
-        return RemoteRun(run["historyLineCount"] or 0, json.loads(run["summaryMetrics"] or "{}"))
-    return None
+    place = {"entity": entity, "project": project, "name": run_id}
+    run = (execute_graphql(api, _QUERY, place)["model"] or {}).get("bucket")
+    if not run:
+        return None
+    summary, lacks_media = json.loads(run["summaryMetrics"] or "{}"), False
+    media = [each["path"] for each in summary.values() if isinstance(each, dict) and "path" in each]
+    if media and (
+        found := execute_graphql(api, _FILES_QUERY, place | {"fileNames": media}).get("project")
+    ):
+        # A file that never arrived has the digest "0".
+        arrived = [each for each in found["run"]["files"]["edges"] if each["node"]["md5"] != "0"]
+        lacks_media = len(arrived) < len(media)
+    return RemoteRun(run["historyLineCount"] or 0, summary, lacks_media)
 
 
 def summary_of(rows: Sequence[Row]) -> Row:
@@ -157,6 +201,8 @@ def shortfall(held: RemoteRun | None, rows: Sequence[Row]) -> str | None:
         return "any"
     if held.rows < len(rows):
         return f"{len(rows) - held.rows} of the {len(rows)} rows"
+    if held.lacks_media:
+        return "the page or the table"
     if held.summary is None or held.rows > len(rows):
         return None
     wanted = summary_of(rows)

@@ -23,6 +23,7 @@ from pair.core.storage.spreadsheets import read_csv
 from pair.core.storage.tables import read_table
 from pair.study.jobs.job import Job
 from pair.study.planning.plan import Plan
+from pair.study.tracking.paths import hide_folders, without_folders
 from pair.study.tracking.runs import (
     LONGEST_NAME,
     TOKENS,
@@ -37,7 +38,11 @@ _WEIGHT_FOLDERS = ("model/", "snapshots/")
 # Their outputs are bulky, and only the next job reads them.
 _WORKING_KINDS = ("embed", "freeze", "replay")
 
-SUMMARY = "summary_table"
+# The files that may quote a setting or an error.
+_QUOTING = (".csv", ".html", ".json", ".tex", ".txt", ".yaml")
+
+NAMES = pl.Schema({"arm": pl.String(), "benchmark": pl.String()})
+SUMMARY, PAGE = "summary_table", "page"
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,9 @@ class FinishedJob:
     """Whether the run's history comes from this job."""
 
 
-def finished_jobs(plan: Plan) -> dict[Path, FinishedJob]:
-    """By folder, each after its inputs."""
-    study, searches = plan.root.name, _searches(plan)
+def finished_jobs(plan: Plan, origin: str | None) -> dict[Path, FinishedJob]:
+    """By folder, each after its inputs. `origin` tells this study from a teammate's."""
+    study, searches = plan.root.name, _searches(plan, origin)
     found: dict[Path, FinishedJob] = {}
     for folder, job in plan.jobs.items():
         if job.manifest.exists():
@@ -66,7 +71,7 @@ def finished_jobs(plan: Plan) -> dict[Path, FinishedJob]:
                 if path in found
                 and found[path].manifest["hash"] == manifest["inputs"][name]["hash"]
             }
-            run = searches.get(folder) or shared_run(study, "files", job.kind)
+            run = searches.get(folder) or shared_run(study, "files", job.kind, origin)
             found[folder] = FinishedJob(job, manifest, inputs, run, study)
 
     # Arms with equal settings share their jobs, and the first names them.
@@ -91,14 +96,32 @@ def files_to_send(each: FinishedJob, weights: bool) -> list[str]:
 def build_artifact(each: FinishedJob, files: list[str]) -> wandb.Artifact:
     kind = each.job.kind
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{kind}-{each.title}")[:LONGEST_NAME]
-    artifact = wandb.Artifact(name, type=kind, metadata=each.manifest)
+    manifest = without_folders(each.manifest)
+    artifact = wandb.Artifact(name, type=kind, metadata=manifest)
     # The stored manifest may hold the user's source, which the one that was read does not.
-    with artifact.new_file(MANIFEST, encoding="utf-8") as manifest:
-        json.dump({"format_version": FORMAT_VERSION} | each.manifest, manifest, indent=2)
+    texts = {MANIFEST: json.dumps({"format_version": FORMAT_VERSION} | manifest, indent=2)}
     for file in files:
-        if file != MANIFEST:
-            artifact.add_file(str(each.job.folder / file), name=file, skip_cache=True)
+        path = each.job.folder / file
+        if file == MANIFEST:
+            continue
+        if path.suffix in _QUOTING and not file.startswith(_WEIGHT_FOLDERS):
+            texts[file] = _shared_text(each, path)
+        else:
+            artifact.add_file(str(path), name=file, skip_cache=True)
+    for file, text in texts.items():
+        with artifact.new_file(file, mode="wb") as copy:
+            copy.write(text.encode())
     return artifact
+
+
+def shared_page(report: FinishedJob) -> str:
+    """Empty if it must not be shared."""
+    page = report.job.folder / "index.html"
+    return "" if shows_source(page) else _shared_text(report, page)
+
+
+def _shared_text(each: FinishedJob, path: Path) -> str:
+    return hide_folders(path.read_bytes().decode(), each.manifest)
 
 
 def history(each: FinishedJob) -> list[dict[str, Any]]:
@@ -108,9 +131,14 @@ def history(each: FinishedJob) -> list[dict[str, Any]]:
         return [step_metrics(row) for row in read_table(folder / "steps.parquet").to_dicts()]
     if each.job.kind == "grade":
         return _accuracies(each)
-    names = pl.Schema({"arm": pl.String(), "benchmark": pl.String()})
-    table = read_csv(folder / "summary.csv", names)
-    return [{SUMMARY: wandb.Table(columns=table.columns, data=[*map(list, table.rows())])}]
+    table = read_csv(folder / "summary.csv", NAMES)
+    row: dict[str, Any] = {
+        SUMMARY: wandb.Table(columns=table.columns, data=[*map(list, table.rows())])
+    }
+    if page := shared_page(each):
+        # With `inject`, W&B would open each link within the page in a new tab.
+        row[PAGE] = wandb.Html(page, inject=False, data_is_not_path=True)
+    return [row]
 
 
 def _reported(
@@ -119,7 +147,7 @@ def _reported(
     folder, kind, arm = each.job.folder, each.job.kind, link.parent.name
     title = f"{study}-{arm}-{link.name}"
     if kind == "report":
-        run = shared_run(study, "report", "report", run_id(study, folder))
+        run = replace(shared_run(study, "report", "report", None), id=run_id(study, folder))
         return {folder: replace(each, run=run, charted=True)}
     # The last stage's log holds every step, so an earlier one's would repeat the curves.
     stage = "".join(part for part in link.parts[-4:-3] if part != study and kind != "audit")
@@ -135,7 +163,11 @@ def _reported(
         # Grades of a model that has since been remade belong on no curve.
         if ("train" in responses.inputs) != ("train" in responses.job.inputs):
             return {}
-        run = arm_run(study, arm, "evaluation", folder, responses.manifest["settings"])
+        trained = responses.inputs.get("train")
+        settings = (trained.manifest["settings"] if trained else {}) | {
+            key: responses.manifest["settings"][key] for key in ("seed", "generation")
+        }
+        run = arm_run(study, arm, "evaluation", folder, settings)
         return {
             responses.job.folder: replace(found[responses.job.folder], run=run),
             folder: replace(each, run=run, title=title, charted=True),
@@ -143,7 +175,7 @@ def _reported(
     return {}
 
 
-def _searches(plan: Plan) -> dict[Path, RunSpec]:
+def _searches(plan: Plan, origin: str | None) -> dict[Path, RunSpec]:
     runs: dict[Path, RunSpec] = {}
     for folder, job in plan.jobs.items():
         if job.kind == "tune":
@@ -151,7 +183,7 @@ def _searches(plan: Plan) -> dict[Path, RunSpec]:
                 responses = plan.jobs[grades].inputs["generate"]
                 trial = plan.jobs[responses].inputs["train"]
                 arm = plan.jobs[trial].stored_settings["labels"]["arm"]
-                run = shared_run(plan.root.name, "search", f"{arm} search")
+                run = shared_run(plan.root.name, "search", f"{arm} search", origin)
                 runs |= dict.fromkeys((trial, responses, grades, folder), run)
     return runs
 

@@ -25,7 +25,7 @@ from pair.study.tracking.runs import RunSpec, arm_run, step_metrics
 log = logging.getLogger(__name__)
 
 RELAY = (sys.executable, "-m", "pair.study.tracking.live")
-FINISH_SECONDS = 10.0
+FINISH_SECONDS, CONFIRM_SECONDS = 10.0, 5.0
 
 StepRow = dict[str, Any]
 
@@ -126,13 +126,17 @@ def relay(lines: Iterable[str]) -> None:
             destination.log_row(run, index, rows[-1])
     run.finish(exit_code)
     destination.receipts.write(f"run-{run.id}", {"rows": max(held, len(rows))})
-    destination.confirm(spec, rows, FINISH_SECONDS / 2)
+    destination.confirm(spec, rows, CONFIRM_SECONDS)
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
         relay(sys.stdin)
     except Exception as error:
         print(" ".join(str(error).split()) or repr(error), flush=True)
         # W&B's exit handlers would wait for the server that has just failed.
         os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

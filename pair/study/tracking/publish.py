@@ -9,18 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import wandb
-import wandb_workspaces.reports.v2 as wr
 from tqdm import tqdm
 
-from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.digests import digest
-from pair.core.storage.documents import read_document
 from pair.study.config.schema import Tracking
 from pair.study.jobs import lease
 from pair.study.planning.plan import Plan
-from pair.study.tracking.destination import Destination, Row, shortfall, summary_of
+from pair.study.tracking.curves import mean_curves
+from pair.study.tracking.destination import Destination, Receipts, Row, shortfall, summary_of
 from pair.study.tracking.finished import (
-    SUMMARY,
     FinishedJob,
     build_artifact,
     files_to_send,
@@ -28,7 +25,8 @@ from pair.study.tracking.finished import (
     history,
     receipt_key,
 )
-from pair.study.tracking.runs import TOKENS
+from pair.study.tracking.report import save_report
+from pair.study.tracking.runs import RunSpec, run_id
 
 UPLOAD_SECONDS = 3600
 FINISH_SECONDS = 300
@@ -40,21 +38,20 @@ _SOURCE = re.compile(rb'"user_code": ?\{"')
 # A run's file is in blocks, and a record that spans two has a header in between.
 _BLOCK_BYTES, _HEADER_BYTES = 2**15, 7
 
-_TRAINING_CURVES = ("train/reward", "train/response_tokens")
-NO_VERDICT = "The study's report has not finished, so there is no verdict yet."
-
 
 def publish(plan: Plan, tracking: Tracking) -> list[str]:
     """Return the lines that say what was done."""
     with lease.alone(plan.root / "wandb", f"publishing the study {plan.root.name}"):
-        return _publish(plan, tracking)
+        destination = Destination(plan.root, tracking)
+        with destination.unnamed_staging():
+            return _publish(plan, destination, tracking.weights)
 
 
-def _publish(plan: Plan, tracking: Tracking) -> list[str]:
-    destination = Destination(plan.root, tracking)
+def _publish(plan: Plan, destination: Destination, weights: bool) -> list[str]:
     held_back = hold_back_source(destination.scratch)
-    finished = finished_jobs(plan)
-    sender = _Sender(destination, tracking.weights)
+    study, origin = plan.root.name, _origin(plan, destination.scratch / "sent")
+    finished = finished_jobs(plan, origin)
+    sender = _Sender(destination, weights)
     waiting = {folder: each for folder, each in finished.items() if sender.is_due(each)}
     lines = [f"{len(finished)} of {len(plan.jobs)} jobs have finished; {len(waiting)} were new."]
     if held_back:
@@ -62,16 +59,34 @@ def _publish(plan: Plan, tracking: Tracking) -> list[str]:
     with tqdm(total=len(waiting), desc="publish", unit=" jobs", delay=2, disable=None) as bar:
         while waiting:
             batch = _take_batch(waiting)
-            sender.send(batch)
+            sender.send_jobs(batch)
             bar.update(len(batch))
 
     charted = [each for each in finished.values() if each.charted]
+    reports = [each for each in charted if each.job.kind == "report"]
+    curves = [curve for each in reports for curve in mean_curves(each, study, origin)]
+    for curve in curves:
+        if sender.lacks_rows(curve.run, curve.rows):
+            sender.send(curve.run, curve.rows)
     if destination.offline:
         folders = f"{shlex.quote(str(plan.root / 'wandb'))}/offline-run-*"
         lines.append(f"Offline, so the W&B Report was skipped. To upload: wandb sync {folders}")
     elif charted:
-        lines.append(f"The W&B Report is {save_report(destination, plan.root.name, charted)}")
+        lines.append(f"The W&B Report is {save_report(destination, study, charted, curves)}")
     return lines
+
+
+def _origin(plan: Plan, sent: Path) -> str | None:
+    """What tells this study from a teammate's of the same name, on whichever machine it is.
+
+    A folder that was published without one stays without, so that it keeps its runs.
+    """
+    receipts = Receipts(sent)
+    first = next((folder for folder, job in plan.jobs.items() if job.manifest.exists()), None)
+    if first and not receipts.read("origin"):
+        is_new = not any(sent.glob("*/artifact-*.json"))
+        receipts.write("origin", {"origin": run_id(plan.root.name, first) if is_new else None})
+    return receipts.read("origin").get("origin")
 
 
 def _take_batch(waiting: dict[Path, FinishedJob]) -> list[FinishedJob]:
@@ -91,7 +106,14 @@ class _Sender:
         self._held = cache(destination.held)
 
     def is_due(self, each: FinishedJob) -> bool:
-        return self._lacks_files(each) or self._lacks_history(each)
+        return self._lacks_files(each) or self._unsent_history(each) is not None
+
+    def _unsent_history(self, each: FinishedJob) -> list[Row] | None:
+        """All its rows, if the destination lacks any or the run's config has changed."""
+        if not each.charted:
+            return None
+        rows = history(each)
+        return rows if self.lacks_rows(each.run, rows) else None
 
     def _lacks_files(self, each: FinishedJob) -> bool:
         receipt = self._receipts.read(receipt_key(each))
@@ -99,18 +121,19 @@ class _Sender:
             return True
         return not set(files_to_send(each, self._weights)) <= set(receipt["files"])
 
-    def _lacks_history(self, each: FinishedJob) -> bool:
-        if not each.charted:
-            return False
-        is_described = self._receipts.read(f"run-{each.run.id}").get("whole") == _digest(each)
-        return not is_described or bool(shortfall(self._held(each.run.id), history(each)))
+    def lacks_rows(self, spec: RunSpec, rows: Sequence[Row]) -> bool:
+        is_described = self._receipts.read(f"run-{spec.id}").get("whole") == digest(asdict(spec))
+        return not is_described or bool(shortfall(self._held(spec.id), rows))
 
-    def send(self, batch: list[FinishedJob]) -> None:
-        """The jobs share a run. Receipts wait for its end, since W&B buffers until then."""
-        spec = batch[0].run
-        files = [each for each in batch if self._lacks_files(each)]
-        charted = next((each for each in batch if self._lacks_history(each)), None)
-        rows = history(charted) if charted else []
+    def send_jobs(self, batch: list[FinishedJob]) -> None:
+        """The jobs share a run."""
+        rows = next((self._unsent_history(each) for each in batch if each.charted), None)
+        self.send(batch[0].run, rows, [each for each in batch if self._lacks_files(each)])
+
+    def send(
+        self, spec: RunSpec, rows: Sequence[Row] | None, files: Sequence[FinishedJob] = ()
+    ) -> None:
+        """Receipts wait for the run's end, since W&B buffers until then."""
         run = self._destination.open(spec, FINISH_SECONDS)
         earned: dict[str, dict[str, Any]] = {}
         used: set[str] = set()
@@ -119,16 +142,16 @@ class _Sender:
             for each in files:
                 self._use_inputs(run, each, used)
                 earned[receipt_key(each)] = self._log_artifact(run, each)
-            if charted:
+            if rows is not None:
                 receipt = earned.setdefault(f"run-{spec.id}", {})
                 self._log_history(run, rows, receipt)
-                receipt["whole"] = _digest(charted)
+                receipt["whole"] = digest(asdict(spec))
             exit_code = 0
         finally:
             run.finish(exit_code)
             for key, receipt in earned.items():
                 self._receipts.write(key, receipt)
-        self._destination.confirm(spec, rows, CONFIRM_SECONDS)
+        self._destination.confirm(spec, rows or (), CONFIRM_SECONDS)
 
     def _use_inputs(self, run: wandb.Run, each: FinishedJob, used: set[str]) -> None:
         # An input that this batch has logged has no receipt yet, and would make a loop.
@@ -140,24 +163,26 @@ class _Sender:
 
     def _log_artifact(self, run: wandb.Run, each: FinishedJob) -> dict[str, Any]:
         files = files_to_send(each, self._weights)
-        artifact = run.log_artifact(build_artifact(each, files), aliases=[each.job.folder.name])
+        aliases = [each.job.folder.name]
+        if not self._destination.offline:
+            # Teammates add versions to the same artifact, and so take over its other aliases.
+            aliases.append(re.sub(r"[^\w.-]", "_", f"by-{self._destination.person}"))
+        artifact = run.log_artifact(build_artifact(each, files), aliases=aliases)
         receipt = {"run": run.id, "files": files}
         if self._destination.offline:
             # Only a server numbers versions, or records their use.
             return receipt
         return receipt | {"version": artifact.wait(UPLOAD_SECONDS).qualified_name}
 
-    def _log_history(self, run: wandb.Run, rows: list[Row], receipt: dict[str, Any]) -> None:
-        held = receipt["rows"] = self._destination.rows_held(run.id)
-        if held:
+    def _log_history(self, run: wandb.Run, rows: Sequence[Row], receipt: dict[str, Any]) -> None:
+        held = self._destination.held(run.id)
+        # A row's files are sent only with the row. Just the report has any, in its only row.
+        start = receipt["rows"] = held.rows if held and not held.lacks_media else 0
+        if start:
             run.summary.update(summary_of(rows))
-        for index in range(held, len(rows)):
+        for index in range(start, len(rows)):
             self._destination.log_row(run, index, rows[index])
             receipt["rows"] += 1
-
-
-def _digest(each: FinishedJob) -> str:
-    return digest(asdict(each.run))
 
 
 def hold_back_source(scratch: Path) -> Path | None:
@@ -183,73 +208,3 @@ def _holds_source(file: Path) -> bool:
     starts = range(0, len(data), _BLOCK_BYTES)
     joined = b"".join(data[at + _HEADER_BYTES : at + _BLOCK_BYTES] for at in starts)
     return _SOURCE.search(joined) is not None
-
-
-def save_report(destination: Destination, study: str, charted: Sequence[FinishedJob]) -> str:
-    """Create or update the Report, unless it is current. Return its address."""
-    content = digest([each.run.id for each in charted])
-    receipt = destination.receipts.read("report")
-    entity, project, title = destination.entity, destination.project, f"PAIR study {study}"
-    # Asking the server also finds one that was saved from another machine.
-    saved = destination.api.reports(f"{entity}/{project}")
-    earlier = next((each.id for each in saved if each.display_name == title), "")
-    if earlier and receipt.get("content") == content:
-        return receipt["url"]
-    report = wr.Report(project=project, entity=entity, title=title, blocks=_blocks(charted))
-    report.id = earlier
-    report.save()
-    destination.receipts.write("report", {"content": content, "url": report.url})
-    return report.url
-
-
-def _blocks(charted: Sequence[FinishedJob]) -> list[object]:
-    """The verdict, the summary table, the arms, and their curves."""
-    runs, grades, reports = (
-        [each for each in charted if each.job.kind == kind] for kind in ("train", "grade", "report")
-    )
-    blocks = [wr.H1("Verdict")]
-    if reports:
-        verdict = read_document(reports[0].job.folder / "verdict.json")
-        sentences = [verdict["recommendation"], *verdict.get("code_notes", [])]
-        sentences += [each for each in verdict["sentences"] if each not in sentences[0]]
-        sentences += verdict["flags"]
-        # A paragraph holds plain text, which a Markdown block would not.
-        blocks += [wr.P(sentence) for sentence in sentences]
-        table = wr.WeavePanelSummaryTable(table_name=SUMMARY, layout=wr.Layout(w=24, h=12))
-        blocks.append(wr.PanelGrid(runsets=[_runset(reports, [])], panels=[table]))
-        if arms := verdict["arms"]:
-            blocks += [wr.H1("Arms"), *(wr.P(f"{name}: {text}") for name, text in arms.items())]
-    else:
-        blocks.append(wr.P(NO_VERDICT))
-    if grades:
-        names = benchmark_folders(grades[0].job.inputs)
-        metrics = [f"accuracy/{name}" for name in ("average", *names)]
-        grading = grades[0].job.stored_settings["grading"]
-        if grading["reward"] or grading.get("rewards"):
-            metrics.append("mean_reward/average")
-        blocks += [wr.H1("Evaluation"), _curves(grades, metrics)]
-    if runs:
-        blocks += [wr.H1("Training"), _curves(runs, _TRAINING_CURVES)]
-    return blocks
-
-
-def _curves(jobs: Sequence[FinishedJob], metrics: Sequence[str]) -> wr.PanelGrid:
-    panels = [
-        wr.LinePlot(
-            title=metric,
-            x=TOKENS,
-            y=[metric],
-            title_x="Generated tokens",
-            groupby_aggfunc="mean",
-            groupby_rangefunc="minmax",
-            max_runs_to_show=len(jobs),
-            layout=wr.Layout(x=12 * (index % 2), y=8 * (index // 2), w=12, h=8),
-        )
-        for index, metric in enumerate(metrics)
-    ]
-    return wr.PanelGrid(runsets=[_runset(jobs, ["config.arm"])], panels=panels)
-
-
-def _runset(jobs: Sequence[FinishedJob], groupby: list[str]) -> wr.Runset:
-    """By id, so that trials and the runs of earlier versions stay out of the curves."""
-    return wr.Runset(filters=f"Metric('ID') in {[each.run.id for each in jobs]}", groupby=groupby)

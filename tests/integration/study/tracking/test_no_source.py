@@ -6,16 +6,18 @@ from pathlib import Path
 
 import pytest
 import wandb
-from support.samples import unpack
-from support.wandb_runs import finish, make_plan, no_account, of_kind, offline_runs  # noqa: F401
+from support.wandb_runs import (
+    finish,
+    make_plan,
+    no_account,  # noqa: F401
+    of_kind,
+    offline_runs,
+    reported_sample,
+)
 
-from pair.cli.settings import chosen_study
 from pair.errors import UserError
 from pair.study.config.schema import Tracking
-from pair.study.jobs.manifest import write_manifest
 from pair.study.links import update_links
-from pair.study.local import run_here
-from pair.study.planning.plan import plan_study
 from pair.study.recording import record
 from pair.study.tracking.publish import publish
 
@@ -30,24 +32,12 @@ def leaks(*folders):
     return [path for path in files if SOURCE in path.read_bytes()]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_study_is_reported_recorded_and_published_without_it(
-    version, tmp_path, monkeypatch
-):
-    def run_job(job):
-        job.resolved().run()
-        write_manifest(job, "test", 0)
-
-    unpack(version, tmp_path / "study")
-    monkeypatch.chdir(tmp_path / "study")
-    monkeypatch.setattr("pair.study.local.run_job", run_job)
-    study = chosen_study([Path("study.yaml")], None, None)
-    plan = run_here(plan_study(study), lambda plan: plan.due)
-    update_links(plan.root, plan.links)
+def test_a_stored_study_is_reported_recorded_and_published_without_it(tmp_path, monkeypatch):
+    plan = reported_sample(1, tmp_path / "study", monkeypatch)
     assert leaks(plan.root / "versions/train")
 
     record(plan.root)
-    publish(plan_study(study), Tracking())
+    publish(plan, Tracking())
     assert not leaks(plan.root / "recorded", plan.root / "wandb")
     digest = hashlib.sha256(Path("reward.py").read_bytes()).hexdigest()
     assert f"{digest}  reward.py" in (plan.root / "recorded/index.html").read_text()

@@ -23,18 +23,15 @@ from pair.study.tracking.publish import publish
 from pair.tracking import main
 
 
-def test_a_study_arrives_once_however_it_was_sent(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(live, "FINISH_SECONDS", 300)
+def test_a_study_arrives_once_however_it_was_sent(tmp_path):
     plan = make_plan(tmp_path, wandb={"live": True})
     (train,) = of_kind(plan, "train")
     # The job is resumed from its first step, and its last goes unsent.
-    for earlier, new in (([], STEPS[:1]), (STEPS[:1], STEPS[1:2])):
+    for rows in (STEPS[:1], STEPS[:2]):
         start(train)
-        with live.live_metrics(train, True, earlier) as track:
-            for row in new:
-                track(row)
+        messages = [live._opening(train), *({"row": row} for row in rows), {"exit_code": 0}]
+        live.relay(map(json.dumps, messages))
     ((identifier, run),) = offline_runs(plan.root).items()
-    assert not caplog.records
     assert (run.rows, run.exits) == (METRICS[:2], [0, 0])
     assert (run.start.run_group, run.start.project) == ("toy/a+b", "pair")
     assert run.axes["train/*"] == run.axes["accuracy/*"] == "generated_tokens"

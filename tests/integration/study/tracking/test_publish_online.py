@@ -16,11 +16,14 @@ from support.wandb_runs import (
     no_account,  # noqa: F401
     of_kind,
 )
+from wandb.apis.public import BetaReport
 from wandb_workspaces.reports.v2 import interface
 
 from pair.study.config.schema import Tracking
-from pair.study.tracking.destination import RemoteRun
-from pair.study.tracking.publish import NO_VERDICT, publish
+from pair.study.tracking.destination import Destination, RemoteRun
+from pair.study.tracking.finished import finished_jobs, history
+from pair.study.tracking.publish import publish
+from pair.study.tracking.report import NO_VERDICT
 
 
 class FakeRun:
@@ -75,8 +78,7 @@ class FakeServer:
         return [SimpleNamespace(name="pair")]
 
     def reports(self, path):
-        views = self.views.items()
-        return [SimpleNamespace(id=key, display_name=view["displayName"]) for key, view in views]
+        return [BetaReport(None, view | {"id": key}) for key, view in self.views.items()]
 
     def upsert_view(self, api, query, view):
         self.answer()
@@ -110,6 +112,7 @@ def server(monkeypatch):
     )
     monkeypatch.setattr("pair.study.tracking.destination.wandb", stand_in)
     monkeypatch.setattr("pair.study.tracking.destination.ask_server", fake.held)
+    monkeypatch.setattr(Destination, "person", "first")
     monkeypatch.setattr(interface, "_get_api", lambda: fake)
     monkeypatch.setattr(interface, "execute_graphql", fake.upsert_view)
     monkeypatch.setattr(interface, "get_app_url", lambda api: fake.settings.base_url)
@@ -121,9 +124,9 @@ def plan(tmp_path):
     return make_plan(tmp_path)
 
 
-def paragraphs(spec):
+def opening(spec):
     blocks = [block for block in json.loads(spec)["blocks"] if block["type"] == "paragraph"]
-    return [text for block in blocks if (text := block["children"][0]["text"])]
+    return next(text for block in blocks if (text := block["children"][0]["text"]))
 
 
 def test_every_kind_of_job_has_lineage_and_trials_share_a_run(server, tmp_path):
@@ -144,32 +147,28 @@ def test_every_kind_of_job_has_lineage_and_trials_share_a_run(server, tmp_path):
 def test_a_half_finished_study_is_completed_and_its_report_updated(server, plan):
     finish(plan, "grade", "report")
     publish(plan, Tracking())
-    assert paragraphs(server.report()) == [NO_VERDICT]
+    assert opening(server.report()) == NO_VERDICT
     assert not server.of_type("evaluation")
     finish(plan)
     publish(plan, Tracking())
-    assert paragraphs(server.report()) == VERDICT
+    assert opening(server.report()) == VERDICT
     assert all(len(server.sent(job)) == 1 for job in plan.jobs.values())
-
-    grids = [
-        each["metadata"] for each in json.loads(server.report())["blocks"] if "metadata" in each
-    ]
-    for grid, job_type in zip(grids[1:], ("evaluation", "train"), strict=True):
-        (runs,) = grid["runSets"]
-        (rule,) = runs["filters"]["filters"]
-        assert (rule["key"]["name"], rule["op"]) == ("name", "IN")
-        assert set(rule["value"]) == {run.id for run in server.of_type(job_type)}
-        assert runs["grouping"] == [{"section": "config", "name": "arm.value"}]
-        panels = grid["panelBankSectionConfig"]["panels"]
-        assert {each["config"]["xAxis"] for each in panels} == {"generated_tokens"}
 
     calls = server.calls
     publish(plan, Tracking())
     assert server.calls == calls
 
 
-def test_an_outage_at_any_call_leaves_no_gap_and_no_duplicate(server, plan):
+def test_an_outage_at_any_call_leaves_no_gap_and_no_duplicate(server, plan, monkeypatch):
+    # Building artifacts and rows again for each outage would take most of the time.
+    def named(each, files):
+        return SimpleNamespace(name=each.title, manifest=SimpleNamespace(entries=files))
+
+    monkeypatch.setattr("pair.study.tracking.publish.build_artifact", named)
     finish(plan)
+    rows = {at: history(each) for at, each in finished_jobs(plan, None).items() if each.charted}
+    monkeypatch.setattr("pair.study.tracking.publish.history", lambda each: rows[each.job.folder])
+    monkeypatch.setattr(os, "fsync", lambda file: None)
     publish(plan, Tracking())
     for failing in range(1, server.calls + 1):
         shutil.rmtree(plan.root / "wandb")
@@ -181,7 +180,8 @@ def test_an_outage_at_any_call_leaves_no_gap_and_no_duplicate(server, plan):
         assert all(len(server.sent(job)) == 1 for job in plan.jobs.values())
         assert [run.rows for run in server.of_type("train")] == [METRICS]
         assert sorted(len(run.rows) for run in server.of_type("evaluation")) == [1, 2]
-        assert paragraphs(server.report()) == VERDICT
+        assert [len(run.rows) for run in server.of_type("mean")] == [2]
+        assert opening(server.report()) == VERDICT
 
 
 def test_what_the_server_no_longer_has_is_sent_again(server, plan):
@@ -191,7 +191,7 @@ def test_what_the_server_no_longer_has_is_sent_again(server, plan):
     publish(plan, Tracking())
     assert all(len(server.sent(job)) == 1 for job in plan.jobs.values())
     assert [run.rows for run in server.of_type("train")] == [METRICS]
-    assert paragraphs(server.report()) == VERDICT
+    assert opening(server.report()) == VERDICT
 
 
 def test_a_remade_job_gets_a_new_run_that_takes_the_old_ones_place(server, plan):

@@ -1,13 +1,12 @@
 """The real client, against a server that refuses one part of a study after another."""
 
 import json
-import os
-from threading import Thread
+import sys
 
-import pytest
 from support.wandb_runs import (
     CONFIG,
     METRICS,
+    PAGE,
     STEPS,
     finish,
     make_plan,
@@ -15,29 +14,18 @@ from support.wandb_runs import (
     of_kind,
     start,
 )
-from support.wandb_server import HISTORY, SUMMARY, Server
+from support.wandb_server import HISTORY, SUMMARY, on_loopback  # noqa: F401
 
-from pair.study.tracking import live, publish
+from pair.study.tracking import live
 from pair.tracking import main
 
 SECRET = "not-a-real-key-5f1d"
 
 
-@pytest.fixture
-def server(no_account, tmp_path, monkeypatch):  # noqa: F811
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(publish, "CONFIRM_SECONDS", 0)
-    with Server() as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        os.environ.update(WANDB_MODE="online", WANDB_BASE_URL=server.url, WANDB_API_KEY="0" * 40)
-        yield server
-        server.shutdown()
-
-
 def test_each_refusal_fails_in_one_line_and_the_repeat_sends_the_rest(server, tmp_path, capfd):
     (tmp_path / "keys.py").write_text(f"KEY = {SECRET!r}\n")
     (tmp_path / "reward.py").write_text("import keys\ndef reward(problem, response): return 1.0\n")
-    changes = {"grading": {"reward": "reward.py:reward"}}
+    changes = {"grading": {"reward": f"{tmp_path}/reward.py:reward"}}
     plan = make_plan(tmp_path, **changes)
     finish(plan)
 
@@ -49,6 +37,7 @@ def test_each_refusal_fails_in_one_line_and_the_repeat_sends_the_rest(server, tm
         ("/blobs/", None, "uploads"),
         (HISTORY, None, "1 of the 1 rows"),
         (None, SUMMARY, "the summary"),
+        ("/media/html/", None, "the page"),
         ("upsertView", None, "403"),
     ]:
         server.refused, server.ignored = refused, ignored
@@ -65,9 +54,13 @@ def test_each_refusal_fails_in_one_line_and_the_repeat_sends_the_rest(server, tm
     committed = [each for each in server.artifacts if each.get("committed")]
     aliases = [alias["alias"] for each in committed for alias in each["aliases"]]
     assert all(aliases.count(folder.name) == 1 for folder in plan.jobs)
-    assert len(server.views) == 1
+    (view,) = server.views.values()
+    assert not server.blank_panels(view)
+    (report,) = server.names("report")
+    page = server.history(report)[-1]["page"]["path"]
+    assert server.uploaded[f"/files/{report}/{page}"].decode() == PAGE
     heard = b"".join(server.heard).decode(errors="replace")
-    assert "keys.py" in heard and SECRET not in heard
+    assert "keys.py" in heard and SECRET not in heard and str(tmp_path) not in heard
 
     status, lines = run()
     assert status == 0 and "0 were new" in lines[0]
@@ -77,6 +70,9 @@ def test_live_steps_that_were_dropped_cost_a_warning_and_publish_sends_them(
     server, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(live, "FINISH_SECONDS", 300)
+    # The relay would give the server some seconds to count the rows.
+    script = "from pair.study.tracking import live; live.CONFIRM_SECONDS = 0; live.main()"
+    monkeypatch.setattr(live, "RELAY", (sys.executable, "-c", script))
     plan = make_plan(tmp_path, wandb={"live": True})
     (train,) = of_kind(plan, "train")
     start(train)
@@ -88,7 +84,14 @@ def test_live_steps_that_were_dropped_cost_a_warning_and_publish_sends_them(
     (warning,) = caplog.messages
     assert "3 of the 3 rows" in warning
 
+    # The job is resumed with W&B mended, and its last step goes unsent.
     server.ignored = None
-    finish(plan, "generate", "grade", "report")
+    with live.live_metrics(train, True, STEPS[:1]) as track:
+        track(STEPS[1])
+    assert server.rows("train") == [METRICS[:2]]
+
+    finish(plan, "report")
     assert main(json.dumps(CONFIG), tmp_path / "log.txt") == 0
     assert server.rows("train") == [METRICS]
+    (view,) = server.views.values()
+    assert not server.blank_panels(view)
