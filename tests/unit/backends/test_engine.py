@@ -180,7 +180,8 @@ def test_float32_weights_decode_in_the_precision_asked_for(architecture):
     assert 1e-3 < largest_gap(engine, model) < 0.3
     assert model.dtype == torch.float32
     if architecture != "gemma2":
-        assert {each.cache.dtype for each in engine.decoder.memories.values()} == {torch.bfloat16}
+        kept = engine.decoder.memories.caches.values()
+        assert {each.cache.dtype for each in kept} == {torch.bfloat16}
 
 
 def slots_by_pass(monkeypatch):

@@ -1,10 +1,10 @@
 """KV caches: what the token loop needs of one, and the cache with a slot for each sequence.
 
 Axes: S slots, U slots and key heads together, G the query heads of one key head, L positions,
-W a head's width.
+W a head's width, N new tokens, Q those of one slot.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from math import prod
 from typing import Protocol
 
@@ -18,6 +18,9 @@ from pair.backends.models.memory import return_freed_pages
 from pair.core.engine import Request
 
 LARGE_BYTES = 2**28
+
+Reached = tuple[Request, tuple[int, ...]]
+"""A row's request, and all the tokens that the row has read."""
 
 
 class Batch(Protocol):
@@ -33,8 +36,11 @@ class Batch(Protocol):
     def keep(self, kept_R: np.ndarray) -> None:
         """Drop the other rows."""
 
-    def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
+    def pause(self, rows: Sequence[int], reached: Sequence[Reached]) -> np.ndarray:
         """Remember these rows under their tokens so far, and return their hidden states."""
+
+    def end_turn(self, rows: Sequence[int], reached: Sequence[Reached]) -> None:
+        """These rows have drawn an end token, and may come back with more tokens after it."""
 
 
 class Decoder(Protocol):
@@ -146,3 +152,45 @@ class DecodeLayout:
             self.mask_U1L[:, None],
             scale=scale,
         )
+
+
+class ExtendLayout:
+    """The tokens that sequences have beyond their cached beginnings, packed in one row."""
+
+    def __init__(
+        self,
+        sequences: Sequence[tuple[int, ...]],
+        pasts: Sequence[Tensor],
+        stored_keys: Callable[[Tensor], Tensor],
+    ) -> None:
+        """`stored_keys` orders a head's width as the cache does."""
+        self.stored_keys, device = stored_keys, pasts[0].device
+        layers, _, heads, _, width = pasts[0].shape
+        longest = max(map(len, sequences))
+        self.whole = zeros(pasts[0], (layers, 2, len(pasts), heads, longest, width))
+        for slot, past in enumerate(pasts):
+            self.whole[:, :, slot, :, : past.shape[3]] = past
+        starts = [past.shape[3] for past in pasts]
+        added = [sequence[start:] for sequence, start in zip(sequences, starts, strict=True)]
+        new = [(slot, *each) for slot, tokens in enumerate(added) for each in enumerate(tokens)]
+        self.slot_N, self.place_N, self.token_N = torch.tensor(new, device=device).unbind(1)
+        self.last_S = (np.cumsum(list(map(len, added))) - 1).tolist()
+        start_S1 = torch.tensor(starts, device=device)[:, None]
+        position_SQ = start_S1 + torch.arange(max(map(len, added)), device=device)
+        self.position_N = position_SQ[self.slot_N, self.place_N]
+        self.mask_S1QL = torch.arange(longest, device=device) <= position_SQ[:, None, :, None]
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+    ) -> Tensor:
+        query, key, value = (each[0].transpose(0, 1).to(self.whole) for each in (query, key, value))
+        keys, values = self.whole[layer]
+        keys[self.slot_N, :, self.position_N] = self.stored_keys(key)
+        values[self.slot_N, :, self.position_N] = value
+        _, heads, width = query.shape
+        queries = query.new_zeros(len(keys), heads, self.mask_S1QL.shape[2], width)
+        queries[self.slot_N, :, self.place_N] = self.stored_keys(query)
+        # With a mask, a GPU's fused kernels do not share key heads.
+        keys, values = (each.repeat_interleave(heads // key.shape[1], 1) for each in (keys, values))
+        output = scaled_dot_product_attention(queries, keys, values, self.mask_S1QL, scale=scale)
+        return output[self.slot_N, :, self.place_N][None]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pair.backends.engines.transformers.cache import Batch, Decoder
+from pair.backends.engines.transformers.cache import Batch, Decoder, Reached
 from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.engines.transformers.slots import SlotDecoder
 from pair.backends.engines.truncation import WHOLE, Truncation
@@ -93,6 +93,8 @@ class TransformersEngine:
         results = [Continuation() for _ in requests]
         quota_R = np.array([request.new_tokens for request in requests])
         pauses_R = np.array([request.pause for request in requests])
+        resumes_R = np.array([request.resumes for request in requests])
+        may_resume = resumes_R.any()
         key_R = np.array([request.key for request in requests])
         begun_R = np.array([len(request.response) for request in requests])
         uniform_RT = uniforms(key_R[:, None], begun_R[:, None] + np.arange(quota_R.max()))
@@ -114,6 +116,12 @@ class TransformersEngine:
                 batch.keep(kept_R)
             return live[kept_R]
 
+        def reached(rows: list[int]) -> list[Reached]:
+            return [
+                (requests[at], (*requests[at].sequence, *token_RT[at, : length_R[at]].tolist()))
+                for at in live[rows]
+            ]
+
         while len(live) or admitted < len(requests):
             if count := batch.admit():
                 live = np.concatenate([live, admitted + np.arange(count)])
@@ -121,11 +129,8 @@ class TransformersEngine:
             spent = quota_R[live] == length_R[live]
             if spent.any():
                 rows = np.flatnonzero(spent).tolist()
-                sequences = [
-                    (*requests[index].sequence, *token_RT[index, : length_R[index]].tolist())
-                    for index in live[rows]
-                ]
-                for index, state_H in zip(live[rows], batch.pause(rows, sequences), strict=True):
+                state_RH = batch.pause(rows, reached(rows))
+                for index, state_H in zip(live[rows], state_RH, strict=True):
                     results[index].state_H = state_H
                 live = keep(~spent)
                 continue
@@ -142,10 +147,12 @@ class TransformersEngine:
             logprob_RT[places] = policy_RV.gather(1, token_R1)[:, 0].cpu().numpy()
             if seen:
                 seen.add(live, tokens)
-            length_R[live] += 1
             ended = self.ends_V[tokens]
             for index in live[ended]:
                 results[index].ending = Ending.EOS
+            if may_resume and (rows := np.flatnonzero(ended & resumes_R[live]).tolist()):
+                batch.end_turn(rows, reached(rows))
+            length_R[live] += 1
             if watched:
                 best_two = logprob_RV.topk(2).values.exp().tolist()
                 for row, index in enumerate(live.tolist()):

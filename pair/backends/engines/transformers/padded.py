@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pair.backends.engines.transformers.cache import Batch, batches_that_fit
+from pair.backends.engines.transformers.cache import Batch, Reached, batches_that_fit
 from pair.backends.engines.transformers.room import Room
 from pair.backends.models.policy import computing_in
 from pair.core.engine import Request
@@ -129,10 +129,13 @@ class PaddedBatch:
         twin.waiting = len(rows)
         return twin
 
-    def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
+    def pause(self, rows: Sequence[int], reached: Sequence[Reached]) -> np.ndarray:
         decoder, tokens = self.decoder, len(rows) * self.token_RT.shape[1]
         if decoder.paused_tokens + tokens <= decoder.room.tokens:
             saved = self.copied(rows)
-            decoder.paused |= {sequence: (saved, row) for row, sequence in enumerate(sequences)}
+            decoder.paused |= {sequence: (saved, row) for row, (_, sequence) in enumerate(reached)}
             decoder.paused_tokens += tokens
         return self.state_RH[list(rows)].float().cpu().numpy()
+
+    def end_turn(self, rows: Sequence[int], reached: Sequence[Reached]) -> None:
+        """A model's own cache cannot grow by another length in each row, so nothing is kept."""

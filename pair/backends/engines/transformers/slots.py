@@ -1,11 +1,10 @@
 """The fast decoder: one preallocated cache with a slot for each sequence, and no padding.
 
 A prompt is read once however many rollouts share it, and so is any beginning that they agree on.
-Finished rows give their slots to requests that wait.
+Finished rows give their slots to requests that wait. A later turn reads only what is new to it.
 """
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +15,14 @@ from torch import Tensor
 from pair.backends.engines.transformers.cache import (
     Batch,
     DecodeLayout,
+    ExtendLayout,
     KVCache,
+    Reached,
     batches_that_fit,
     zeros,
 )
 from pair.backends.engines.transformers.fused import FusedStep, can_fuse
+from pair.backends.engines.transformers.memories import Memories, SequenceCache, Tokens
 from pair.backends.engines.transformers.room import Room
 from pair.backends.models.attention import hidden_states
 from pair.backends.models.packing import Packing
@@ -43,14 +45,6 @@ REFILL_EVERY = 8
 Advance = Callable[[Tensor, int], Tensor]
 """Takes each slot's token and position as two rows, and a bound on the positions."""
 Recorder = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
-
-
-@dataclass(frozen=True, eq=False)
-class SequenceCache:
-    """What the model has computed for one sequence."""
-
-    cache: Tensor
-    state_H: Tensor
 
 
 class RecordedPacking(Packing):
@@ -90,8 +84,6 @@ class SlotDecoder:
         self.model, self.dtype = model, dtype
         self.cache_tokens = cache_tokens
         self.prefill_tokens = 0
-        self.memories: dict[tuple[int, ...], SequenceCache] = {}
-        self.remembered_tokens = 0
 
     @cached_property
     def step(self) -> FusedStep | ModuleStep:
@@ -101,6 +93,10 @@ class SlotDecoder:
     def room(self) -> Room:
         # The step's copy of the weights must exist before free memory is measured.
         return Room.of(self.step.model, self.dtype, self.cache_tokens)
+
+    @cached_property
+    def memories(self) -> Memories:
+        return Memories(self.room.tokens)
 
     def stride(self, requests: Sequence[Request]) -> int:
         """Most responses end well before their cap, so a crowded cache starts with short slots.
@@ -114,27 +110,34 @@ class SlotDecoder:
     def batches(
         self, requests: Sequence[Request], keeps_starts: bool
     ) -> Generator[tuple[list[int], Batch], None, None]:
+        if keeps_starts:
+            self.memories.expect(requests)
         for indices in batches_that_fit(requests, range(len(requests)), self.room, ALIKE):
             yield indices, SlotBatch(self, [requests[index] for index in indices], keeps_starts)
 
     def recall(self, requests: Sequence[Request], keeps: bool) -> list[SequenceCache]:
         """Each request's memory, reading in those that were never seen or did not fit."""
-        sequences = [request.sequence for request in requests]
-        unseen = [each for each in dict.fromkeys(sequences) if each not in self.memories]
-        found: dict[tuple[int, ...], SequenceCache] = {}
-        tokens = min(PREFILL_TOKENS_PER_PASS, self.room.tokens // PREFILLS_PER_CACHE)
-        per_pass = max(1, tokens // max(map(len, sequences)))
-        for start in range(0, len(unseen), per_pass):
-            found |= self.prefill(unseen[start : start + per_pass])
-        memories = [found.get(sequence) or self.memories[sequence] for sequence in sequences]
-        for sequence, memory in zip(sequences, memories, strict=True):
-            if not keeps:
-                self.forget(sequence)
-            elif self.has_room(sequence):
-                self.remember(sequence, memory)
-        return memories
+        memories, sequences = self.memories, [request.sequence for request in requests]
+        starts = dict(zip(sequences, map(memories.start_of, requests), strict=True))
+        found = {each: memories.caches[each] for each in starts if each in memories.caches}
+        unseen = [each for each, start in starts.items() if start not in memories.caches]
+        grown = [each for each, start in starts.items() if len(start) < len(each)]
+        fitting, longest = self.room.tokens // PREFILLS_PER_CACHE, max(map(len, sequences))
+        for part in parts(unseen, min(PREFILL_TOKENS_PER_PASS, fitting) // longest):
+            found |= self.prefill(part)
+        most_new = max((len(each) - len(starts[each]) for each in grown), default=1)
+        for part in parts(grown, min(PREFILL_TOKENS_PER_PASS // most_new, fitting // longest)):
+            found |= self.read_on(part, [memories.caches[starts[each]].cache for each in part])
+        for request in requests:
+            memories.let_go(request.key)
+        for request, sequence in zip(requests, sequences, strict=True):
+            if not (memories.holders[sequence] or (keeps and not request.resumes)):
+                memories.forget(sequence)
+            elif memories.make_room(sequence):
+                memories.remember(sequence, found[sequence])
+        return [found[sequence] for sequence in sequences]
 
-    def prefill(self, sequences: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], SequenceCache]:
+    def prefill(self, sequences: Sequence[Tokens]) -> dict[Tokens, SequenceCache]:
         packing = RecordedPacking(sequences, self.model.device)
         with computing_in(self.dtype, self.model.device):
             hidden_NH = packing.hidden_states(self.model)
@@ -151,22 +154,33 @@ class SlotDecoder:
             for sequence, nodes in zip(sequences, packing.nodes, strict=True)
         }
 
-    def has_room(self, sequence: tuple[int, ...]) -> bool:
-        fits = self.remembered_tokens + len(sequence) <= self.room.tokens
-        return fits and sequence not in self.memories
-
-    def remember(self, sequence: tuple[int, ...], memory: SequenceCache) -> None:
-        self.memories[sequence] = memory
-        self.remembered_tokens += len(sequence)
-
-    def forget(self, sequence: tuple[int, ...]) -> None:
-        if self.memories.pop(sequence, None):
-            self.remembered_tokens -= len(sequence)
+    def read_on(
+        self, sequences: Sequence[Tokens], pasts: Sequence[Tensor]
+    ) -> dict[Tokens, SequenceCache]:
+        """Prefill the rest of each sequence, given the cache of its beginning."""
+        layout = ExtendLayout(sequences, pasts, self.step.stored_keys)
+        with computing_in(self.dtype, self.model.device):
+            hidden_NH = hidden_states(
+                self.model, layout.token_N[None], layout.position_N[None], layout
+            )[0]
+        if self.dtype != torch.float32:
+            hidden_NH = hidden_NH.to(self.dtype)
+        self.prefill_tokens += len(hidden_NH)
+        return {
+            sequence: SequenceCache(
+                layout.whole[:, :, slot, :, : len(sequence)].clone(), hidden_NH[last].clone()
+            )
+            for slot, (sequence, last) in enumerate(zip(sequences, layout.last_S, strict=True))
+        }
 
     def release(self) -> None:
-        self.memories, self.remembered_tokens = {}, 0
-        vars(self).pop("step", None)
-        vars(self).pop("room", None)
+        for name in ("memories", "step", "room"):
+            vars(self).pop(name, None)
+
+
+def parts(sequences: list[Tokens], size: int) -> list[list[Tokens]]:
+    size = max(1, size)
+    return [sequences[start : start + size] for start in range(0, len(sequences), size)]
 
 
 class SlotBatch:
@@ -253,14 +267,24 @@ class SlotBatch:
     def keep(self, kept_R: np.ndarray) -> None:
         self.slot_R = self.slot_R[kept_R]
 
-    def pause(self, rows: Sequence[int], sequences: Sequence[tuple[int, ...]]) -> np.ndarray:
-        slots = self.slot_R[list(rows)]
+    def pause(self, rows: Sequence[int], reached: Sequence[Reached]) -> np.ndarray:
+        return self.set_aside(rows, reached, ends_a_turn=False).float().cpu().numpy().copy()
+
+    def end_turn(self, rows: Sequence[int], reached: Sequence[Reached]) -> None:
+        self.set_aside(rows, reached, ends_a_turn=True)
+
+    def set_aside(
+        self, rows: Sequence[int], reached: Sequence[Reached], ends_a_turn: bool
+    ) -> Tensor:
+        memories, slots = self.decoder.memories, self.slot_R[list(rows)]
         state_RH = self.states(slots)
-        for slot, sequence, state_H in zip(slots, sequences, state_RH, strict=True):
-            if self.decoder.has_room(sequence):
+        for slot, (request, sequence), state_H in zip(slots, reached, state_RH, strict=True):
+            if request.resumes:
+                memories.hold(request.key, sequence)
+            if memories.make_room(sequence):
                 cache = self.cache[:, :, slot, :, : len(sequence)].clone()
-                self.decoder.remember(sequence, SequenceCache(cache, state_H))
-        return state_RH.float().cpu().numpy().copy()
+                memories.remember(sequence, SequenceCache(cache, state_H, ends_a_turn))
+        return state_RH
 
 
 def advancing(step: FusedStep | ModuleStep, whole_cache: Tensor) -> Advance:
