@@ -106,6 +106,11 @@ def _chat(problem: Problem, instruction: str | None) -> Chat:
     text = problem.prompt
     if problem.kind == "math":
         text = with_instruction(text, problem.system, instruction)
+    return chat_of(problem, text)
+
+
+def chat_of(problem: Problem, text: str) -> Chat:
+    """The problem's messages, with `text` as the user's last."""
     system = [{"role": "system", "content": problem.system}] if problem.system else []
     return [*system, *map(dict, problem.turns), {"role": "user", "content": text}]
 

@@ -1,17 +1,19 @@
 """Finds a job's benchmarks and a run's checkpoints, and samples a model's responses."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
-from pair.core.engine import Ending, Engine, Request
+from pair.core.engine import Continuation, Ending, Engine, Request, TokenSequence
 from pair.core.keys import derive_key
-from pair.core.metered import Decode
-from pair.core.problems import Prompt, Response
+from pair.core.metered import Decode, read_responses
+from pair.core.problems import Episode, Prompt, Response
 from pair.core.storage.documents import read_document
+from pair.core.transcripts import token_ids, written
 from pair.tasks.store import load_prompts
 
 PREFIX = "benchmark:"
@@ -107,9 +109,27 @@ def plan_attempts(
         for prompt in prompts:
             for sample in range(samples(benchmark)):
                 key = derive_key("evaluation", seed, benchmark, prompt.id, sample)
-                request = Request(key, prompt.tokens, max_tokens, wants_logprobs=False)
+                request = Request(
+                    key, prompt.tokens, max_tokens, wants_logprobs=False, problem=prompt.problem
+                )
                 attempts.append(Attempt(benchmark, prompt.id, sample, request))
     return attempts
+
+
+def respond(
+    engine: Engine, decode: Decode, requests: Sequence[Request]
+) -> tuple[list[Continuation], Sequence[Response]]:
+    """Whole responses, and what a grader reads of each."""
+    responses = engine.extend(requests)
+    exchanges = [
+        TokenSequence(response.prompt or request.prompt, response.tokens)
+        for request, response in zip(requests, responses, strict=True)
+    ]
+    episodes = [each.episode for each in responses]
+    if any(episodes):
+        # Until then, each rollout holds an instance of the environment.
+        engine.release()
+    return responses, read_responses(decode, exchanges, episodes)
 
 
 def sample_responses(
@@ -119,23 +139,31 @@ def sample_responses(
     step: int,
 ) -> pl.DataFrame:
     """Rows of `responses.parquet` for the engine's present weights."""
-    responses = engine.extend([attempt.request for attempt in attempts])
-    texts = decode([each.tokens for each in responses], [each.request.prompt for each in attempts])
-    return pl.DataFrame(
+    responses, texts = respond(engine, decode, [attempt.request for attempt in attempts])
+    table = pl.DataFrame(
         {
             "step": [step] * len(attempts),
             "benchmark": [attempt.benchmark for attempt in attempts],
             "id": [attempt.problem_id for attempt in attempts],
             "sample": [attempt.sample for attempt in attempts],
             "response": [str(text) for text in texts],
-            "tokens": [len(response.tokens) for response in responses],
+            "tokens": [len(written(response.tokens)) for response in responses],
             "truncated": [response.ending != Ending.EOS for response in responses],
             "after_thought": pl.Series(
                 [None if text.after_thought == text else text.after_thought for text in texts],
                 dtype=pl.String,
             ),
-            "token_ids": pl.Series([each.tokens for each in responses], dtype=pl.List(pl.Int32)),
+            "token_ids": pl.Series(
+                [token_ids(each.tokens) for each in responses], dtype=pl.List(pl.Int32)
+            ),
         }
+    )
+    if not (episodes := [each.episode for each in responses if each.episode]):
+        return table
+    return table.with_columns(
+        tool_calls=pl.Series([each.tool_calls for each in responses]),
+        observation_tokens=pl.Series([len(each.tokens) for each in responses]) - table["tokens"],
+        episode=pl.Series([json.dumps(asdict(each)) for each in episodes]),
     )
 
 
@@ -148,6 +176,7 @@ def stored_responses(table: pl.DataFrame) -> list[Response]:
             row["response"],
             tuple(row["token_ids"]),
             row["response"] if row["after_thought"] is None else row["after_thought"],
+            Episode(**json.loads(row["episode"])) if "episode" in row else None,
         )
         for row in table.iter_rows(named=True)
     ]

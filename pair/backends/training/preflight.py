@@ -52,6 +52,8 @@ class Preflight:
         sampler.extend(rollouts, self.short // 2)
         sampler.extend(rollouts)
         sampler.grade(rollouts)
+        # An environment may have added to it.
+        self.longest = max((each.prompt for each in rollouts), key=lambda each: len(each.tokens))
         begun = self._random_tokens(self.actor.generation.max_tokens - self.short)
         self._sample(begun)
 
@@ -167,7 +169,7 @@ def _sample_of(prompt: tuple[int, ...], response: Sequence[int], logprobs: Any) 
 
 @dataclass
 class _ShortEngine:
-    """Ends a response after a few tokens. A prefix keeps its length, on which a method relies."""
+    """Ends a response after a few tokens. A prefix in tokens keeps its length, for the method."""
 
     whole: Engine
 
@@ -177,7 +179,9 @@ class _ShortEngine:
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
         shortened = [
-            each if each.pause else replace(each, new_tokens=min(each.new_tokens, SHORT_TOKENS))
+            each
+            if each.pause and not each.turns
+            else replace(each, new_tokens=min(each.new_tokens, SHORT_TOKENS))
             for each in requests
         ]
         results = self.whole.extend(shortened)

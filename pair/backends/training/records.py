@@ -180,6 +180,7 @@ def _random_and_best(sampler: MeteredSampler) -> Iterator[list[dict[str, Any]]]:
 
 def _response_row(rollout: Rollout, step: int, pick: str) -> dict[str, Any]:
     assert rollout.grade
+    episode = rollout.episode
     return {
         "step": step,
         "id": rollout.prompt.id,
@@ -187,9 +188,9 @@ def _response_row(rollout: Rollout, step: int, pick: str) -> dict[str, Any]:
         "reward": float(rollout.reward),
         "status": rollout.grade.status,
         "tokens": len(rollout.tokens),
-        "prompt": rollout.prompt.problem.prompt,
+        "prompt": rollout.prompt.problem.prompt + (episode.opening if episode else ""),
         "response": rollout.text,
-    } | ({"messages": rollout.episode.messages} if rollout.episode else {})
+    } | ({"messages": episode.messages} if episode else {})
 
 
 def _tool_columns(rollout: Rollout) -> dict[str, int]:

@@ -51,6 +51,8 @@ class Arm:
     """The arm whose rate it takes. If that one takes another's, this names the last in line."""
     given: frozenset[str] = frozenset()
     """The keys that do not take their defaults."""
+    head_turns: int | None = None
+    """With tools, the turns after which its heads predict, in place of `head_prefix`."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,11 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
     settings = build_section(schema, own, key)
     if usercode.is_reference(method):
         _check_storable(settings, key)
+    require(
+        bool(study.environment) or not getattr(settings, "prefix_turns", None),
+        f"{key}.prefix_turns needs tools, and the study has no environment; use prefix_tokens",
+    )
+    turns = method_type.head_turns(settings) if study.environment else None
     with located(key, names):
         head_prefix = method_type.head_prefix(settings, study.generation)
     # If the method has a setting of the same name, the value goes to it and not to the trainer.
@@ -186,7 +193,9 @@ def _resolve(name: str, entry: str, given: dict[str, Any], study: Study, key: st
             _check_loss(loss)
     embedder = method_type.embedder(settings)
     chosen = frozenset({*given, *(["learning_rate"] if rate is None else [])})
-    return Arm(name, entry, method, settings, rate, head_prefix, embedder, training, parent, chosen)
+    return Arm(
+        name, entry, method, settings, rate, head_prefix, embedder, training, parent, chosen, turns
+    )
 
 
 def _training_value(setting: str, given: dict[str, Any], key: str) -> Any:

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from pair.backends.models.configs import trainable_config
+from pair.core import usercode
 from pair.core.sections import as_mapping, build_section, check_keys, checked, located
 from pair.core.settings import (
     BUILTIN_MODELS,
     BUILTIN_REWARD,
+    ENVIRONMENT_REWARD,
     UNTRAINED,
     Grading,
     Model,
     ProblemSet,
+    Reward,
     Training,
 )
 from pair.errors import require
@@ -37,6 +40,7 @@ from pair.tasks.loading.locations import (
     local_path,
 )
 from pair.tasks.reward_functions import signature_of
+from pair.tasks.tools.toolset import Toolset
 
 FOLDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,99}")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -97,8 +101,11 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
     if study.audit.enabled:
         _check_audit(study)
 
-    _check_signatures(study.grading, "grading")
-    _check_signatures(benchmark_grading(study), "evaluation.grading")
+    has_reward = _check_environment(study)
+    _check_rewards(study.grading, "grading", study, has_reward)
+    if has_reward:
+        study.grading = _with_environment_reward(study.grading)
+    _check_rewards(benchmark_grading(study), "evaluation.grading", study, has_reward)
 
     _check_problems("data.train", study.data.train, not study.grading.uses_builtin())
     return study
@@ -360,12 +367,43 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
     return {split: ProblemSet(f"chains/{split}") for split in ("test", "test_long")}
 
 
-def _check_signatures(grading: Grading, key: str) -> None:
+def _check_environment(study: Study) -> bool:
+    """Returns whether it has a `get_reward`. The data job checks the rest, with transformers."""
+    environment = study.environment
+    require(
+        study.data.chat_template or not environment,
+        "data.chat_template must be true beside environment, since the template writes the tools "
+        "and their results",
+    )
+    with located("environment.tools"):
+        Toolset([usercode.load(each) for each in environment.tools])
+    with located("environment.factory"):
+        return Toolset.named_in(environment).has_reward
+
+
+def _with_environment_reward(grading: Grading) -> Grading:
+    """As in TRL, it adds to the other rewards. Those still decide what is correct."""
+    rewards = dict(zip(grading.rewards or ["reward"], grading.all_rewards(), strict=False))
+    if any(each.function == ENVIRONMENT_REWARD for each in rewards.values()):
+        return grading
+    name = "get_reward" if ENVIRONMENT_REWARD in rewards else ENVIRONMENT_REWARD
+    return replace(grading, reward=None, rewards=rewards | {name: Reward(ENVIRONMENT_REWARD)})
+
+
+def _check_rewards(grading: Grading, key: str, study: Study, has_reward: bool) -> None:
     named = [(f"rewards.{name}", each.function) for name, each in grading.rewards.items()]
     for place, function in [("reward", grading.reward), *named]:
+        require(
+            function != ENVIRONMENT_REWARD or has_reward,
+            f"{key}.{place} needs an environment.factory whose class has a method get_reward",
+        )
         if function in grading.own_rewards():
             with located(f"{key}.{place}"):
-                signature_of(function)
+                needs_environments = signature_of(function).needs_environments
+            require(
+                bool(study.environment.factory) or not needs_environments,
+                f"{key}.{place} takes `environments`, and so needs environment.factory",
+            )
 
 
 def _check_range(arm: Arm, grading: Grading) -> None:

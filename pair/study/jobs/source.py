@@ -117,6 +117,10 @@ _GRADERS = {
     "code": "pair.tasks.code",
     "gym": "pair.tasks.gym",
 }
+_CHOOSE_TOOLS = (
+    *(f"pair.study.kinds.{name}" for name in ("_sampling", "data", "generate", "probe")),
+    "pair.backends.training.actor",
+)
 _TEMPLATES = "pair/analysis/templates/"
 
 
@@ -160,6 +164,10 @@ def _untaken_branches(job: Job) -> dict[str, list[str]]:
     if "generation" in settings:
         other = "transformers" if settings["generation"]["engine"] == "vllm" else "vllm"
         untaken["pair.backends.engines.factory"] = [f"pair.backends.engines.{other}"]
+    if "environment" not in settings:
+        tools = ["pair.tasks.tools", "pair.backends.engines.turns"]
+        for importer in _CHOOSE_TOOLS:
+            untaken[importer] = [*untaken.get(importer, ()), *tools]
     if "grading" in settings:
         from pair.tasks.store import problem_kinds
 

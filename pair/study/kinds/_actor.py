@@ -40,6 +40,7 @@ class ActorJob(SamplingJob):
             self.generation,
             self.compute,
             training or Training(),
-            longest_prompt=max(len(prompt.tokens) for prompt in prompts),
+            longest_prompt=self.prompt_room(prompts),
             seed=seed,
+            environment=self.load_environment(),
         )

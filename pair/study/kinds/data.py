@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from pair.backends.models.configs import require_steady_rope, text_config
 from pair.core.problems import Problem, Prompt
-from pair.core.settings import Grading, ProblemSet, Prompting
+from pair.core.settings import EnvironmentSettings, Grading, ProblemSet, Prompting
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.integrity import read_json
 from pair.errors import DamagedFile, UserError, require
@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 BATCH = 1024
 # For models that have no positions, such as Mamba.
 NO_CONTEXT_LIMIT = 2**31
+# The room for what `reset` adds, unless the study sets a limit. An engine must have memory for
+# the longest prompt that it takes, and a whole context can be too much.
+RESET_TOKENS = 8192
 # Set by the workflow when other nodes will grade. The preflight then checks their sandbox.
 ON_CLUSTER = "PAIR_ON_CLUSTER"
 Encode = Callable[[list[Problem]], list[Prompt]]
@@ -50,6 +53,7 @@ class DataJob(SetJob):
     max_tokens: int
     reward_columns: list[str] | None = None
     """Those that the user's rewards take as arguments."""
+    environment: EnvironmentSettings | None = None
 
     # These only say what to check.
     scored: bool
@@ -58,7 +62,11 @@ class DataJob(SetJob):
     """Of the built-in graders, which try out each problem's tests."""
 
     def deciding_settings(self) -> dict[str, Any]:
-        return without(super().deciding_settings(), "scored", "model_was_unknown", "limits")
+        settings = without(super().deciding_settings(), "scored", "model_was_unknown", "limits")
+        if self.environment:
+            shown = {key: settings["environment"][key] for key in ("tools", "factory")}
+            settings["environment"] = shown
+        return settings
 
     def user_facing_key(self, key: str) -> str:
         if key.startswith("reward_columns"):
@@ -91,6 +99,10 @@ class DataJob(SetJob):
         limit = prompt_limit(model, self.max_prompt_tokens, self.max_tokens)
         tokenizer = prompt_tokenizer(model)
         encode: Encode = partial(tokenise, tokenizer=tokenizer, **asdict(self.prompts))
+        if self.environment:
+            from pair.tasks.tools.prompting import ToolPrompter
+
+            encode = ToolPrompter(model, self.environment, self.prompts).encode
         overlap = self.inputs.get("overlap")
         held_out = overlapping_ids(read_document(overlap / "overlap.json")) if overlap else set()
 
@@ -153,7 +165,10 @@ class DataJob(SetJob):
                 f"its columns are {str(list(columns))[:300]}",
             )
         longest = max(len(prompt.tokens) for prompt in kept)
-        require_steady_rope(read_json(model / "config.json"), longest, self.max_tokens)
+        room = longest
+        if self.environment and self.environment.factory:
+            room = limit if self.max_prompt_tokens else min(limit, longest + RESET_TOKENS)
+        require_steady_rope(read_json(model / "config.json"), room, self.max_tokens)
 
         save_prompts(self.folder, kept)
         summary = {
@@ -175,6 +190,8 @@ class DataJob(SetJob):
             "too_long_ids": too_long,
             "faulty_ids": faulty,
         }
+        if self.environment:
+            summary |= {"prompting": asdict(self.prompts), "prompt_room": room}
         write_document(self.folder / "summary.json", summary)
 
     def _faulty(self, problems: list[Problem]) -> dict[str, str]:
@@ -239,6 +256,7 @@ def _job(
         prompts=Prompting(data.chat_template, data.thinking, data.instruction),
         max_tokens=graph.study.generation.max_tokens,
         reward_columns=required_columns(grading),
+        environment=graph.study.environment or None,
         scored=False,
         model_was_unknown=_model_is_unknown(graph),
         limits=limits if grading.uses_builtin() else None,

@@ -17,6 +17,8 @@ from pair.study.planning.graph import JobGraph, once
 
 # Enough to fill the engine's batches, and few enough to lose little when a job is killed.
 RESPONSES_PER_PART = 1024
+# Each of these has an instance of the environment to itself.
+EPISODES_PER_PART = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,7 @@ class GenerateJob(SamplingJob):
         )
         from pair.backends.engines.factory import make_engine
         from pair.backends.engines.truncation import Truncation
+        from pair.backends.engines.turns import with_tools
         from pair.backends.models.loading import load_model, load_tokenizer
         from pair.backends.models.responses import ResponseReader
         from pair.core.storage.tables import read_table, write_table
@@ -66,8 +69,11 @@ class GenerateJob(SamplingJob):
             samples=lambda name: evaluation.samples_of(name, len(benchmarks[name])),
             max_tokens=generation.max_tokens,
         )
-        longest = max(len(attempt.request.prompt) for attempt in attempts)
+        longest = self.prompt_room(each for prompts in benchmarks.values() for each in prompts)
         engine = make_engine(untrained, generation, compute, longest, truncation=truncation)
+        engine = with_tools(engine, self.load_environment(), generation.max_tokens)
+        has_instances = self.environment and self.environment.factory
+        size = EPISODES_PER_PART if has_instances else RESPONSES_PER_PART
         to_text, loaded = ResponseReader(load_tokenizer(untrained)), untrained
         bar = tqdm(total=len(model_at_step) * len(attempts), desc="evaluate", unit=" responses")
 
@@ -78,14 +84,14 @@ class GenerateJob(SamplingJob):
                 # Read on the CPU, since the engine may fill the GPU.
                 model = load_model(loaded, generation, replace(compute, device="cpu"))
                 engine.load_weights(model.state_dict())
-            part = attempts[start : start + RESPONSES_PER_PART]
+            part = attempts[start : start + size]
             write_table(path, sample_responses(engine, to_text, part, step))
             bar.update(len(part))
 
         makers: dict[str, Callable[[Path], None]] = {
-            f"step-{step}-responses-{start}+{RESPONSES_PER_PART}": partial(sample, step, start)
+            f"step-{step}-responses-{start}+{size}": partial(sample, step, start)
             for step in model_at_step
-            for start in range(0, len(attempts), RESPONSES_PER_PART)
+            for start in range(0, len(attempts), size)
         }
         with bar:
             parts = make_parts(self.folder / "resume", makers)
@@ -103,6 +109,7 @@ def plan_generate(
         seed=seed,
         evaluation=_sampling_of(graph, *benchmarks),
         generation=graph.study.generation,
+        environment=graph.study.environment or None,
     )
     return graph.add(job)
 

@@ -81,7 +81,7 @@ class GradeJob(Job):
         ):
             parts = make_parts(self.folder / "resume", makers)
         graded = responses.drop(
-            "response", "after_thought", "token_ids", strict=False
+            "response", "after_thought", "token_ids", "episode", strict=False
         ).with_columns(
             *pl.concat(map(read_table, parts)),
             kind=pl.Series([problem.kind for problem in problems], dtype=pl.String),

@@ -32,6 +32,8 @@ class HeadsJob(ActorJob):
     prefix_tokens: int
     budget_tokens: int
     grading: Grading
+    prefix_turns: int | None = None
+    """With tools, it replaces `prefix_tokens`."""
 
     def run(self) -> None:
         from pair.backends.training.records import timed
@@ -44,7 +46,7 @@ class HeadsJob(ActorJob):
         seed = derive_key(self.seed, "heads")
         with closing(make_grader(self.grading)) as grader:
             sampler = actor.sampler(prompts, grader, budget, seed)
-            rounds = _rounds(sampler, self.prefix_tokens, self.folder / "resume")
+            rounds = _rounds(sampler, self.prefix_tokens, self.prefix_turns, self.folder / "resume")
         ledger = sampler.ledger
         with timed(ledger):
             heads = fit_heads(rounds, seed)
@@ -58,20 +60,27 @@ class HeadsJob(ActorJob):
 
 
 @once
-def plan_heads(graph: JobGraph, prefix_tokens: int, budget_tokens: int, seed: int) -> Path:
+def plan_heads(
+    graph: JobGraph, prefix_tokens: int, budget_tokens: int, seed: int, turns: int | None = None
+) -> Path:
+    prefix = f"turn {turns}" if turns else f"prefix {prefix_tokens}"
     job = HeadsJob(
-        title=f"prefix {prefix_tokens}, seed {seed}",
+        title=f"{prefix}, seed {seed}",
         inputs=training_inputs(graph),
         seed=seed,
         prefix_tokens=prefix_tokens,
+        prefix_turns=turns,
         budget_tokens=budget_tokens,
         generation=graph.study.generation,
+        environment=graph.study.environment or None,
         grading=graph.study.grading,
     )
     return graph.add(job)
 
 
-def _rounds(sampler: MeteredSampler, prefix_tokens: int, folder: Path) -> list["Round"]:
+def _rounds(
+    sampler: MeteredSampler, prefix_tokens: int, prefix_turns: int | None, folder: Path
+) -> list["Round"]:
     """Each is saved with the sampler's state, and those of an earlier attempt are read back."""
     from pair.backends.training.records import timed
     from pair.methods.pair.heads import rollouts_left, sample_round
@@ -85,7 +94,7 @@ def _rounds(sampler: MeteredSampler, prefix_tokens: int, folder: Path) -> list["
                 if stop:
                     raise OutOfTime
                 with timed(sampler.ledger):
-                    examples = sample_round(sampler, prefix_tokens)
+                    examples = sample_round(sampler, prefix_tokens, prefix_turns)
                 lease.confirm()
                 write_tree(path, {"examples": examples, "sampler": sampler.state_dict()})
                 stop = pace.out_of_time()

@@ -105,6 +105,7 @@ def preflight_of(graph: JobGraph) -> PreflightJob:
             title="of a training run",
             inputs={name: (due or runs)[0].inputs[name] for name in ("model", "data")} | sets,
             generation=study.generation,
+            environment=study.environment or None,
             grading=study.grading,
             training=study.training,
             arms=arms,
@@ -146,7 +147,9 @@ def _method(arm: TriedArm, preflight: "Preflight") -> Method:
         prompts = with_features(prompts, feature_PF)
     heads = None
     if kind.head_prefix(settings, generation) is not None:
-        heads = Heads(preflight.state_width, seed=0).state_dict()
+        # A turn's state has the prompt's appended.
+        states = 2 if preflight.actor.environment and kind.head_turns(settings) else 1
+        heads = Heads(states * preflight.state_width, seed=0).state_dict()
     context = Context(0, generation.max_tokens, prompts, heads)
     try:
         return kind(replace(settings, prompts=min(settings.prompts, PROMPTS)), context)

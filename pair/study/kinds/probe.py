@@ -11,6 +11,7 @@ from pair.core.keys import derive_key, stream
 from pair.core.problems import Grade
 from pair.core.settings import Grading
 from pair.core.storage.documents import read_document, write_document
+from pair.core.transcripts import written
 from pair.errors import UserError
 from pair.study.kinds._sampling import SamplingJob, nominal_tokens
 from pair.study.kinds.data import training_inputs
@@ -36,7 +37,9 @@ class ProbeJob(SamplingJob):
     """Whether the user set `generation.max_tokens`, and so accepts that responses are cut off."""
 
     def run(self) -> None:
+        from pair.analysis.evaluation.responses import respond
         from pair.backends.engines.factory import make_engine
+        from pair.backends.engines.turns import with_tools
         from pair.backends.models.loading import load_tokenizer
         from pair.backends.models.responses import ResponseReader
         from pair.tasks.grading import make_grader
@@ -45,8 +48,8 @@ class ProbeJob(SamplingJob):
         generation, model = self.generation, self.starting_model
         pool = load_prompts(self.inputs["data"])
         order = cycle(stream("probe").permutation(len(pool)))
-        longest = max(len(prompt.tokens) for prompt in pool)
-        engine = make_engine(model, generation, self.compute, longest)
+        engine = make_engine(model, generation, self.compute, self.prompt_room(pool))
+        engine = with_tools(engine, self.load_environment(), generation.max_tokens)
         read = ResponseReader(load_tokenizer(model))
 
         grades: list[Grade] = []
@@ -54,21 +57,20 @@ class ProbeJob(SamplingJob):
         with closing(make_grader(self.grading, lambda: (0, 0.0))) as grader:
             for start in range(0, MOST_RESPONSES, RESPONSES_PER_ROUND):
                 prompts = [pool[index] for index in islice(order, RESPONSES_PER_ROUND)]
-                responses = engine.extend(
-                    [
-                        Request(
-                            derive_key("probe", number),
-                            prompt.tokens,
-                            generation.max_tokens,
-                            wants_logprobs=False,
-                        )
-                        for number, prompt in enumerate(prompts, start)
-                    ]
-                )
-                texts = read([each.tokens for each in responses], [each.tokens for each in prompts])
+                requests = [
+                    Request(
+                        derive_key("probe", number),
+                        prompt.tokens,
+                        generation.max_tokens,
+                        wants_logprobs=False,
+                        problem=prompt.problem,
+                    )
+                    for number, prompt in enumerate(prompts, start)
+                ]
+                responses, texts = respond(engine, read, requests)
                 grades += grader.grade([prompt.problem for prompt in prompts], texts)
                 cut += sum(each.ending != Ending.EOS for each in responses)
-                tokens += sum(len(each.tokens) for each in responses)
+                tokens += sum(len(written(each.tokens)) for each in responses)
 
                 unwanted = 0 if self.cap_is_chosen else cut / len(grades)
                 differ = len({grade.reward for grade in grades}) > 1
@@ -123,6 +125,7 @@ def plan_probe(graph: JobGraph) -> Path:
         title="of the starting model",
         inputs=training_inputs(graph),
         generation=study.generation,
+        environment=study.environment or None,
         grading=study.grading,
         budget_tokens=int(nominal_tokens(study.training, study.generation)),
         budget_is_in_steps=bool(study.training.budget_steps),

@@ -171,7 +171,7 @@ def plan_train(
     common = _shortened(study.training, study.search.budget_share) if trial else study.training
     head_tokens = int(study.heads.budget_share * nominal_tokens(common, study.generation))
     if arm.head_prefix is not None and head_tokens:
-        inputs["heads"] = plan_heads(graph, arm.head_prefix, head_tokens, seed)
+        inputs["heads"] = plan_heads(graph, arm.head_prefix, head_tokens, seed, arm.head_turns)
     if arm.embedder and not is_chains(study.data.train):
         inputs["embed"] = plan_embed(graph, arm.embedder, inputs["data"])
     own = {"prompts": arm.settings.prompts, "group_size": arm.settings.group_size}
@@ -184,6 +184,7 @@ def plan_train(
         method_settings=asdict(arm.settings),
         training=ArmTraining(**vars(common) | arm.training | own),
         generation=study.generation,
+        environment=study.environment or None,
         grading=study.grading,
         fractions=[1.0] if trial else sorted({*study.evaluation.fractions, 1.0}),
         matched_steps=None if trial else study.evaluation.matched_steps,

@@ -1,7 +1,8 @@
 """Finds the tools among a user's functions and in an environment, as TRL does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from inspect import getmembers, isclass, isfunction
+from functools import partial
+from inspect import Parameter, getmembers, isclass, isfunction, signature
 from typing import Any
 
 from pair.core import usercode
@@ -11,6 +12,7 @@ from pair.errors import UserError, require
 
 Factory = Callable[[], Any]
 Row = Mapping[str, Any]
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Toolset:
@@ -50,6 +52,14 @@ class Toolset:
     def for_reset(self, row: Row) -> Row:
         return {key: row[key] for key in row if key != "environment" or not self._is_routed}
 
+    def required_columns(self, name: str | None) -> list[str]:
+        """Those without which `reset` cannot be called."""
+        if not self.factories:
+            return []
+        parameters = signature(self._kind(name).reset).parameters.values()
+        named = (each for each in parameters if each.kind not in _VARIADIC)
+        return [each.name for each in named if each.default is each.empty and each.name != "self"]
+
     def build(self, name: str | None) -> Any:
         try:
             return self.factories[name]()
@@ -70,10 +80,11 @@ class Toolset:
             require(len(set(names)) == len(names), f"two tools have one name, among {names}")
         return self._schemas[name]
 
-    def _kind(self, name: str | None) -> type:
+    def _kind(self, name: str | None) -> Any:
         """An environment may be slow to start, so one is built only if its class is unknown."""
         if name not in self._kinds:
             factory = self.factories[name]
+            factory = factory.func if isinstance(factory, partial) else factory
             self._kinds[name] = kind = factory if isclass(factory) else type(self.build(name))
             require(hasattr(kind, "reset"), f"the environment {kind.__name__} has no method reset")
         return self._kinds[name]
