@@ -126,10 +126,9 @@ def load_set(
             wanted = replace(wanted, split=chosen, subset=problem_set.subset, files=())
         files = split_files(path, wanted, str(path)) if path.is_dir() else [path]
         return _load_files(problem_set, files, wanted, fits, scratch, unreadable)
-    folder = download(wanted)
-    files = split_files(folder, wanted, source)
+    files, commit = download(wanted, source)
     loaded = _load_files(problem_set, files, wanted, fits, scratch, unreadable)
-    return replace(loaded, commit=folder.name)
+    return replace(loaded, commit=commit)
 
 
 def _load_files(

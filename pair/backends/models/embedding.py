@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 from tqdm import tqdm
 
+from pair.backends.models.fetching import needed_files
 from pair.core.problems import Prompt
+from pair.core.storage.hub import Repository
 from pair.errors import UserError, first_line, require
 
 BATCH = 32
+ENCODER_VOCABULARIES = ("*.model", "*.codes")
 
 
 @torch.inference_mode()
@@ -20,11 +24,12 @@ def embed(name: str, texts: Sequence[str]) -> np.ndarray:
 
     `name` is a model on the hub, or a folder. It runs on the CPU.
     """
+    folder = Path(name) if Path(name).is_dir() else _download(name)
     try:
         model = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
         ).eval()
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise UserError(f"embedder {name!r} could not be loaded: {first_line(error)}") from error
     require(tokenizer.pad_token is not None, f"embedder {name!r} has no padding token")
@@ -43,6 +48,12 @@ def embed(name: str, texts: Sequence[str]) -> np.ndarray:
             vector_PH[places] = torch.nn.functional.normalize(state_PTH.sum(1), dim=1).numpy()
             bar.update(len(places))
     return vector_PH
+
+
+def _download(name: str) -> Path:
+    repository = Repository("model", name, None, f"embedder {name!r}")
+    repository.fetch(needed_files(repository, also=ENCODER_VOCABULARIES))
+    return repository.folder
 
 
 def with_features(prompts: Sequence[Prompt], feature_PF: np.ndarray) -> list[Prompt]:

@@ -8,6 +8,7 @@ from functools import partial
 from math import inf
 
 from pair.analysis.statistics import MIN_SEEDS
+from pair.core.storage.hub import cache_folder
 from pair.errors import require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.defaults import described
@@ -22,6 +23,7 @@ from pair.study.forecast.cost import (
     Forecast,
     Work,
 )
+from pair.study.forecast.downloads import downloads
 from pair.study.forecast.pace import PROFILE, measure_core
 from pair.study.forecast.power import Design, Target
 from pair.study.forecast.sizes import Shape
@@ -40,6 +42,7 @@ def describe(study: Study, plan: Plan) -> str:
         f"Study {study.study}": [f"{study.model.name}: {size} {forecast.shape_origin}"],
         "Defaults that follow from the model and the study": described(study),
         "Jobs": _jobs(plan),
+        "Downloads": list(_downloads(plan)),
         "Problems": _problems(forecast),
         "Generated tokens": _tokens(forecast),
         "Peak disk": _disk(forecast, shape) if shape else unknown,
@@ -68,6 +71,14 @@ def _row(label: str, value: str, remark: str = "") -> str:
 
 def _note(text: str) -> str:
     return textwrap.fill(text, 96)
+
+
+def _downloads(plan: Plan) -> Iterator[str]:
+    found = downloads(plan)
+    for name, size in found:
+        yield f"{name}: at most {_bytes(size)}" if isinstance(size, int) else f"{name}: {size}"
+    if found:
+        yield f"They go to {cache_folder()}. HF_HUB_CACHE chooses another folder."
 
 
 def _left_out(benchmarks: dict[str, SetSize]) -> Iterator[str]:

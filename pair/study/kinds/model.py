@@ -16,11 +16,13 @@ from pair.backends.models.configs import (
     require_trainable,
     trainable_config,
 )
+from pair.backends.models.fetching import needed_files
 from pair.core.settings import BUILTIN_MODELS, Model
+from pair.core.storage.hub import Repository
 from pair.core.storage.integrity import read_json
 from pair.core.storage.models import apply_umask_to_weights
 from pair.errors import UserError, first_line, require
-from pair.study.input_files import PATTERNS, local_folder, model_files, require_as_planned
+from pair.study.input_files import local_folder, model_files, require_as_planned
 from pair.study.jobs.job import Job
 from pair.study.planning.graph import JobGraph, once
 
@@ -45,8 +47,9 @@ class ModelJob(Job):
 
     def run(self) -> None:
         model = self.model
-        origin = local_folder(model) or _download(model)
         subject = f"model.name: {model.name!r}"
+        local = local_folder(model)
+        origin, files = (local, model_files(local)) if local else _download(model, subject)
         multimodal = model.name not in BUILTIN_MODELS and _check(origin, subject)
         copy = self.folder / "model"
         shutil.rmtree(copy, ignore_errors=True)
@@ -54,7 +57,7 @@ class ModelJob(Job):
         if multimodal:
             _write_text_model(origin, copy, subject)
         else:
-            for name, path in model_files(origin).items():
+            for name, path in files.items():
                 shutil.copyfile(path, copy / name)
         read = model_files(origin if multimodal else copy)
         require_as_planned(self.files, read, model.name)
@@ -71,19 +74,13 @@ def starting_model(graph: JobGraph) -> Path:
     return plan_model(graph, graph.study.model)
 
 
-def _download(model: Model) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        folder = snapshot_download(
-            model.name, revision=model.revision, allow_patterns=[*PATTERNS], ignore_patterns="*/*"
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"model.name: {model.name!r} is not a folder, and the hub did not supply it: "
-            f"{first_line(error)}"
-        ) from error
-    return Path(folder)
+def _download(model: Model, subject: str) -> tuple[Path, dict[str, Path]]:
+    repository = Repository("model", model.name, model.revision, subject)
+    # A model that cannot be trained is refused before its weights are fetched.
+    repository.fetch(repository.sizes.keys() & {"config.json"})
+    require_known_type(trainable_config(repository.folder, subject), subject)
+    files = repository.fetch(needed_files(repository))
+    return repository.folder, {path.name: path for path in files}
 
 
 def _check(folder: Path, subject: str) -> bool:

@@ -2,12 +2,15 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pair.core.settings import ProblemSet
-from pair.errors import UserError, first_line, require
+from pair.core.storage.hub import Repository
+from pair.errors import UserError, require
 from pair.tasks.loading.files import SUFFIXES
 
 CHAINS = "chains/"
@@ -15,6 +18,9 @@ DEFAULT_CHAIN_COUNT = 256
 GYM = "reasoning_gym/"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_ENDING = re.compile(r"\.((nd)?jsonl?|[ct]sv|parquet|arrow|gz)$", re.IGNORECASE)
+DATA_ENDINGS = tuple(suffix + packed for suffix in SUFFIXES for packed in ("", ".gz"))
+LAYOUT_FILES = re.compile(r"README\.md|dataset_(dict|infos)\.json|([^/]+/)?state\.json")
+"""These say which files belong to a subset and a split."""
 RELEASE_ROWS = {1: 400, 2: 511, 3: 612, 4: 713, 5: 880, 6: 1055}
 """LiveCodeBench. Each release adds one file to those before it."""
 MBPP_IDS = {
@@ -35,6 +41,11 @@ class HubSet:
     files: tuple[str, ...] = ()
     """Patterns for the files to fetch and read. With none, the repository's card says which."""
 
+    def may_read(self, name: str) -> bool:
+        if self.files:
+            return any(fnmatch(name, pattern) for pattern in self.files)
+        return name.endswith(DATA_ENDINGS)
+
 
 NAMED = {
     "math500": HubSet(
@@ -46,15 +57,27 @@ NAMED = {
     "aime25": HubSet(
         "math-ai/aime25", "test", 30, revision="563bb8404243c5f09de6ec262f2db674fe5bce9b"
     ),
-    "amc23": HubSet("math-ai/amc23", "test", 40),
-    "olympiadbench": HubSet(
-        "Hothan/OlympiadBench", files=("OlympiadBench/OE_TO_maths_en_COMP/*.parquet",)
+    "amc23": HubSet(
+        "math-ai/amc23", "test", 40, revision="80815d37005feb82cd7f8fbc6901d5d3eff43057"
     ),
-    "minerva": HubSet("math-ai/minervamath", "test", 272),
+    "olympiadbench": HubSet(
+        "Hothan/OlympiadBench",
+        rows=674,
+        revision="91184b52131e7fc9455fef848035173aea8cc01a",
+        files=("OlympiadBench/OE_TO_maths_en_COMP/*.parquet",),
+    ),
+    "minerva": HubSet(
+        "math-ai/minervamath", "test", 272, revision="ee46ddc498933b1977577953250ca5c66be64f96"
+    ),
     "gsm8k": HubSet(
         "openai/gsm8k", "test", 1319, "main", "740312add88f781978c0658806c59bc2815b9866"
     ),
-    "math_train": HubSet("DigitalLearningGmbH/MATH-lighteval", "train", 7500),
+    "math_train": HubSet(
+        "DigitalLearningGmbH/MATH-lighteval",
+        "train",
+        7500,
+        revision="0530c78699ea5e8eb5530600900e1f328b48acad",
+    ),
     "dapo_math_17k": HubSet(
         "BytedTsinghua-SIA/DAPO-Math-17k",
         "train",
@@ -135,13 +158,25 @@ def splits_of(folder: Path, subset: str | None = None) -> dict[str, list[Path]]:
             return {name: _saved_files(folder / name) for name in names}
         if saved:
             return {folder.name: _saved_files(folder)}
-        from datasets import load_dataset_builder
-
-        files = load_dataset_builder(str(folder.absolute()), subset).config.data_files
-        return {str(name): [Path(path) for path in paths] for name, paths in files.items()}
+        return _splits_by_card(folder, subset)
+    except UserError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise UserError(f"{folder} cannot be read as a data set: {cause}") from error
+
+
+def _splits_by_card(folder: Path, subset: str | None) -> dict[str, list[Path]]:
+    from datasets import get_dataset_config_names, load_dataset_builder
+
+    try:
+        files = load_dataset_builder(str(folder.absolute()), subset).config.data_files
+    except ValueError:
+        subsets = get_dataset_config_names(str(folder.absolute()))
+        is_unsettled = subset not in subsets and (bool(subset) or len(subsets) > 1)
+        require(not is_unsettled, f"{folder}: set subset to one of {', '.join(subsets)}")
+        raise
+    return {str(name): [Path(path) for path in paths] for name, paths in files.items()}
 
 
 def split_files(folder: Path, wanted: HubSet, name: str) -> list[Path]:
@@ -160,24 +195,28 @@ def split_files(folder: Path, wanted: HubSet, name: str) -> list[Path]:
     return splits[str(wanted.split)]
 
 
-def download(wanted: HubSet) -> Path:
-    """The folder is named by its commit. Only data and the card are fetched, never a script."""
-    from huggingface_hub import snapshot_download
-
-    data = [f"*{suffix}{packed}" for suffix in SUFFIXES for packed in ("", ".gz")]
-    try:
-        folder = snapshot_download(
-            wanted.repository,
-            repo_type="dataset",
-            revision=wanted.revision,
-            allow_patterns=list(wanted.files) or ["README.md", *data],
-        )
-    except (OSError, ValueError) as error:
-        cause = first_line(error)
-        raise UserError(
-            f"{wanted.repository} is no file or folder, and the hub did not supply it: {cause}"
-        ) from error
-    return Path(folder)
+def download(wanted: HubSet, name: str) -> tuple[list[Path], str]:
+    """The files of one split of one subset, and their commit. No script is ever fetched."""
+    subject = name if name == wanted.repository else f"{name} ({wanted.repository})"
+    repository = Repository("dataset", wanted.repository, wanted.revision, subject)
+    layout = [] if wanted.files else list(filter(LAYOUT_FILES.fullmatch, repository.sizes))
+    # `datasets` chooses files by the card and by their names, so empty ones can stand for them.
+    with TemporaryDirectory() as scratch:
+        outline = Path(scratch).resolve() / "set"
+        outline.mkdir()
+        for file in filter(wanted.may_read, repository.sizes):
+            (outline / file).parent.mkdir(parents=True, exist_ok=True)
+            (outline / file).touch()
+        for file, fetched in zip(layout, repository.fetch(layout), strict=True):
+            shutil.copyfile(fetched, outline / file)
+        listed = {outline / file: file for file in repository.sizes}
+        try:
+            chosen = split_files(outline, wanted, name)
+            for path in chosen:
+                require(path in listed, f"{name} names the file {path}, which it does not hold")
+        except UserError as error:
+            raise UserError(str(error).replace(str(outline), name)) from error
+    return repository.fetch([listed[path] for path in chosen]), repository.commit
 
 
 def _saved_files(folder: Path) -> list[Path]:

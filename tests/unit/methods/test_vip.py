@@ -127,6 +127,9 @@ def test_embeddings_follow_meaning_and_ignore_their_batch():
 
 
 def test_a_missing_embedder_is_one_line(tmp_path):
-    for folder in tmp_path, tmp_path / "absent":
-        with pytest.raises(UserError, match=r"^embedder .* could not be loaded: .*\Z"):
+    for folder, cause in (
+        (tmp_path, "could not be loaded"),
+        (tmp_path / "absent", "is not a folder"),
+    ):
+        with pytest.raises(UserError, match=rf"^embedder .* {cause}.*\Z"):
             embed(str(folder), ["text"])

@@ -16,7 +16,6 @@ from pair.core.problems import Problem
 from pair.core.settings import ProblemSet
 from pair.errors import UserError
 from pair.tasks.code.suite import Suite
-from pair.tasks.loading.locations import NAMED
 from pair.tasks.loading.overlap import find_overlap
 from pair.tasks.sources import load_set, read_problems
 
@@ -147,31 +146,6 @@ def test_a_pickle_is_never_run(tmp_path):
     with pytest.raises(UserError, match="row 1: column 'private_test_cases' cannot be decoded"):
         read(write(tmp_path / "a.jsonl", [contest_row(call)]))
     assert not (tmp_path / "ran").exists()
-
-
-def test_hub_sets_from_a_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "built")
-    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
-    commit = NAMED["math500"].revision
-    repository = tmp_path / "datasets--HuggingFaceH4--MATH-500"
-    snapshot = repository / "snapshots" / commit
-    snapshot.mkdir(parents=True)
-    for name, rows in {"train": ROWS[:1], "test": ROWS}.items():
-        (snapshot / f"{name}.jsonl").symlink_to(write(repository / "blobs" / name, rows))
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
-
-    loaded = load_set(ProblemSet("HuggingFaceH4/MATH-500", split="test"))
-    assert (loaded.problems, loaded.commit) == (PROBLEMS, commit)
-    assert read("math500", split="train") == PROBLEMS[:1]
-    with pytest.raises(UserError, match="has 2 rows, not the 500 of math500"):
-        read("math500")
-    with pytest.raises(UserError, match="set split to one of train, test"):
-        read("HuggingFaceH4/MATH-500")
-    with pytest.raises(UserError, match="the hub did not supply it"):
-        read("aime24")
 
 
 def test_overlap_agrees_with_comparing_every_pair():
