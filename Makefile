@@ -5,6 +5,10 @@ BIN := $(VENV)/bin
 # Named by content, so that a fresh checkout of the same requirements installs nothing.
 INSTALLED := $(VENV)/installed-$(firstword $(shell cat pyproject.toml constraints.txt | cksum))
 
+# CPU=1 installs a torch that needs no CUDA. On Linux, PyPI's brings gigabytes of it.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+CPU_TORCH := install --no-compile --no-deps --constraint constraints.txt --index-url $(TORCH_INDEX) torch
+
 # The CPU build of vLLM pins its own dependencies, so its tests have their own environment.
 VLLM ?= $(CI)
 VLLM_VENV := .venv-vllm
@@ -49,6 +53,7 @@ record:
 
 $(INSTALLED):
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(filter 1,$(CPU)),$(BIN)/pip $(CPU_TORCH))
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
 	rm -f $(VENV)/installed-*
 	touch $@
@@ -57,6 +62,7 @@ $(INSTALLED):
 # built for CUDA and break the import of transformers.
 $(VLLM_INSTALLED):
 	test -x $(VLLM_VENV)/bin/pip || $(PYTHON) -m venv $(VLLM_VENV)
+	$(if $(filter 1,$(CPU)),$(VLLM_VENV)/bin/pip $(CPU_TORCH))
 	$(VLLM_VENV)/bin/pip install --no-compile --constraint constraints.txt torch
 	$(VLLM_VENV)/bin/pip install --no-compile --requirement $(VLLM_REQUIREMENTS)
 	$(VLLM_VENV)/bin/pip uninstall --yes torchvision torchaudio torchcodec
