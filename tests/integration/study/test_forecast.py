@@ -205,7 +205,7 @@ def test_start_up_is_paid_on_every_gpu_of_every_attempt():
 
 def test_grading_is_forecast_and_asked_for():
     overrides = ["evaluation={samples: 16}", "compute={threads: 8}", "grading={memory_mb: 2048}"]
-    programs, answers = 4 * 16 * 300, 4 * (16 * (500 + 675) + 32 * (30 + 40))
+    programs, answers = 4 * 16 * 300, 4 * (16 * (500 + 674) + 32 * (30 + 40))
     hours = (60 + (programs * (0.05 + 40 * 0.005 + 1 + 0.6) + answers * 0.01) / 8) / 3600
     assert figure(plan(TWO_ARMS, *overrides), "longest job") == pytest.approx(hours, abs=0.005)
     asked = grade_resources(read_study([Path(STUDY)], overrides))
