@@ -1,8 +1,8 @@
 """Checks a GPU with no download: `python benchmarks/gpu.py`.
 
-Runs the GPU tests. Then, on a random Qwen3, it times PAIR steps, an update on responses of full
-length, and an audit shard, and gives the peak memory of each. Qwen3-4B needs several cards:
-`torchrun --standalone --nproc-per-node 4 benchmarks/gpu.py --size 4b`.
+Runs the GPU tests. Then, on a random Qwen3, it times steps on short and on long responses, an
+update on responses of full length, and an audit shard, and gives the peak memory of each. Qwen3-4B
+needs several cards: `torchrun --standalone --nproc-per-node 4 benchmarks/gpu.py --size 4b`.
 """
 
 import argparse
@@ -12,8 +12,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,11 +27,11 @@ from pair.backends.parallel.processes import leave
 from pair.backends.training.actor import Actor
 from pair.backends.training.loop import train
 from pair.core.engine import TokenSequence
+from pair.core.metered import MeteredSampler
 from pair.core.problems import Problem, Prompt
 from pair.core.settings import Compute, Generation, Training
 from pair.methods import Context, Minibatch, Sample
-from pair.methods.pair.method import Pair
-from pair.methods.pair.settings import PairSettings
+from pair.methods.registry import method_class
 
 PROMPT_TOKENS, GROUP_SIZE = 128, 16
 
@@ -44,7 +46,7 @@ def measured(name: str) -> Iterator[None]:
     print(f"{name}: {seconds:.1f} s, peak {peak:.1f} GiB", flush=True)
 
 
-def benchmark(folder: Path, options: argparse.Namespace) -> None:
+def benchmark(folder: Path, options: argparse.Namespace, device: str = "cuda") -> None:
     draws = np.random.default_rng(0)
 
     def tokens(count: int) -> tuple[int, ...]:
@@ -52,21 +54,32 @@ def benchmark(folder: Path, options: argparse.Namespace) -> None:
 
     actor = Actor(
         folder,
-        Generation(max_tokens=options.tokens, engine=options.engine),
+        Generation(max_tokens=max(options.tokens, options.long_tokens), engine=options.engine),
         Compute(
-            "cuda", micro_batch_tokens=16_384, activation_checkpointing=True, engine_memory=0.4
+            device, micro_batch_tokens=16_384, activation_checkpointing=True, engine_memory=0.4
         ),
         Training(learning_rate=1e-6),
     )
-    prompts = [Prompt(Problem(str(index), "", ""), tokens(PROMPT_TOKENS)) for index in range(64)]
-    sampler, learner = actor.sampler(prompts, CoinGrader(), 10**9, seed=0), actor.learner()
-    method = Pair(PairSettings(options.prompts, GROUP_SIZE), Context(0, options.tokens, prompts))
-    steps = train(method, sampler, actor.engine, learner)
-    for label in ("first", "second"):
-        spent = sampler.ledger.generated_tokens
-        with measured(f"{label} PAIR step, {options.prompts} × {GROUP_SIZE} × {options.tokens}"):
-            row = next(steps)
-        print(f"  {row['generated_tokens'] - spent} tokens, gap {row['logprob_gap']:.4f}")
+    pool = range(4 * options.prompts * GROUP_SIZE)
+    prompts = [Prompt(Problem(str(index), "", ""), tokens(PROMPT_TOKENS)) for index in pool]
+    learner = actor.learner()
+
+    def two_steps(name: str, length: int) -> tuple[MeteredSampler, Any]:
+        actor.generation = replace(actor.generation, max_tokens=length)
+        sampler, kind = actor.sampler(prompts, CoinGrader(), 10**9, seed=0), method_class(name)
+        method = kind(kind.Settings(options.prompts, GROUP_SIZE), Context(0, length, prompts))
+        steps = train(method, sampler, actor.engine, learner)
+        for label in ("first", "second"):
+            spent = sampler.ledger.generated_tokens
+            with measured(f"{label} {name} step, {options.prompts} × {GROUP_SIZE} × {length}"):
+                row = next(steps)
+            print(f"  {row['generated_tokens'] - spent} tokens, gap {row['logprob_gap']:.4f}")
+        return sampler, method
+
+    # Work that grows with a step's tokens and leaves the card idle shows only on long responses.
+    for name in ("grpo", "pair", "pair_plus") if options.long_tokens else ():
+        two_steps(name, options.long_tokens)
+    sampler, method = two_steps("pair", options.tokens)
 
     prompt, zero_T = tokens(PROMPT_TOKENS), np.zeros(options.long)
     samples = [
@@ -88,6 +101,7 @@ def main() -> None:
     parser.add_argument("--engine", choices=["transformers", "vllm"], default="transformers")
     parser.add_argument("--prompts", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=256, help="length of sampled responses")
+    parser.add_argument("--long-tokens", type=int, default=2048, help="of long ones; 0 for none")
     parser.add_argument("--long", type=int, default=8192, help="length for the memory check")
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -95,8 +109,8 @@ def main() -> None:
     sharded = "LOCAL_RANK" in os.environ
     torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     print(torch.cuda.get_device_name(), flush=True)
-    gpu_tests = Path(__file__).parents[1] / "tests/integration/backends/test_gpu.py"
-    tests = [sys.executable, "-m", "pytest", "-q", gpu_tests]
+    folder_of_tests = Path(__file__).parents[1] / "tests/integration"
+    tests = [sys.executable, "-m", "pytest", "-q", *sorted(folder_of_tests.rglob("test*_gpu.py"))]
     failed = not sharded and subprocess.run(tests).returncode
     with TemporaryDirectory() as folder:
         save_random_qwen3(options.size, Path(folder))

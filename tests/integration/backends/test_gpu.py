@@ -1,10 +1,20 @@
-"""The CUDA paths, against each model's own forward pass."""
+"""The CUDA paths, against each model's own forward pass.
+
+As a script, this file runs one case in a process of its own, on the device that it is given.
+"""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support.engine_contract import resumed
+from support import script_environment
+from support.engine_contract import ENDS, PROMPTS, contract_model, resumed
 from support.models import (
+    BUILTIN,
     END,
     builtin_actor,
     flat_gradient,
@@ -21,7 +31,8 @@ from pair.backends.models.weights import whole
 from pair.backends.training import checkpoints
 from pair.backends.training.learner import Learner
 from pair.backends.training.loop import train
-from pair.core.settings import Training
+from pair.core.engine import Ending, Request
+from pair.core.settings import Compute, Generation, Training
 from pair.methods import Minibatch, Sample
 
 pytestmark = pytest.mark.gpu
@@ -99,3 +110,75 @@ def test_sharded_bfloat16_training_follows_the_plain_one_and_resumes(tmp_path):
     torch.testing.assert_close(policy.weights(), expected)
     assert learner.update(minibatch).gradient_norm > 0
     torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    ("case", "needs"), [("vllm_follows_the_weights", "vllm"), ("trainer_is_trls", "trl")]
+)
+def test_alone(case, needs, tmp_path):
+    """vLLM and accelerate each keep state for as long as the process lives."""
+    if not find_spec(needs):
+        pytest.skip(f"no {needs}")
+    environment = script_environment()
+    environment["CUDA_VISIBLE_DEVICES"] = environment.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    command = [sys.executable, __file__, case, tmp_path, "cuda"]
+    subprocess.run(command, check=True, timeout=900, env=environment)
+
+
+@torch.no_grad()
+def vllm_follows_the_weights(folder, device):
+    """Through a pause, a stop rule and a sleep, which on a GPU discards vLLM's weights."""
+    from pair.backends.engines.vllm.engine import VllmEngine
+
+    def weighed(seed):
+        return contract_model(seed, tie_word_embeddings=True).to(device)
+
+    def stop_at_six(tokens, top, second):
+        seen[tuple(tokens)] = top, second
+        return Ending.ABORTED if len(tokens) == 6 else None
+
+    weighed(0).save_pretrained(folder)
+    compute = Compute(device, engine_memory=0.1)
+    engine = VllmEngine(folder, ENDS, Generation(16, engine="vllm"), compute, 130, weighed(0))
+    for seed in (1, 2):
+        model, seen, gaps = weighed(seed), {}, []
+        engine.load_weights(model.state_dict())
+        first = [Request(key, PROMPTS[key % 5], 3, pause=True) for key in range(30)]
+        second = resumed(first, engine.extend(first), 9)
+        for request, made in zip(second, engine.extend(second), strict=True):
+            expected = reference_logprobs(model, request.sequence, made.tokens).cpu()
+            gaps += (expected - torch.tensor(made.logprobs)).abs().tolist()
+        assert np.mean(gaps) < 0.05
+
+        ruled = [Request(key, PROMPTS[1], 9, stop_rule=stop_at_six) for key in range(30)]
+        assert max(len(made.tokens) for made in engine.extend(ruled)) == 6
+        for tokens, top_two in seen.items():
+            logit_V = model(torch.tensor([[*PROMPTS[1], *tokens[:-1]]], device=device)).logits[
+                0, -1
+            ]
+            np.testing.assert_allclose(top_two, logit_V.softmax(0).topk(2).values.cpu(), atol=0.1)
+        engine.release()
+        assert engine.llm.llm_engine.is_sleeping()
+
+
+def trainer_is_trls(out, device):
+    """With no vLLM. Then PAIR, whose monitor runs too, trains adapters in bfloat16."""
+    from accelerate.state import AcceleratorState
+    from peft import LoraConfig
+    from support.trl_runs import PAIR_CONFIG, PAIR_SETTINGS, distance, grpo_updates, make, update
+
+    config = {"use_cpu": device == "cpu"}
+    assert distance(*grpo_updates(BUILTIN, out, config)) < 1e-2
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    config |= PAIR_CONFIG | {"bf16": True, "gradient_checkpointing": True}
+    adapters = LoraConfig(r=8, target_modules="all-linear")
+    moved = update(make(BUILTIN, out, config, peft_config=adapters, **PAIR_SETTINGS))
+    assert moved.isfinite().all() and moved.any()
+
+
+if __name__ == "__main__":
+    from pair.backends.parallel.processes import leave
+
+    globals()[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])
+    leave()

@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 from support import script_environment
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("vllm"), reason="no vLLM")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not all(map(find_spec, ("trl", "vllm"))), reason="no TRL or no vLLM"),
+]
 
 COLOCATED = {"use_vllm": True, "vllm_mode": "colocate", "use_cpu": False, "bf16": True}
 
