@@ -51,16 +51,17 @@ class Repository:
         from huggingface_hub import RepoFile, get_cached_repo_tree, list_repo_tree
         from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-        where, otherwise = {"repo_type": self.kind, "revision": self.commit}, ""
+        name, kind, commit, otherwise = self.name, self.kind, self.commit, ""
+        listed: list[object]
         if self.folder.is_dir():
             otherwise = f". If you know the copy in {self.folder} to be whole, name that folder"
         with self._asking(otherwise=otherwise):
             try:
-                listed = get_cached_repo_tree(self.name, **where)
+                listed = list(get_cached_repo_tree(name, repo_type=kind, revision=commit))
             except CachedRepoTreeNotFoundError:
-                listed = list(list_repo_tree(self.name, recursive=True, **where))
+                listed = list(list_repo_tree(name, repo_type=kind, revision=commit, recursive=True))
         files = {each.path: each.size for each in listed if isinstance(each, RepoFile)}
-        return {name: size for name, size in files.items() if _stays_inside(name)}
+        return {path: size for path, size in files.items() if _stays_inside(path)}
 
     def fetch(self, names: Collection[str]) -> list[Path]:
         from huggingface_hub import snapshot_download
@@ -92,15 +93,23 @@ class Repository:
 
     def bytes_to_fetch(self, is_wanted: Callable[[str], bool]) -> int:
         """For a forecast, so it writes nothing and does not wait long for a silent hub."""
-        from huggingface_hub import constants, repo_info
+        from huggingface_hub import get_cached_repo_tree, repo_info, resolve_revision
 
-        pinned = self
-        if not constants.HF_HUB_OFFLINE:
-            with self._asking():
-                found = repo_info(
-                    self.name, repo_type=self.kind, revision=self.revision, timeout=PATIENCE_SECONDS
-                )
-            pinned = replace(self, revision=found.sha)
+        name, kind, revision = self.name, self.kind, self.revision
+        with self._asking():
+            try:
+                found = repo_info(name, repo_type=kind, revision=revision, timeout=PATIENCE_SECONDS)
+                commit = found.sha
+            except Exception as error:
+                # With no hub, a job would read what the cache holds.
+                try:
+                    get_cached_repo_tree(name, repo_type=kind, revision=revision)
+                except Exception:
+                    raise error from error.__cause__
+                commit = resolve_revision(
+                    name, repo_type=kind, revision=revision, local_files_only=True
+                ).resolved
+        pinned = replace(self, revision=commit)
         return sum(pinned.sizes[name] for name in pinned._lacking(filter(is_wanted, pinned.sizes)))
 
     def _lacking(self, names: Iterable[str]) -> list[str]:
@@ -167,8 +176,8 @@ class Repository:
                 return f"cannot be written to {cache_folder()} ({each.strerror}); {_ELSEWHERE}"
         if constants.HF_HUB_OFFLINE:
             return (
-                f"is not known to be whole in {cache_folder()}, and HF_HUB_OFFLINE is set; unset "
-                "it once, on a machine with a network"
+                f"is not in {cache_folder()}, or is not known to be whole there, and "
+                "HF_HUB_OFFLINE is set; unset it once, on a machine with a network"
             )
         detail = first_line(chain[-1]) or type(chain[-1]).__name__
         if is_transfer:

@@ -215,6 +215,8 @@ def test_the_plan_gives_the_downloads_and_writes_nothing(hub, tmp_path):
     assert not list(tmp_path.iterdir())
     prompts("own/big")
     assert "own/big" not in downloads()
+    hub.refusal = 503, "Down"
+    assert "own/big" not in downloads() and "own/model: it was refused" in downloads()
 
 
 @BOTH
