@@ -475,7 +475,7 @@ def describe_design(study: Study, plan: Plan, points: float) -> str:
     problems = {name: count.problems for name, count in benchmarks.items() if count.problems}
     require(
         bool(problems),
-        "no benchmark's size is known yet; give each a limit, or run snakemake --until data first",
+        "no benchmark's size is known yet; give each a limit, or run snakemake --until prepared",
     )
     is_greedy = study.evaluation.temperature == 0 or study.evaluation.top_k == 1
     target = Target(points / 100, power.level_of(plan), 1 if is_greedy else power.MOST_SAMPLES)
