@@ -42,6 +42,7 @@ class Rollout:
     transcript: list[int] = field(default_factory=list)
     """The whole response, once a tool has answered. `pair.core.transcripts` has its form."""
     tool_calls: int = 0
+    tool_errors: int = 0
     episode: Episode | None = None
 
     def add(self, added: Continuation) -> None:
@@ -52,6 +53,7 @@ class Rollout:
         self.tokens += written(added.tokens)
         self.logprobs += added.logprobs
         self.tool_calls += added.tool_calls
+        self.tool_errors += added.tool_errors
         self.ending, self.state_H, self.episode = added.ending, added.state_H, added.episode
 
     @property

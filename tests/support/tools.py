@@ -10,7 +10,7 @@ from pair.backends.engines.turns import ToolEngine
 from pair.core.engine import Continuation, Ending
 from pair.core.environment import Reply
 from pair.core.problems import Episode
-from support.models import END, Toy
+from support.models import END, Toy, tiny_model
 
 
 def ready(value):
@@ -52,11 +52,12 @@ def toy_with_tools(environment=None, **settings):
     return toy
 
 
-def byte_tokenizer(template="qwen3"):
+def byte_tokenizer(template="qwen3", words=()):
     """A token for each byte, with a real model's markers and chat template, as TRL ships it."""
     from trl import chat_template_utils
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    alphabet += [each.replace(" ", "Ġ") for each in words]
     backend = Tokenizer(models.BPE({each: id for id, each in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -94,3 +95,48 @@ class ScriptedTurns:
 
     def release(self):
         pass
+
+
+def tool_caller(folder):
+    """A random model with a real tool template, which calls `add` in most of its turns.
+
+    Each call's body is one token, and the last token decides the next, so nothing is taught.
+    """
+    bodies = [json.dumps({"name": "add", "arguments": {"step": each}}) for each in (1, 2, "x")]
+    tokenizer = byte_tokenizer(words=[*bodies, "Done."])
+    *calls, done = range(256, 260)
+    opening, closing, end = tokenizer.encode("<tool_call></tool_call><|im_end|>")
+    successors = [
+        (tokenizer.encode("\n"), [opening, done]),
+        ([opening], calls),
+        (calls, [closing]),
+        ([closing, done], [end]),
+    ]
+    ends = dict.fromkeys(("eos_token_id", "pad_token_id"), end)
+    model = tiny_model(vocab_size=len(tokenizer), head_dim=32, tie_word_embeddings=False, **ends)
+    states, logits = model.model.embed_tokens.weight.data, model.lm_head.weight.data
+    states[:, :4] = logits[:, :4] = 0.0
+    for axis, (last, following) in enumerate(successors):
+        states[last, axis], logits[following, axis] = 30.0, 2.5
+    logits[opening, 0] += 0.1
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+class Adding:
+    def reset(self, target=3, **_):
+        self.count, self.target = 0, target
+        return f" Reach {target}."
+
+    def add(self, step: int):
+        """Add.
+
+        Args:
+            step: How much.
+        """
+        self.count += step
+        return self.count
+
+    def get_reward(self):
+        return -abs(self.count - self.target) / 2

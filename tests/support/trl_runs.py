@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from copy import copy
+from itertools import groupby
 
 import torch
 from datasets import Dataset
@@ -47,7 +49,7 @@ def uneven(completion_ids, **_):
     return [sum(ids) % 5 / 4 for ids in completion_ids]
 
 
-def make(model, out, config, kind=PairTrainer, reward=right, **keywords):
+def make(model, out, config, kind=PairTrainer, reward=right, rows=ROWS, **keywords):
     """Plain gradient descent with no clipping, so that an update is the gradient itself."""
     processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
     usual = {
@@ -61,7 +63,8 @@ def make(model, out, config, kind=PairTrainer, reward=right, **keywords):
     }
     args = GRPOConfig(str(out), **usual | config)
     torch.manual_seed(0)
-    return kind(str(model), reward, args, Dataset.from_list(ROWS), **keywords)
+    # TRL appends an environment's reward to the list that it is given.
+    return kind(str(model), copy(reward), args, rows and Dataset.from_list(rows), **keywords)
 
 
 def weights(model):
@@ -134,3 +137,44 @@ def own_loop_update(model, engine, name="pair", settings=PAIR_SETTINGS):
         optimizer.step()
         optimizer.zero_grad()
     return weights(actor.policy.model) - before
+
+
+def tool_updates(model, out, config, **keywords):
+    """Our trainer and `GRPOTrainer` with their updates. TRL runs the tools again on our turns."""
+    config = {"loss_type": "grpo", "max_completion_length": 120, "max_steps": 1} | config
+    batches = []
+
+    class Recorded(method_class("grpo")):
+        def step(self, sampler):
+            minibatches = super().step(sampler)
+            batches.append([each for group in sampler.groups for each in group.rollouts])
+            return minibatches
+
+    class Replaying(GRPOTrainer):
+        def _generate(self, prompts):
+            start = self.accelerator.process_index * len(prompts)
+            self.turns = list(map(turns_of, batches.pop(0)[start : start + len(prompts)]))
+            return super()._generate(prompts)
+
+        def _generate_single_turn(self, prompt_ids, *_, **__):
+            going = [turns.pop(0) for turns in self.turns if turns]
+            assert [before for before, _, _ in going] == prompt_ids
+            return [turn for _, turn, _ in going], [row for _, _, row in going], None
+
+    ours = make(model, out, config, method=Recorded, **keywords)
+    found = update(ours)
+    assert max(each.tool_calls for each in batches[0]) > 1
+    config |= {"vllm_importance_sampling_mode": "token_truncate"}
+    theirs = make(model, out, config, Replaying, **keywords)
+    return ours, found, theirs, update(theirs)
+
+
+def turns_of(rollout):
+    """Each turn's context, tokens and log-probabilities."""
+    before, logprobs, turns = list(rollout.prompt.tokens), iter(rollout.logprobs), []
+    for is_observed, run in groupby(rollout.exchange.response, lambda token: token < 0):
+        tokens = [~token if is_observed else token for token in run]
+        if not is_observed:
+            turns.append((list(before), tokens, [next(logprobs) for _ in tokens]))
+        before += tokens
+    return turns

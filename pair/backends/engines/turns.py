@@ -23,7 +23,7 @@ Course = Generator[Request | Call, Any, Continuation]
 
 
 class ToolEngine:
-    """Every rank must make the same calls. A rollout's tools run on one of them, by its key."""
+    """Every rank must make the same calls. A rollout's tools run on only one of them."""
 
     def __init__(
         self, inner: Engine, environment: Environment, max_tokens: int, ranks: Ranks | None = None
@@ -52,7 +52,7 @@ class ToolEngine:
                     continue
                 if isinstance(wanted, Request):
                     due[place] = wanted
-                elif self.owns(requests[place].key):
+                elif owner(requests[place].key, self._ranks.size) == self._ranks.rank:
                     calls[place] = wanted()
 
         advance(dict.fromkeys(range(len(courses))))
@@ -67,9 +67,6 @@ class ToolEngine:
             late = set(calls)
             advance(replies)
         return [results[place] for place in range(len(courses))]
-
-    def owns(self, key: int) -> bool:
-        return key % self._ranks.size == self._ranks.rank
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
         self.inner.load_weights(weights)
@@ -135,6 +132,11 @@ class ToolEngine:
             error.is_on_every_rank = True
             raise error
         return dict(sorted(each for share in shares for each in share.items()))
+
+
+def owner(key: int, ranks: int) -> int:
+    """The rank on which a rollout's tools run."""
+    return key % ranks
 
 
 def with_tools(engine: Engine, environment: Environment | None, max_tokens: int) -> Engine:

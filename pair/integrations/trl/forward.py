@@ -22,6 +22,7 @@ from pair.backends.models.scoring import PolicyScorer
 from pair.backends.training.learner import FILLER
 from pair.core.engine import Engine, TokenSequence
 from pair.core.metered import Scorer
+from pair.core.transcripts import token_ids
 from pair.methods.base import Minibatch, Sample
 
 _PACKS = ContextVar("packs", default=False)
@@ -102,7 +103,7 @@ def micro_batches(trainer: Any, minibatch: Minibatch) -> list[Minibatch]:
     """
     samples = trained(trainer, minibatch)
     trainer._sampler.record_training([each.exchange for each in samples], bool(trainer.beta))
-    samples.sort(key=lambda each: len(each.logprob_T))
+    samples.sort(key=lambda each: len(each.exchange.response))
     mine = samples[trainer._ranks.rank :: trainer._ranks.size]
     if _PACKS.get():
         mine.sort(key=lambda each: (*each.exchange.prompt, *each.exchange.response))
@@ -132,7 +133,7 @@ def _by_trl(trainer: Any, model: Any, sequences: Sequence[TokenSequence]) -> tup
         return pad(ids, trainer._tokenizer.pad_token_id, **layout), pad(masks, 0, **layout)
 
     prompt_RT, prompt_mask_RT = padded([each.prompt for each in sequences], "left")
-    response_RT, mask_RT = padded([each.response for each in sequences], "right")
+    response_RT, mask_RT = padded([token_ids(each.response) for each in sequences], "right")
     logprob_RT, entropy_RT, _ = trainer._get_per_token_logps_and_entropies(
         model,
         torch.cat([prompt_RT, response_RT], dim=1),
@@ -141,7 +142,8 @@ def _by_trl(trainer: Any, model: Any, sequences: Sequence[TokenSequence]) -> tup
         compute_entropy=model is not trainer.ref_model,
     )
     entropy_RT = torch.zeros_like(logprob_RT) if entropy_RT is None else entropy_RT
-    return logprob_RT[mask_RT.bool()].float(), entropy_RT[mask_RT.bool()].float()
+    written_RT = mask_RT.bool() & (padded([each.response for each in sequences], "right")[0] >= 0)
+    return logprob_RT[written_RT].float(), entropy_RT[written_RT].float()
 
 
 @torch.no_grad()

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from pair.backends.engines.turns import ToolEngine
 from pair.backends.engines.vllm.states import StateReader
 from pair.backends.models.borrowing import borrowed
 from pair.backends.parallel.collective import CollectiveEngine, CollectiveScorer, Ranks
 from pair.core.engine import Engine
+from pair.core.environment import Environment
 from pair.core.metered import Scorer
 from pair.core.settings import Compute
 from pair.integrations.trl.forward import own_engine, own_scorer
@@ -18,7 +20,9 @@ from pair.integrations.trl.vllm import TrlVllm
 
 
 class Generation:
-    def __init__(self, trainer: Any, layers: Any, ranks: Ranks) -> None:
+    def __init__(
+        self, trainer: Any, layers: Any, ranks: Ranks, environment: Environment | None
+    ) -> None:
         """`layers` is the trainer's model, without peft's wrapper."""
         self._copy = WholeCopy(trainer, layers) if is_sharded(trainer) else None
         self._model = model = self._copy.model if self._copy else layers
@@ -35,6 +39,8 @@ class Generation:
                 engine = own_engine(trainer, model)
                 self.engine = CollectiveEngine(engine, ranks) if ranks.size > 1 else engine
             self.scorer: Scorer = own_scorer(trainer, model)
+        if environment:
+            self.engine = ToolEngine(self.engine, environment, trainer.max_completion_length, ranks)
         if ranks.size > 1:
             self.scorer = CollectiveScorer(self.scorer, ranks)
         if self._copy:

@@ -27,6 +27,13 @@ def log_step(trainer: Any, sampler: RewardSampler, minibatches: Sequence[Minibat
     graded = [(each, each.grade) for each in started if isinstance(each.grade, TrlGrade)]
     values = {f"method/{name}": value for name, value in sampler.metrics.items()}
     values["completions/finished_ratio"] = len(graded) / max(1, len(started))
+    if sampler.has_tools and started:
+        metrics["observation_tokens"] = [sampler.ledger.observation_tokens]
+        calls = sum(each.tool_calls for each in started)
+        values["tools/call_frequency"] = calls / len(started)
+        values["tools/failure_frequency"] = sum(each.tool_errors for each in started) / max(
+            1, calls
+        )
     if graded:
         values |= _means(graded, trainer.reward_func_names)
         groups = [
@@ -119,6 +126,6 @@ def _table(
             name: [grade.by_function[place] for grade in grades]
             for place, name in enumerate(functions)
         },
-        "advantages": [advantages.get(id(each.tokens), 0.0) for each, _ in graded],
+        "advantages": [advantages.get(id(each.exchange.response), 0.0) for each, _ in graded],
         "extra": extra,
     }

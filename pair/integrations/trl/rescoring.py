@@ -23,7 +23,9 @@ def rescored(trainer: Any, minibatches: list[Minibatch]) -> list[Minibatch]:
 
     Replayed samples keep the log-probabilities of the weights that generated them.
     """
-    fresh = {id(each.tokens) for group in trainer._sampler.groups for each in group.rollouts}
+    fresh = {
+        id(each.exchange.response) for group in trainer._sampler.groups for each in group.rollouts
+    }
     samples = [
         sample
         for minibatch in minibatches

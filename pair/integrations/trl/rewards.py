@@ -2,20 +2,25 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from math import ceil, isfinite, isnan
 from typing import Any
 
 import numpy as np
-from accelerate.utils import gather_object
+import torch
+from accelerate.utils import gather, gather_object
 from torch.nn import Module
 from trl.chat_template_utils import parse_response
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
+from pair.backends.engines.turns import owner
 from pair.core.problems import Grade, Problem, Response, Status
-from pair.errors import require
+from pair.errors import UserError, require
 from pair.integrations.rewards import Basis
+from pair.integrations.trl.tools import chat_of
 from pair.tasks.reward import TOLERANCE
+from pair.tasks.tools.threads import needing_no_thread
 
 
 @dataclass(frozen=True)
@@ -54,19 +59,52 @@ class TrlGrader:
     def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
         if not problems:
             return []
-        trainer, count = self._trainer, len(problems)
-        # TRL gathers shares of one size, so the last share is filled up with repeats.
-        size = ceil(count / trainer.accelerator.num_processes)
-        start = trainer.accelerator.process_index * size
-        mine = [min(place, count - 1) for place in range(start, start + size)]
-        rows = [trainer.train_dataset[int(problems[place].id)] for place in mine]
-        prompts = copy.deepcopy([row["prompt"] for row in rows])
-        completions = [
-            self._completion(problems[place], responses[place], prompt)
-            for place, prompt in zip(mine, prompts, strict=True)
-        ]
-        tokens = [list(responses[place].tokens) for place in mine]
-        rewards = trainer._calculate_rewards(rows, prompts, completions, tokens)[:count].tolist()
+        trainer, shares = self._trainer, self._shares(responses)
+        own, size = shares[trainer.accelerator.process_index], max(map(len, shares))
+        # TRL gathers shares of one size, so each is filled up with repeats.
+        mine = own + own[-1:] * (size - len(own))
+        rewards, seen = self._rewards(
+            [problems[place] for place in mine], [responses[place] for place in mine], size
+        )
+        grades = {
+            place: self._grade(rewards[rank * size + row], *each)
+            for rank, (share, shown) in enumerate(zip(shares, gather_object([seen]), strict=True))
+            for row, (place, each) in enumerate(zip(share, shown, strict=False))
+        }
+        return [grades[place] for place in range(len(problems))]
+
+    def _shares(self, responses: Sequence[Response]) -> list[list[int]]:
+        """Each process's places. A rollout with tools is graded where its environment is."""
+        processes = self._trainer.accelerator.num_processes
+        size = ceil(len(responses) / processes)
+        shares: list[list[int]] = [[] for _ in range(processes)]
+        for place, each in enumerate(responses):
+            shares[owner(each.episode.key, processes) if each.episode else place // size].append(
+                place
+            )
+        return shares
+
+    def _rewards(
+        self, problems: Sequence[Problem], responses: Sequence[Response], size: int
+    ) -> tuple[list[list[float]], list[Any]]:
+        """Every process's rewards, and what the functions saw and logged in this one."""
+        trainer = self._trainer
+        if not problems:
+            blank = torch.zeros(size, len(self._weights), device=trainer.accelerator.device)
+            return gather(blank).tolist(), []
+        rows = [trainer.train_dataset[int(problem.id)] for problem in problems]
+        if episodes := [each.episode for each in responses if each.episode]:
+            prompts = [chat_of(row, e.opening) for row, e in zip(rows, episodes, strict=True)]
+            completions = copy.deepcopy([each.messages for each in episodes])
+            dialogues = trainer._own_tools.environment.dialogues
+            if trainer.environment_factories:
+                trainer.environments = [dialogues[each.key].instance for each in episodes]
+        else:
+            prompts = copy.deepcopy([row["prompt"] for row in rows])
+            completions = list(map(self._completion, problems, responses, prompts))
+        tokens = [list(response.tokens) for response in responses]
+        with needing_no_thread("a reward function", "tool_") if episodes else nullcontext():
+            rewards = trainer._calculate_rewards(rows, prompts, completions, tokens).tolist()
 
         logged = trainer._pending_extra_logs
         extras = [
@@ -74,8 +112,7 @@ class TrlGrader:
             for row in range(size)
         ]
         logged.clear()
-        seen = gather_object(list(zip(prompts, completions, extras, strict=True)))[:count]
-        return [self._grade(values, *each) for values, each in zip(rewards, seen, strict=True)]
+        return rewards, list(zip(prompts, completions, extras, strict=True))
 
     def has_answer(self, problem: Problem, text: str) -> bool:
         """Always false, since a reward function does not say how an answer is marked."""
@@ -116,6 +153,9 @@ def doubts_about_correctness(passed: Mapping[str, Any], needed_by: str | None) -
     functions = passed.get("reward_funcs") or []
     functions = functions if isinstance(functions, list) else [functions]
     names = [_name_of(each) for each in functions]
+    if passed.get("environment_factory"):
+        # Its own reward may be one more, so the trainer checks these once TRL has added that.
+        return []
     if (decider := passed.get("correct_by")) is not None:
         return _doubts_about(decider, functions, names)
     weights = getattr(passed.get("args"), "reward_weights", None) or [1.0] * len(functions)
@@ -156,7 +196,9 @@ def _doubts_about(decider: Any, functions: Sequence[Any], names: Sequence[str]) 
 
 
 def _place_of(decider: Any, trainer: Any) -> int:
-    named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+    functions, names = trainer.reward_funcs, trainer.reward_func_names
     # TRL has loaded a reward model that was given by its path, so only its name is left.
     wanted = _name_of(decider) if isinstance(decider, str) else decider
-    return next(place for place, each in enumerate(named) if wanted in each)
+    for doubt in _doubts_about(wanted, functions, names):
+        raise UserError(doubt)
+    return [wanted in each for each in zip(functions, names, strict=True)].index(True)

@@ -1,6 +1,6 @@
 """The sampler that a method gets inside TRL, and the dataset as its prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import mean
 from typing import Any, overload
@@ -11,8 +11,10 @@ from pair.core.problems import Grade, Problem, Prompt
 from pair.errors import require
 from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.rewards import TrlGrade
+from pair.integrations.trl.tools import chat_of
 
-Tokenise = Callable[[list[Any]], list[list[int]]]
+Tokenise = Callable[[Mapping[str, Any]], Sequence[int]]
+"""Takes a row of the dataset."""
 
 
 class TrainersSampler(RewardSampler):
@@ -70,9 +72,10 @@ class DatasetPrompts(Sequence[Prompt]):
             return [self[each] for each in range(len(self))[index]]
         index = range(len(self))[index]
         if index not in self._prompts:
-            written = self._dataset[index]["prompt"]
+            row = self._dataset[index]
+            written = row["prompt"] if "prompt" in row else chat_of(row)
             require(bool(written), f"train_dataset, row {index}: its prompt is empty")
             text = written if isinstance(written, str) else str(written[-1]["content"])
-            (tokens,) = self._tokenise([written])
+            tokens = self._tokenise(row)
             self._prompts[index] = Prompt(Problem(str(index), text, "", "text"), tuple(tokens))
         return self._prompts[index]

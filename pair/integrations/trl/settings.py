@@ -45,7 +45,6 @@ _REFUSED = {
     "cast_lm_head_to_fp32": _ENGINE,
     "multi_objective_aggregation": "a method works from one reward for each response",
 }
-_MULTI_TURN = ("tools", "rollout_func", "environment_factory")
 _DEFAULTS = {each.name: each.default for each in fields(GRPOConfig)}
 
 
@@ -75,8 +74,9 @@ def refuse_unsupported(
     kind: type[Method], name: str, given: Mapping[str, Any], passed: Mapping[str, Any]
 ) -> None:
     """Needs no model. `passed` holds the trainer's arguments, and `given` the method's."""
-    causes = [f"{key}: rollouts have one turn" for key in _MULTI_TURN if passed.get(key)]
-    causes += _faults_of_dataset(passed.get("train_dataset"))
+    causes = list(_faults_of_dataset(passed))
+    if passed.get("rollout_func"):
+        causes.append(f"rollout_func: {_ENGINE}")
     args, settings = passed.get("args"), None
     if isinstance(args, GRPOConfig):
         causes += [*_faults_of_config(args), *_faults_of_layout(args, kind)]
@@ -104,14 +104,17 @@ def _refuse(causes: list[str]) -> None:
     require(not causes, f"PairTrainer cannot run with this: {listed}")
 
 
-def _faults_of_dataset(dataset: Any) -> Iterator[str]:
+def _faults_of_dataset(passed: Mapping[str, Any]) -> Iterator[str]:
+    dataset, has_environment = passed.get("train_dataset"), passed.get("environment_factory")
     if isinstance(dataset, IterableDataset):
         yield "an IterableDataset: methods choose among all of the prompts"
     elif isinstance(dataset, Dataset):
         # A row, since a transform may add columns.
         columns = set(dataset[0]) if len(dataset) else set()
-        if "prompt" not in columns:
+        if not columns or not ("prompt" in columns or has_environment):
             yield "train_dataset has no " + ("column 'prompt'" if columns else "rows")
+        elif (has_environment or passed.get("tools")) and isinstance(dataset[0].get("prompt"), str):
+            yield "tools with prompts that are text: each must be a list of chat messages"
         for column in sorted(columns & {"image", "images"}):
             yield f"the column {column}: rollouts are text"
 

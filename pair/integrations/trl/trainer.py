@@ -6,7 +6,7 @@ process runs the method on the whole batch, and generates, grades and trains on 
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from inspect import signature
 from pathlib import Path
@@ -23,6 +23,8 @@ from pair.backends.models.responses import ResponseReader
 from pair.backends.parallel.collective import Ranks
 from pair.core.engine import TokenSequence
 from pair.core.problems import Prompt
+from pair.core.sections import build_section
+from pair.core.settings import EnvironmentSettings
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.integrations.rewards import RewardSampler
@@ -35,9 +37,11 @@ from pair.integrations.trl.rescoring import rescored
 from pair.integrations.trl.rewards import TrlGrader, remedy
 from pair.integrations.trl.sampler import DatasetPrompts, TrainersSampler
 from pair.integrations.trl.settings import method_settings, mismatch_cap, refuse_unsupported
+from pair.integrations.trl.tools import TrainersTools
 from pair.integrations.trl.vllm import without_candidate_sets
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
+from pair.tasks.tools.toolset import Toolset
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +57,16 @@ class PairTrainer(GRPOTrainer):
         method: str | type[Method] = "pair",
         correct_by: Callable[..., Any] | str | None = None,
         correct_at: float | None = None,
+        tool_seconds: float = EnvironmentSettings.seconds,
+        tool_concurrency: int = EnvironmentSettings.concurrency,
         **keywords: Any,
     ) -> None:
         """Takes `GRPOTrainer`'s arguments. Any other keyword is a setting of the method.
 
         A response is correct if the reward function `correct_by` gives it at least `correct_at`,
         or 1. Without `correct_by`, `correct_at` applies to the weighted reward.
+
+        A tool's call may take `tool_seconds`, and `tool_concurrency` rollouts call theirs at once.
         """
         known = signature(GRPOTrainer.__init__)
         given = {key: keywords.pop(key) for key in list(keywords) if key not in known.parameters}
@@ -68,6 +76,9 @@ class PairTrainer(GRPOTrainer):
         # Check these before TRL loads a model or contacts a server.
         deciding = {"correct_by": correct_by, "correct_at": correct_at}
         refuse_unsupported(kind, name, given, passed | deciding)
+        toolset = Toolset(passed.get("tools") or (), passed.get("environment_factory"))
+        limits = {"seconds": tool_seconds, "concurrency": tool_concurrency}
+        tool_settings = build_section(EnvironmentSettings, limits, "tool")
         with without_candidate_sets(passed.get("args")):
             super().__init__(*arguments, **keywords)
         self.vllm_importance_sampling_correction = self.args.vllm_importance_sampling_correction
@@ -75,7 +86,9 @@ class PairTrainer(GRPOTrainer):
 
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)
-        longest_prompt = len(self._tokenize_prompts([self.train_dataset[0]["prompt"]])[0][0])
+        has_tools = toolset.functions or toolset.factories
+        self._own_tools = TrainersTools(self, toolset, tool_settings) if has_tools else None
+        longest_prompt = len(self._prompt_tokens(self.train_dataset[0]))
         require_steady_rope(
             self._layers.config.to_dict(), longest_prompt, self.max_completion_length
         )
@@ -99,8 +112,13 @@ class PairTrainer(GRPOTrainer):
             if self.aux_loss_enabled:
                 log.warning("PairTrainer leaves out the router's auxiliary loss, which TRL adds")
 
+    def _prompt_tokens(self, row: Mapping[str, Any]) -> Sequence[int]:
+        if self._own_tools:
+            return self._own_tools.tokens(row)
+        return self._tokenize_prompts([row["prompt"]])[0][0]
+
     def _pool(self, embedder: str | None) -> Sequence[Prompt]:
-        prompts = DatasetPrompts(self.train_dataset, lambda each: self._tokenize_prompts(each)[0])
+        prompts = DatasetPrompts(self.train_dataset, self._prompt_tokens)
         if embedder is None:
             return prompts
         return with_features(prompts, embed(embedder, [each.problem.prompt for each in prompts]))
@@ -108,7 +126,8 @@ class PairTrainer(GRPOTrainer):
     def _new_sampler(
         self, prompts: Sequence[Prompt], grader: TrlGrader, needed_by: str | None
     ) -> RewardSampler:
-        self._generation = Generation(self, self._layers, self._ranks)
+        environment = self._own_tools.environment if self._own_tools else None
+        self._generation = Generation(self, self._layers, self._ranks, environment)
         return TrainersSampler(
             self,
             basis=grader.basis,
@@ -123,6 +142,7 @@ class PairTrainer(GRPOTrainer):
             max_tokens=self.max_completion_length,
             budget_tokens=0,
             seed=self.args.seed,
+            has_tools=bool(environment),
         )
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:

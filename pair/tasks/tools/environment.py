@@ -2,6 +2,7 @@
 
 import json
 import time
+from asyncio import AbstractEventLoop
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -18,14 +19,12 @@ from pair.core.retries import described
 from pair.core.settings import EnvironmentSettings
 from pair.errors import UserError, require
 from pair.tasks.tools.chat import MalformedCall, Message, Result, ToolChat
-from pair.tasks.tools.threads import Lane, ThreadLane, awaited
+from pair.tasks.tools.threads import Lane, ThreadLane, WrongThread, awaited, needing_no_thread
 from pair.tasks.tools.toolset import Row, Toolset
 
 # No token is longer, so a longer result is known not to fit without being tokenised.
 CHARACTERS_PER_TOKEN = 128
 ATTRIBUTE_CHARACTERS = 4096
-# The model could learn nothing from these, since every call would raise them.
-THREAD_ERRORS = ("signal only works in main thread", "SQLite objects created in a thread")
 
 
 @dataclass
@@ -56,14 +55,16 @@ class ToolEnvironment:
         *,
         key_prefix: str = "environment.",
         scores: bool = True,
+        loop: AbstractEventLoop | None = None,
     ) -> None:
         """`extended` tokenises a prompt with text added to its last message.
 
-        Without `scores`, the caller asks the instances for their rewards.
+        Without `scores`, the caller asks the instances for their rewards. `loop` is the one on
+        which it runs its own coroutines, if any.
         """
         self._toolset, self._chat, self._settings = toolset, chat, settings
         self._row_of, self._extended = row_of, extended
-        self._key_prefix, self._scores = key_prefix, scores
+        self._key_prefix, self._scores, self._loop = key_prefix, scores, loop
         self._lanes: defaultdict[int, Lane] = defaultdict(
             Lane if settings.concurrency == 1 else ThreadLane
         )
@@ -150,14 +151,13 @@ class ToolEnvironment:
             return (_encodable(name), _error(f"Tool {name} not found.")), True
         try:
             arguments = deepcopy(function["arguments"])
-            result = self._run(dialogue, f"the tool {name}", lambda: tools[name](**arguments))
+            with needing_no_thread(f"the tool {name}", self._key_prefix):
+                result = self._run(dialogue, f"the tool {name}", lambda: tools[name](**arguments))
             return (name, _encodable(_as_text(result))), False
+        except WrongThread:
+            # The model could learn nothing from this, since every call would raise it.
+            raise
         except (Exception, SystemExit) as error:
-            require(
-                not str(error).startswith(THREAD_ERRORS),
-                f"the tool {name} cannot run on another thread ({described(error)}); set "
-                f"{self._key_prefix}concurrency to 1",
-            )
             return (name, _error(error)), True
 
     def _episode(self, key: int, dialogue: Dialogue) -> Episode:
@@ -178,7 +178,10 @@ class ToolEnvironment:
 
     def _required(self, dialogue: Dialogue, method: str, call: Callable[[], Any]) -> Any:
         try:
-            return self._run(dialogue, f"the environment's {method}", call)
+            with needing_no_thread(f"the environment's {method}", self._key_prefix):
+                return self._run(dialogue, f"the environment's {method}", call)
+        except WrongThread:
+            raise
         except (Exception, SystemExit) as error:
             raise UserError(
                 f"the environment's {method} failed on problem {dialogue.problem.id}: "
@@ -188,7 +191,7 @@ class ToolEnvironment:
     def _run(self, dialogue: Dialogue, what: str, call: Callable[[], Any]) -> Any:
         dialogue.busy = what, time.monotonic()
         try:
-            return awaited(call())
+            return awaited(call(), self._loop)
         finally:
             dialogue.busy = None
 

@@ -2,16 +2,21 @@
 
 import asyncio
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 from inspect import isawaitable
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
+from pair.core.retries import described
+from pair.errors import UserError
+
 Value = TypeVar("Value")
 _STARTING = Lock()
+_THREAD_ERRORS = ("signal only works in main thread", "SQLite objects created in a thread")
 
 
 class Lane:
@@ -35,7 +40,25 @@ class ThreadLane(Lane):
         return future
 
 
-def awaited(result: Any) -> Any:
+class WrongThread(UserError):
+    pass
+
+
+@contextmanager
+def needing_no_thread(who: str, key_prefix: str) -> Iterator[None]:
+    """Words the errors of code that is bound to the main thread, or to another than its own."""
+    try:
+        yield
+    except Exception as error:
+        if not str(error).startswith(_THREAD_ERRORS):
+            raise
+        raise WrongThread(
+            f"{who} cannot share its work between threads ({described(error)}); set "
+            f"{key_prefix}concurrency to 1"
+        ) from error
+
+
+def awaited(result: Any, loop: asyncio.AbstractEventLoop | None = None) -> Any:
     """All coroutines share one loop, since an async client is bound to the first that uses it."""
     if not isawaitable(result):
         return result
@@ -44,7 +67,7 @@ def awaited(result: Any) -> Any:
         return await pending
 
     with _STARTING:
-        loop = _loop()
+        loop = loop or _loop()
     return asyncio.run_coroutine_threadsafe(value_of(result), loop).result()
 
 

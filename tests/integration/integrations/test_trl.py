@@ -409,7 +409,7 @@ class Bare(Method):
         ("rap_walk", {"scale_rewards": "batch"}, {}, "scale_rewards='batch'"),
         (Bare, {"loss_type": "grpo"}, {}, "loss_type='grpo'"),
         ("grpo", {"loss_type": "grpo"}, {"aggregation": "token_mean"}, "contradicts"),
-        ("grpo", {}, {"tools": [print]}, "tools"),
+        ("grpo", {}, {"tools": [print]}, "tools with prompts that are text"),
         ("duet", {"use_vllm": True, "vllm_mode": "server"}, {}, 'vllm_mode="colocate"'),
         ("pair", {}, {"group_size": 4}, "num_generations"),
         ("pair", {}, {"fractoin": 0.4}, "did you mean fraction"),
@@ -428,8 +428,14 @@ def test_all_that_is_refused_is_in_one_message_before_a_model_is_loaded(tmp_path
     args = GRPOConfig(str(tmp_path), use_cpu=True, **config)
     rows, absent = Dataset.from_list([{"image": 1}]), str(tmp_path / "absent")
     with pytest.raises(UserError) as caught:
-        PairTrainer(absent, [right, short], args, rows, method="hora", tools=[print])
-    for cause in (*config, "tools", "column image", "column 'prompt'", "one of right, short"):
+        PairTrainer(absent, [right, short], args, rows, method="hora", rollout_func=print)
+    for cause in (
+        *config,
+        "rollout_func",
+        "column image",
+        "column 'prompt'",
+        "one of right, short",
+    ):
         assert cause in str(caught.value)
 
 
