@@ -44,6 +44,10 @@ class Minibatch:
     """As in GSPO, a response's tokens share one ratio: the geometric mean of their own."""
 
 
+ADDED = {"added": True}
+"""Marks a setting that is newer than stored audits. It names an audited arm only once it is set."""
+
+
 @dataclass
 class MethodSettings(Checked):
     prompts: Count = 4

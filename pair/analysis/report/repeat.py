@@ -8,6 +8,7 @@ from urllib.parse import quote
 from pair import __version__
 from pair.analysis.report.results import Results
 from pair.core.settings import ProblemSet
+from pair.core.storage.documents import read_document
 from pair.tasks.loading.locations import hub_set, is_generated, local_path
 
 # From results/<study>/report/ to the study's folder.
@@ -30,6 +31,9 @@ def sources(results: Results) -> Iterator[Source]:
         sets["Search"] = study["search"]["problems"]
     if results.audit and study["audit"]["problems"]:
         sets["Audit"] = study["audit"]["problems"]
+    # A set's pin, or its main branch, may have moved since the study read it.
+    read = (read_document(each / "summary.json") for each in results.provenance.problems.values())
+    commits = {each.get("source"): each.get("commit") for each in read}
     for role, stored in sets.items():
         keys = ("source", "path", "revision")
         problems = ProblemSet(**{key: stored[key] for key in keys})
@@ -39,8 +43,9 @@ def sources(results: Results) -> Iterator[Source]:
             yield Source(role, str(path), _link(path), is_local=True)
         else:
             found = hub_set(problems)
+            revision = problems.revision or commits.get(problems.source) or found.revision or "main"
             link = f"https://huggingface.co/datasets/{found.repository}/tree/"
-            yield Source(role, found.repository, link + quote(found.revision or "main", safe=""))
+            yield Source(role, found.repository, link + quote(revision, safe=""))
 
 
 def _link(path: Path) -> str:

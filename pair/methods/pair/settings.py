@@ -1,6 +1,6 @@
 """PAIR's settings. Every default is ours: the paper's abstract and summaries give none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -15,7 +15,7 @@ from pair.core.sections import (
     Whole,
 )
 from pair.errors import require
-from pair.methods.base import MethodSettings
+from pair.methods.base import ADDED, MethodSettings
 from pair.methods.losses import ClipHigh, check_updates
 
 # Each is the arm `pair` with one setting changed.
@@ -34,7 +34,7 @@ class PairSettings(MethodSettings):
     group_size: GroupSize = MethodSettings.group_size
     prefix_tokens: Count | None = None
     """τ, the prefix length. By default a sixteenth of the length cap, and at most 256."""
-    prefix_turns: Count | None = None
+    prefix_turns: Count | None = field(default=None, metadata=ADDED)
     """With tools, a prefix is this many answered turns: by default 1, unless τ is set."""
     fraction: Share = 0.5
     """κ: the share of the predicted suffix tokens to spend."""

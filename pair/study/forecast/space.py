@@ -29,7 +29,7 @@ _SKETCH = 4 * 4093
 _JOB_RECORDS = 2**15
 _CODE_AND_REPORT = 3 * 2**20
 
-_LOGITS_PER_CHUNK = 2**26
+_LOGITS_PER_CHUNK, _CARD_BYTES_PER_LOGIT = 2**26, 256
 _LIBRARIES = GIB / 2
 
 
@@ -149,7 +149,7 @@ def gpu_memory(shape: Shape, study: Study, longest_prompt: int, card_bytes: int)
 
     tokens = max(compute.micro_batch_tokens, longest_prompt + study.generation.max_tokens)
     # With no copy, the forward pass casts the master weights as it goes.
-    update = held + _activations(shape, study, tokens) + (0 if has_copy else half)
+    update = held + _activations(shape, study, tokens, card_bytes) + (0 if has_copy else half)
 
     if study.generation.engine == "vllm":
         # It sleeps through the update, and wakes to take the gathered weights.
@@ -206,9 +206,11 @@ def _has_reference(study: Study) -> bool:
     return any([arm.training.get("kl_weight", default) for arm in resolve_arms(study)] or [default])
 
 
-def _activations(shape: Shape, study: Study, tokens: int) -> float:
+def _activations(shape: Shape, study: Study, tokens: int, card_bytes: int = 0) -> float:
     """Of a micro-batch in bfloat16, with one chunk of logits, its log-softmax and its gradient."""
     layer = 20 * shape.hidden + 12 * (shape.query_width + shape.key_width) + 8 * shape.intermediate
     kept = 4 * shape.hidden if study.compute.activation_checkpointing else layer
-    logits = min(_LOGITS_PER_CHUNK, tokens * shape.vocabulary)
+    logits = min(
+        max(_LOGITS_PER_CHUNK, card_bytes // _CARD_BYTES_PER_LOGIT), tokens * shape.vocabulary
+    )
     return tokens * (shape.layers * kept + layer) + 3 * 4 * logits

@@ -1,7 +1,7 @@
 """Runs one method, at each of its audited settings, on a frozen population."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from tqdm import tqdm
 from pair.core.digests import digest
 from pair.core.sections import build_section
 from pair.core.storage.trees import read_tree, write_tree
+from pair.methods.base import ADDED
 from pair.methods.registry import method_class
 from pair.study.config.arms import Arm
 from pair.study.jobs.deadline import make_parts
@@ -101,7 +102,11 @@ def variant_name(method: str, settings: dict[str, Any]) -> str:
 
 
 def settings_under(arm: Arm, defaults: Defaults | None) -> dict[str, Any]:
-    return asdict(arm.settings) | (defaults.of_method(arm) if defaults else {})
+    settings = asdict(arm.settings)
+    for each in fields(arm.settings):
+        if each.metadata == ADDED and settings[each.name] == each.default:
+            del settings[each.name]
+    return settings | (defaults.of_method(arm) if defaults else {})
 
 
 def changed_defaults(arms: Sequence[Arm], defaults: Defaults) -> dict[str, Any]:
