@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pair.errors import require
+from pair.errors import UserError, require
 
 if TYPE_CHECKING:
     from pair.core.settings import ProblemSet
@@ -20,10 +20,11 @@ LABELS = {
     "empty": "empty golds",
 }
 SHOWN_IDS = 50
+FOR_RESET = "If the rows are tasks for an environment's reset, add --set for_reset=true"
 READING_KEYS = (
     *("kind", "id_column", "prompt_column", "gold_column"),
     *("prompt_template", "choice_gold", "decimal_mark"),
-    *("gold_marker", "gold_list", "doubtful_rows", "last_reply", "templated"),
+    *("gold_marker", "gold_list", "doubtful_rows", "last_reply", "templated", "for_reset"),
 )
 
 
@@ -45,18 +46,29 @@ def data(
 ) -> None:
     """Describe a problem file: count its usable problems, duplicates and bad gold answers."""
     from pair.study.outputs import export_problems
-    from pair.tasks.loading.overlap import find_overlap
+    from pair.tasks.loading.overlap import find_overlap, find_same_rows
 
-    sets = _load(file, split, **_reading_keys(keys or []))
+    given = _reading_keys(keys or [])
+    sets = _load(file, split, **given)
+    by_row = any(each.for_reset for each, _ in sets.values())
     if export:
+        require(
+            not by_row, "an export leaves out the columns that reset reads; use the file itself"
+        )
         require(len(sets) == 1, f"{file} has several splits; choose one to export with --split")
         require(export.resolve() != Path(file).resolve(), f"{export} is the file being read")
-    benchmarks = {name: each for path in overlap or [] for name, (_, each) in _load(path).items()}
+    alike = given if by_row else {}
+    benchmarks = {
+        name: each for path in overlap or [] for name, (_, each) in _load(path, **alike).items()
+    }
     for name, (problem_set, loaded) in sets.items():
         _describe(name, loaded)
         loaded.require_whole(problem_set)
         for label, benchmark in benchmarks.items():
-            found = find_overlap(_prompts(loaded), _prompts(benchmark))
+            if by_row:
+                found = find_same_rows(loaded.problems, benchmark.problems)
+            else:
+                found = find_overlap(_prompts(loaded), _prompts(benchmark))
             print(f"  holds {len(found)} of {len(benchmark.problems)} problems of {label}", end="")
             print(_listed(list(found)))
         if export:
@@ -89,7 +101,12 @@ def _load(
         sets = {f"{source} ({name})": replace(problems, split=name) for name in names}
     else:
         sets = {source: problems}
-    return {name: (each, load_set(each)) for name, each in sets.items()}
+    try:
+        return {name: (each, load_set(each)) for name, each in sets.items()}
+    except UserError as error:
+        if problems.for_reset or "in any of the columns" not in str(error):
+            raise
+        raise UserError(f"{error}. {FOR_RESET}") from error
 
 
 def _describe(name: str, loaded: "Loaded") -> None:
@@ -107,6 +124,8 @@ def _describe(name: str, loaded: "Loaded") -> None:
         print(f"  {'longest prompt':<19}{max(map(len, _prompts(loaded).values()))} characters")
     if loaded.unused_columns:
         print(f"  {'unused columns':<19}{str(loaded.unused_columns)[1:-1][:500]}")
+    if loaded.unused_columns and counts["distinct"] == 1 < counts["read"]:
+        print(f"  {FOR_RESET}.")
     if loaded.empty_ids:
         print("  A placeholder, such as n/a, counts as an empty gold.")
     if loaded.listed_ids:

@@ -59,6 +59,14 @@ def syntax_digest(text: str | bytes) -> str:
     return hashlib.sha256("\n".join(_describe(parse(text))).encode()).hexdigest()
 
 
+@lru_cache
+def function_docstrings(text: str) -> tuple[tuple[str, str], ...]:
+    """The name and the docstring of each function and method that has one."""
+    kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
+    functions = [node for node in ast.walk(parse(text)) if isinstance(node, kinds)]
+    return tuple((each.name, said) for each in functions if (said := ast.get_docstring(each)))
+
+
 def find_program(file: str, read: Read, is_installed: Callable[[str], bool]) -> Program:
     """Look for imports beside the file, in the working directory, and in `sys.path` additions."""
     text, path = read(file), Path(file)

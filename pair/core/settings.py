@@ -83,6 +83,8 @@ class ProblemSet(Checked):
     doubtful_rows: Literal["auto", "keep", "drop"] = "auto"
     last_reply: Literal["auto", "prefill", "hide"] = "auto"
     templated: bool | None = None
+    for_reset: bool | None = None
+    """Whether each row is a task for an environment's `reset`, and so more than its prompt."""
     seed: int | None = None
     settings: dict[str, Any] | None = None
     """The settings passed to a reasoning-gym task."""

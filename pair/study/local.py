@@ -14,7 +14,7 @@ from pair.core.storage.documents import read_document, replacing
 from pair.errors import require
 from pair.study.config.arms import Arm
 from pair.study.config.schema import Study
-from pair.study.jobs.job import BEGUN_WITH, JOB_FILE, Job
+from pair.study.jobs.job import BEGUN_WITH, JOB_FILE, TOOL_LIMITS, Job
 from pair.study.kinds.train import TrainJob
 from pair.study.links import link
 from pair.study.planning.earlier_defaults import record
@@ -64,6 +64,8 @@ def _update_machine(job: Job) -> None:
     for section in ("compute", "wandb"):
         known = stored["settings"][section]
         known |= {key: value for key, value in job.stored_settings[section].items() if key in known}
+    if environment := stored["settings"].get("environment"):
+        environment |= {key: job.stored_settings["environment"][key] for key in TOOL_LIMITS}
     with replacing(job.folder / JOB_FILE) as scratch:
         scratch.write_text(json.dumps(stored | {"resources": job.resources}, indent=2), "utf-8")
 

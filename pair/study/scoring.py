@@ -11,14 +11,14 @@ import polars as pl
 from pair.analysis.evaluation.metrics import metrics_table
 from pair.analysis.evaluation.responses import benchmark_folders
 from pair.core.sections import as_mapping
-from pair.core.settings import BUILTIN_MODEL
+from pair.core.settings import BUILTIN_MODEL, ENVIRONMENT_REWARD
 from pair.core.storage.documents import MANIFEST
 from pair.core.storage.spreadsheets import write_csv
 from pair.errors import UserError, require
 from pair.study.config.load import load_for_evaluation
 from pair.study.config.model_config import context_length, model_config
 from pair.study.config.schema import Study
-from pair.study.jobs.job import JOB_FILE, Job
+from pair.study.jobs.job import JOB_FILE, Job, without
 from pair.study.kinds.data import DataJob
 from pair.study.kinds.train import TrainJob
 from pair.study.links import link_result
@@ -42,10 +42,11 @@ def score_model(
     """`settings` are a study's, and the other arguments take precedence over them."""
     require_own_folder(out, "responses", "grades")
     require_own_file(out / "summary.csv", ",pass_at_samples,", ",format_version\n")
-    names = ("model", "data", "generation", "evaluation", "grading", "compute")
+    names = ("model", "data", "generation", "evaluation", "grading", "environment", "compute")
     raw = {name: as_mapping(settings.get(name), name) for name in names}
     for name, trained_with in _settings_of_run(Path(model).expanduser()).items():
-        raw[name] = trained_with | raw[name]
+        replaced = ["rewards"] if "reward" in raw[name] else []
+        raw[name] = without(trained_with, *replaced) | raw[name]
     is_run = (Path(model).expanduser() / JOB_FILE).is_file()
     revision = raw["model"].get("revision") if raw["model"].get("name", model) == model else None
     raw["model"] = {"name": str(Path(model, "model")) if is_run else model, "revision": revision}
@@ -105,17 +106,24 @@ def describe(table: pl.DataFrame) -> str:
 
 
 def _settings_of_run(folder: Path) -> dict[str, dict[str, Any]]:
-    """The run's settings for prompting, generating and finding answers, but not its rewards."""
+    """The run's settings for prompting, generating, calling tools and finding answers.
+
+    Its rewards count only if its environment has one, which would otherwise decide by itself.
+    """
     if not (folder / JOB_FILE).is_file():
         return {}
     run = Job.read(folder.resolve())
     if not isinstance(run, TrainJob):
         raise UserError(f"{folder} is a {run.kind} job, not a run")
     require((folder / MANIFEST).exists(), f"the run {folder} has not finished")
-    found = {
+    found: dict[str, dict[str, Any]] = {
         "generation": asdict(run.generation),
         "grading": {"answer_prefix": run.grading.answer_prefix},
     }
+    if run.environment:
+        found["environment"] = asdict(run.environment)
+    if any(each.function == ENVIRONMENT_REWARD for each in run.grading.rewards.values()):
+        found["grading"]["rewards"] = asdict(run.grading)["rewards"]
     if (run.inputs["data"] / JOB_FILE).is_file():
         data = DataJob.read(run.inputs["data"])
         found["data"] = asdict(data.prompts) | {"max_prompt_tokens": data.max_prompt_tokens}

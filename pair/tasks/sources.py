@@ -37,7 +37,10 @@ from pair.tasks.loading.rows import SourceRow, column_name
 # Published sets have a few bad rows: DAPO has 7 in 17,398.
 FEW_PROBLEMS, FEW_SHARE = 5, 0.01
 Key = tuple[str, str, Hashable]
-"""What makes a problem distinct: its setting, its prompt, and its tests if it is code."""
+"""What makes a problem distinct: its setting, its prompt, and its tests if it is code.
+
+For an environment, the whole row takes the place of the tests.
+"""
 
 
 @dataclass
@@ -147,6 +150,7 @@ def _load_files(
     row_of_id: dict[str, int] = {}
     kept_id: dict[bytes, str] = {}
     renumber = has_no_tests = False
+    by_row = bool(problem_set.for_reset)
     columns, spool = Columns.of(problem_set), Spool(scratch)
     # A folder's splits are its files. One file can tell its splits apart only by a column.
     split = problem_set.split if files == [local_path(problem_set)] else None
@@ -156,7 +160,7 @@ def _load_files(
             loaded.outside += 1
             continue
         # DAPO repeats each row a hundred times, and reading one costs more than hashing it.
-        digest = blake2b(ascii(row.cells).encode()).digest() if has_no_tests else b""
+        digest = blake2b(ascii(row.cells).encode()).digest() if has_no_tests or by_row else b""
         if digest in kept_id:
             loaded.repeats[columns.id_of(row, loaded.read)] = kept_id[digest]
             continue
@@ -175,7 +179,8 @@ def _load_files(
         # Two suites of tests for one statement do not contradict each other, as two answers do.
         around = [problem.system, problem.turns, problem.tools, problem.prefill]
         setting = json.dumps(around, sort_keys=True)
-        key = (setting, problem.prompt, gold if problem.kind == "code" else "")
+        tests = gold if problem.kind == "code" else ""
+        key = (setting, problem.prompt, digest if by_row else tests)
         if digest:
             kept_id[digest] = held.get(key, problem).id
         if first := held.get(key):
@@ -216,7 +221,7 @@ def _load_files(
     loaded.distinct = len(held)
     repeats = {} if renumber else loaded.repeats
     loaded.repeats = {own: kept for own, kept in repeats.items() if own not in row_of_id}
-    if (sample := next(iter(held.values()))).kind != "code":
+    if (sample := next(iter(held.values()))).kind != "code" and not by_row:
         used = {*columns.used, *columns.ids}
         loaded.unused_columns = [name for name in sample.columns if column_name(name) not in used]
     for position, (key, problem) in enumerate(held.items(), start=1):
@@ -234,8 +239,11 @@ def _load_files(
             loaded.problems.append(problem)
         else:
             loaded.empty_ids.append(problem.id)
+    is_environments_own = by_row and problem_set.kind == "text"
     require(
-        problem_set.choice_gold == "text" or not lack_choices(loaded.problems),
+        problem_set.choice_gold == "text"
+        or is_environments_own
+        or not lack_choices(loaded.problems),
         f"{name}: every answer is a letter, but the prompts show no choices; set prompt_template "
         "to the columns that hold them, or choice_gold to text if the letters are no labels",
     )
@@ -254,9 +262,8 @@ def _with_cells(problem: Problem, row: SourceRow, spool: Spool) -> Problem:
 def _rows(files: list[Path], columns: Columns, decimal_mark: str) -> Iterator[SourceRow]:
     if columns.kind == "text" and decimal_mark == "auto":
         decimal_mark = "point"
-    headings = (*columns.prompts, "question_content", "test_list")
     for path in files:
-        yield from read_rows(path, headings, columns.golds, decimal_mark)
+        yield from read_rows(path, columns.headings, columns.golds, decimal_mark)
 
 
 def _is_inside(row: SourceRow, problem_set: ProblemSet, split: str | None) -> bool:

@@ -21,7 +21,7 @@ class Cupboard:
             drawer: Its name.
         """
         self.found |= drawer == self.hidden_in
-        return "<b>the key</b>" if drawer == self.hidden_in else "nothing"
+        return "<b>the key</b>" if drawer == self.hidden_in else "<b>dust</b>"
 
     def get_reward(self):
         return float(self.found)
@@ -49,11 +49,11 @@ def write_rows(path, rows):
 
 
 def write_files(folder):
+    """The rows have no prompt and no gold."""
     (folder / "cupboard.py").write_text(ENVIRONMENT)
     for name, rooms in ("train", range(6)), ("test", range(6, 9)):
         rows = [{"room": f"room {n}", "hidden_in": ("top", "low")[n % 2]} for n in rooms]
-        write_rows(folder / f"{name}.jsonl", [{"prompt": "Go. "} | row for row in rows])
-    write_model(folder / "tiny")
+        write_rows(folder / f"{name}.jsonl", rows)
 
 
 def write_model(folder):

@@ -332,6 +332,22 @@ def spending_table(results: Results) -> Table:
     return Table(ARM, USES, rows)
 
 
+def tools_table(results: Results) -> Table:
+    """The mean run's totals, with head pretraining."""
+    columns = [
+        Column("generated_tokens", "Generated tokens", ",.0f"),
+        Column("observation_tokens", "Observation tokens", ",.0f"),
+        Column("tool_calls", "Tool calls", ",.0f"),
+        Column("tool_errors", "Failed calls", ",.0f"),
+    ]
+    rows = [
+        arm_row(arm, [fmean(_logged(run, each.key)[-1] for run in arm.runs) for each in columns])
+        for arm in results.arms.values()
+        if results.has_tools
+    ]
+    return Table(ARM, columns, rows)
+
+
 def token_shares(run: RunResults) -> list[float]:
     """In the order of `USES`. A method that trains on a token twice does not get it twice."""
     assert run.steps is not None and run.rollouts is not None

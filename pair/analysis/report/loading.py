@@ -1,5 +1,6 @@
 """Reads the stored jobs that a report is made from."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 
 from pair.analysis.audit.store import read_audit
+from pair.analysis.dialogues import spoken
 from pair.analysis.evaluation.metrics import metrics_at
 from pair.analysis.evaluation.responses import (
     RunRecord,
@@ -232,9 +234,16 @@ def _load_samples(results: Results, inputs: Mapping[str, Path]) -> pl.DataFrame:
         last = responses.with_columns(grades["status"]).filter(sample=0, step=pl.max("step"))
         for (benchmark, problem), prompt in prompts.items():
             found = last.filter(benchmark=benchmark, id=problem).row(0, named=True)
-            row = (clipped(prompt), arm, found["status"], clipped(found["response"]), seed)
+            row = (clipped(prompt), arm, found["status"], _shown(found), seed)
             rows[benchmark, problem].append((benchmark, problem, *row))
     return pl.DataFrame([row for each in rows.values() for row in each], SAMPLES, orient="row")
+
+
+def _shown(row: Mapping[str, Any]) -> str:
+    if "episode" not in row:
+        return clipped(row["response"])
+    episode = json.loads(row["episode"])
+    return "\n".join(map(clipped, spoken(episode["messages"], episode["opening"])))
 
 
 def _extreme_runs(results: Results) -> Iterator[tuple[str, int]]:

@@ -68,6 +68,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
         "responses": response_table(entries[results.budget_unit]),
         "search": search_table(results),
         "spending": diagnostics.spending_table(results),
+        "tools": diagnostics.tools_table(results),
         "health": diagnostics.health_table(results),
     }
     tables = {name: table for name, table in tables.items() if table.rows}

@@ -55,8 +55,10 @@ def _link(path: Path) -> str:
 def commands(results: Results) -> list[str]:
     """For a checkout of PAIR that holds `study.yaml`. pip refuses one of another version."""
     pins = results.provenance.requirements.get(__version__, [])
+    # For most models, only TRL knows how a tool call is written.
+    install = 'pip install ".[trl]"' if results.has_tools else "pip install ."
     return [
-        " ".join(["pip install .", f"pair-rlvr=={__version__}", *pins]),
+        " ".join([install, f"pair-rlvr=={__version__}", *pins]),
         "pair init my-study && cp study.yaml my-study && cd my-study",
         "snakemake --cores 2 --configfile study.yaml",
     ]

@@ -187,6 +187,11 @@ class Results:
         )
 
     @property
+    def has_tools(self) -> bool:
+        environment = self.study.get("environment", {})
+        return bool(environment.get("tools") or environment.get("factory"))
+
+    @property
     def budget_unit(self) -> Literal["tokens", "steps"]:
         """What all runs have spent equally at their end."""
         return "steps" if self.study["training"]["budget_steps"] else "tokens"

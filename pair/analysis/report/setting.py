@@ -8,7 +8,7 @@ from pair.analysis.report.results import ArmResults, Results
 from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.statistics import MIN_SEEDS
 from pair.analysis.tables import Column, Table
-from pair.core.settings import BUILTIN_MODELS
+from pair.core.settings import BUILTIN_MODELS, ENVIRONMENT_REWARD
 from pair.methods.descriptions import batch_in_words
 
 CHAINS = "chains of arithmetic modulo 10, a synthetic task that comes with the software"
@@ -38,15 +38,17 @@ def facts(results: Results) -> dict[str, str]:
     about = SOURCES.get(train["source"]) or KINDS.get(train["kind"])
     budget = study["training"][f"budget_{results.budget_unit}"]
     unit = "generated tokens" if results.budget_unit == "tokens" else "training steps"
+    observed = ", with what its tools return" * results.has_tools
     return {
         "Model": model_line(results),
         "Untrained": "The model as it was before RL. Its scores differ by seed only because its "
         "responses are sampled.",
         "Task": f"{size} from {train['source']}{f': {about}' if about else ''}.",
+        **({"Tools": _tools_line(study["environment"])} if results.has_tools else {}),
         "Reward": _reward_line(study["grading"]),
         "Benchmarks": "; ".join(_benchmark(results, name) for name in results.benchmarks) + ".",
         "Budget": f"{budget:,} {unit} for each run. A response may have up to "
-        f"{study['generation']['max_tokens']:,} tokens.",
+        f"{study['generation']['max_tokens']:,} tokens{observed}.",
         "Runs": f"Each arm was trained with {_seeds(results)}. A seed fixes "
         "the order of the prompts and the random draws.",
         "Accuracy": "The share of correct responses, averaged over the benchmarks. Responses per "
@@ -75,11 +77,25 @@ def model_line(results: Results) -> str:
     return f"{text}. {trained} are trained."
 
 
+def _tools_line(environment: Mapping[str, Any]) -> str:
+    methods = [f"the methods of {environment['factory']}"] if environment["factory"] else []
+    return (
+        f"The model may call {listed([*environment['tools'], *methods])}, in up to "
+        f"{counted(environment['max_turns'], 'turn')} of a response."
+    )
+
+
 def _reward_line(grading: Mapping[str, Any]) -> str:
     if grading["reward"]:
         return f"The study's own function, {grading['reward']}."
     if rewards := grading["rewards"]:
-        terms = [f"{each['weight']:g} × {each['function']}" for each in rewards.values()]
+        names = {ENVIRONMENT_REWARD: "the environment's get_reward"}
+        terms = [
+            f"{each['weight']:g} × {names.get(each['function'], each['function'])}"
+            for each in rewards.values()
+        ]
+        if terms == [f"1 × {names[ENVIRONMENT_REWARD]}"]:
+            return "What the environment's get_reward gives."
         return f"The sum of {listed(terms)}."
     return "The built-in grader's score, which is 1 for a correct response."
 
@@ -120,9 +136,10 @@ def settings_line(arm: ArmResults) -> str:
 def limits(results: Results) -> Iterator[str]:
     study, parameters = results.study, results.provenance.parameters
     finals = [run.final for arm in results.arms.values() for run in arm.runs]
-    yield (
-        "The findings hold for this model, these problems and this budget. Every rollout is a "
-        "single turn, with no tool use."
+    yield "The findings hold for this model, these problems and this budget. " + (
+        "A saving in tokens counts neither tool calls nor what they return."
+        if results.has_tools
+        else "Every rollout is a single turn, with no tool use."
     )
     if parameters and parameters < SMALL_MODEL:
         yield "The model is small. Methods may rank differently on a larger one."

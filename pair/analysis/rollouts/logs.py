@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pair.analysis.dialogues import spoken
 from pair.analysis.rollouts import WEIGHTED_REWARD
 from pair.analysis.rollouts.figures import Rollouts
 from pair.core.storage.lines import read_lines
@@ -229,11 +230,12 @@ def _responses(path: Path, rewards: Mapping[str, float]) -> Iterator[Row]:
         for row in read_lines(file) if form == RUN else (row for _, row in log_rows(file)):
             if form.response in row:
                 reward = _reward(rewards, row)
+                dialogue = spoken(row.get("messages", ()) if form == RUN else ())
                 yield {
                     "step": row.get("step"),
                     "reward": None if math.isnan(reward) else reward,
                     "prompt": _text(row.get(form.prompt)),
-                    "response": _text(row[form.response]),
+                    "response": "\n".join(dialogue) or _text(row[form.response]),
                 }
 
 

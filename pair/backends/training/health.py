@@ -11,6 +11,13 @@ WINDOW = 10
 FIRST_STEPS = 3
 STANDARD_ERRORS = 5
 TRUNCATION_WINDOW = 5
+TOOL_WINDOW = 5
+# Calls are nearly all failing if this share of them does, and they are not just a few.
+FAILING_SHARE, FEW_CALLS = 0.9, 10
+
+
+def calls_are_failing(calls: int, errors: int) -> bool:
+    return calls >= FEW_CALLS and errors >= FAILING_SHARE * calls
 
 
 class Collapse:
@@ -52,12 +59,14 @@ class Collapse:
 
 
 class Alarms:
-    """Notices a collapse or mass truncation at the step when it shows.
+    """Notices a collapse, mass truncation, or failing or unused tools, at the step when it shows.
 
     Each alarm is raised once. It depends only on the step rows, so a resumed run agrees.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_tools: bool = False) -> None:
+        self._has_tools = has_tools
+        self._call_totals = [(0, 0)]
         self.raised: dict[str, str] = {}
         # Entropy falls in healthy training too, so it must fall much further.
         self._collapses = {"reward": Collapse(depth=0.5), "entropy": Collapse(depth=0.9)}
@@ -84,9 +93,31 @@ class Alarms:
                     "the responses were cut off at generation.max_tokens. Raise it, unless the "
                     "model is repeating itself."
                 )
+        if self._has_tools:
+            found |= self._of_tools(row)
         new = {name: warning for name, warning in found.items() if name not in self.raised}
         self.raised |= new
         return list(new.values())
+
+    def _of_tools(self, row: Mapping[str, Any]) -> dict[str, str]:
+        totals = self._call_totals
+        totals.append((row["tool_calls"], row["tool_errors"]))
+        # A method may take a step without sampling.
+        if len(totals) <= TOOL_WINDOW or not row["rollouts"]:
+            return {}
+        calls, errors = (totals[-1][at] - totals[-1 - TOOL_WINDOW][at] for at in (0, 1))
+        when = f"In the {TOOL_WINDOW} steps up to step {row['step']}"
+        if calls_are_failing(calls, errors):
+            return {
+                "failing tools": f"{when}, {errors} of {calls} tool calls failed. The latest "
+                "responses show the errors."
+            }
+        if not calls:
+            return {
+                "unused tools": f"{when}, no rollout called a tool. Check that the prompts ask for "
+                "the tools, and that the reward needs them."
+            }
+        return {}
 
 
 def health_warnings(

@@ -31,6 +31,8 @@ BUILTIN_WEIGHTS, TOY_WEIGHTS, SMALL_WEIGHTS = 3e5, 1e7, 1e9
 LOWEST_RATE = 1e-6
 LORA_RATE_FACTOR = 10
 TWO_DIGIT_CAP, SMALL_CAP, LARGE_CAP, THINKING_CAP = 288, 1024, 2048, 8192
+# The cap also holds what tools return, and every turn.
+TOOLS_CAP_FACTOR = 2
 STEPS = 200
 STEPS_PER_CHECKPOINT = 50
 TOY_SAMPLES = 2
@@ -117,6 +119,7 @@ def _adapted(study: Study) -> Iterator[tuple[str, Any]]:
         cap = Generation.max_tokens
     elif weights < SMALL_WEIGHTS and not study.data.thinking:
         cap = SMALL_CAP
+    cap *= TOOLS_CAP_FACTOR if study.environment else 1
     # Half of the context is left for the prompt.
     cap = min(cap, context // 2) if context else cap
     yield "generation.max_tokens", TWO_DIGIT_CAP if has_two_digits else cap

@@ -107,7 +107,7 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
         study.grading = _with_environment_reward(study.grading)
     _check_rewards(benchmark_grading(study), "evaluation.grading", study, has_reward)
 
-    _check_problems("data.train", study.data.train, not study.grading.uses_builtin())
+    _check_problems("data.train", study.data.train, study, not study.grading.uses_builtin())
     return study
 
 
@@ -139,7 +139,7 @@ def _check_benchmarks(study: Study) -> bool:
     benchmarks, own_reward = study.data.benchmarks, not benchmark_grading(study).uses_builtin()
     _check_names("data.benchmarks", benchmarks, reserved=("average", "maths_average"))
     for name, problems in benchmarks.items():
-        _check_problems(f"data.benchmarks.{name}", problems, own_reward, "test")
+        _check_problems(f"data.benchmarks.{name}", problems, study, own_reward, "test")
     for name in study.evaluation.samples_by_benchmark:
         require(
             name in benchmarks,
@@ -232,7 +232,7 @@ def _check_audit(study: Study) -> None:
     _check_names("audit.arms", audit.arms)
     audited_arms(study)
     if audit.problems:
-        _check_problems("audit.problems", audit.problems, not study.grading.uses_builtin())
+        _check_problems("audit.problems", audit.problems, study, not study.grading.uses_builtin())
     if audit.run:
         runs = pick_arms(resolve_arms(study), [audit.run], "audit.run")
         require(len(runs) == 1, f"audit.run must name one point of the grid {audit.run}")
@@ -259,7 +259,7 @@ def _check_search(study: Study, own_reward: bool) -> None:
             is_two_digit(search.problems),
             f"search.problems must be two-digit chains too, such as chains/{TWO_DIGIT}validation",
         )
-    _check_problems("search.problems", search.problems, own_reward, "validation")
+    _check_problems("search.problems", search.problems, study, own_reward, "validation")
     require(
         _rows_of(search.problems) not in map(_rows_of, (data.train, *data.benchmarks.values())),
         "search.problems must be neither the training set nor a benchmark",
@@ -280,7 +280,7 @@ def check_model(model: Model) -> None:
 
 
 def _check_problems(
-    key: str, problems: ProblemSet, own_reward: bool, gym_split: str = "train"
+    key: str, problems: ProblemSet, study: Study, own_reward: bool, gym_split: str = "train"
 ) -> None:
     source, path = problems.source, local_path(problems)
     given = [name for name, value in vars(problems).items() if value not in (None, "auto")]
@@ -316,6 +316,12 @@ def _check_problems(
     )
     if source == "mbpp" and problems.split:
         require(problems.split in MBPP_IDS, f"{key}.split must be one of {', '.join(MBPP_IDS)}")
+    require(
+        bool(study.environment.factory) or not problems.for_reset,
+        f"{key}.for_reset needs environment.factory",
+    )
+    if study.environment.factory and problems.for_reset is None and source not in NAMED:
+        problems.for_reset = True
     if own_reward and problems.kind == "auto" and source not in NAMED:
         problems.kind = "text"
     require(

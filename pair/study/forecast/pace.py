@@ -215,7 +215,11 @@ def _is_comparable(run: Path, study: Study, machine: Machine) -> bool:
         return False
     manifest = read_document(run / MANIFEST)
     is_same_device = bool(manifest["hardware"]["gpus"]) == machine.has_gpu
-    return is_same_device and manifest["settings"]["generation"] == asdict(study.generation)
+    settings = manifest["settings"]
+    # Tools may take most of a run's time.
+    tools = [settings.get("environment", {}).get(key) or None for key in ("tools", "factory")]
+    has_same_tools = tools == [study.environment.tools or None, study.environment.factory]
+    return is_same_device and has_same_tools and settings["generation"] == asdict(study.generation)
 
 
 def _measured(folders: Sequence[Path], scale: float, origin: str) -> Pace:

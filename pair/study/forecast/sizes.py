@@ -151,10 +151,9 @@ def local_bytes(problems: ProblemSet) -> int:
 def _count_rows(path: Path, problems: ProblemSet, most: int | None) -> tuple[int, list[Problem]]:
     """Only the first rows are made into problems, to learn their kind and length."""
     columns = Columns.of(problems)
-    headings = (*columns.prompts, "question_content", "test_list")
     is_text = problems.kind == "text" and problems.decimal_mark == "auto"
     mark = "point" if is_text else problems.decimal_mark
-    rows = islice(read_rows(path, headings, columns.golds, mark), most)
+    rows = islice(read_rows(path, columns.headings, columns.golds, mark), most)
     sample = [
         replace(columns.problem(row, row.number), gold="") for row in islice(rows, _SAMPLED_ROWS)
     ]

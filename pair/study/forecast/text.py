@@ -207,6 +207,11 @@ def _tokens(forecast: Forecast) -> Iterator[str]:
         + f" The probe is taken to need {PROBED_RESPONSES} responses."
         * ("probe" in stages)
     )
+    if study.environment:
+        yield _note(
+            "These leave out the tokens that tools return. Until a run has been measured, the "
+            "hours also leave out the time that tools take, and that of reading their results."
+        )
 
 
 def _disk(forecast: Forecast, shape: Shape) -> Iterator[str]:

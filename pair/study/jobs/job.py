@@ -33,6 +33,8 @@ BEGUN_WITH = "resume/.begun-with"
 KEPT_STATE = "optimiser"
 # These say what to do about a reward that fails. They decide nothing in a job where none may.
 FAILURE_KEYS = ("grading.on_error", "grading.reward_seconds")
+# The keys of `environment` that, like those of `compute`, decide no result.
+TOOL_LIMITS = ("seconds", "concurrency")
 MEMORY_GB, HOURS = 8.0, 1.0
 
 CacheKey = dict[str, Any]
@@ -40,6 +42,7 @@ CacheKey = dict[str, Any]
 
 # The fields that are stored beside the settings.
 _PLACE = ("title", "inputs", "resources", "repeat", "reused_from")
+_CODE_KEYS = ("method", "grading.reward", "environment.tools", "environment.factory")
 _MACHINE = ("compute", "wandb")
 # The first line of what Python's faulthandler writes.
 _CRASH = re.compile(r"Fatal Python error: (.*)")
@@ -139,7 +142,7 @@ class Job:
 
     def user_facing_key(self, key: str) -> str:
         """A key of the cache key, under the name that the user knows."""
-        is_code = key in ("method", "grading.reward") and self.user_code
+        is_code = key in _CODE_KEYS and self.user_code
         return f"the code of {key}" if is_code else key
 
     def serves(self, wanted: Self) -> bool:

@@ -10,7 +10,7 @@ from pair.core.problems import Prompt
 from pair.core.settings import EnvironmentSettings, Generation, Prompting, Training
 from pair.core.storage.documents import read_document
 from pair.study.config.schema import Study
-from pair.study.jobs.job import HOURS, Job, without
+from pair.study.jobs.job import HOURS, TOOL_LIMITS, Job, without
 from pair.study.planning import durations
 
 
@@ -25,7 +25,7 @@ class SamplingJob(Job):
     def deciding_settings(self) -> dict[str, Any]:
         settings = super().deciding_settings()
         if self.environment:
-            settings["environment"] = without(settings["environment"], "seconds", "concurrency")
+            settings["environment"] = without(settings["environment"], *TOOL_LIMITS)
         return settings
 
     def hours(self, study: Study) -> float:

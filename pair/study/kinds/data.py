@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from pair.backends.models.configs import require_steady_rope, text_config
+from pair.core.digests import digest
 from pair.core.problems import Problem, Prompt
+from pair.core.python_source import function_docstrings
 from pair.core.settings import EnvironmentSettings, Grading, ProblemSet, Prompting
 from pair.core.storage.documents import read_document, write_document
 from pair.core.storage.integrity import read_json
@@ -25,6 +27,7 @@ from pair.study.kinds.overlap import SetJob, plan_overlap
 from pair.study.planning.cache import Option
 from pair.study.planning.graph import JobGraph, once
 from pair.tasks.loading.overlap import overlapping_ids
+from pair.tasks.tools.toolset import is_tool_name
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +68,19 @@ class DataJob(SetJob):
         settings = without(super().deciding_settings(), "scored", "model_was_unknown", "limits")
         if self.environment:
             shown = {key: settings["environment"][key] for key in ("tools", "factory")}
-            settings["environment"] = shown
+            docstrings = self._docstring_digest(self.environment.tools)
+            settings["environment"] = shown | {"docstrings": docstrings}
         return settings
 
+    def _docstring_digest(self, tools: list[str]) -> str:
+        """Other code is known by its syntax alone, but the model reads a tool's docstring."""
+        found = (each for text in self.user_code.values() for each in function_docstrings(text))
+        named = {each.rpartition(":")[2] for each in tools}
+        return digest(sorted(each for each in found if is_tool_name(each[0]) or each[0] in named))
+
     def user_facing_key(self, key: str) -> str:
+        if key == "environment.docstrings":
+            return "a docstring of the tools"
         if key.startswith("reward_columns"):
             return "the columns that the rewards require"
         return super().user_facing_key(key.replace("prompts.", "data."))
@@ -142,6 +154,8 @@ class DataJob(SetJob):
             f"whose own tests are at fault ({next(iter(faulty.values()), '')})": len(faulty),
         }
         dropped = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
+        if problem_set.for_reset and (counts["duplicates"] or overlapping):
+            dropped += " (equal rows are one task, so give each a column such as a seed)"
         require(bool(kept), f"{source}: every prompt is dropped: {dropped}")
         if dropped:
             log.warning("%s: dropped %s; see %s", source, dropped, self.folder / "summary.json")

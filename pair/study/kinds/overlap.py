@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pair.core.settings import ProblemSet
-from pair.core.storage.documents import write_document
+from pair.core.storage.documents import read_document, write_document
 from pair.study.input_files import problem_files, require_as_planned
 from pair.study.jobs.job import Job, without
 from pair.study.planning.graph import JobGraph
 from pair.tasks.loading.locations import is_generated
-from pair.tasks.loading.overlap import find_overlap
+from pair.tasks.loading.overlap import find_overlap, find_same_rows
 
 log = logging.getLogger(__name__)
 
@@ -47,18 +47,20 @@ class SetJob(Job):
 class OverlapJob(SetJob):
     def run(self) -> None:
         from pair.tasks.sources import read_problems
-        from pair.tasks.store import load_texts
+        from pair.tasks.store import load_prompts, load_texts
 
         # The whole set, since a problem beyond the limit moves up when another is dropped.
         problem_set = replace(self.set, limit=None)
-        training = {
-            each.id: each.prompt for each in read_problems(problem_set, self.folder / "resume")
-        }
+        problems = read_problems(problem_set, self.folder / "resume")
+        training = {each.id: each.prompt for each in problems}
         require_as_planned(self.files, problem_files(problem_set), problem_set.source)
         report = {}
         for name, folder in self.inputs_of("benchmark").items():
             benchmark = load_texts(folder)
-            found = find_overlap(training, benchmark)
+            if self.set.for_reset and read_document(folder / "summary.json")["set"]["for_reset"]:
+                found = find_same_rows(problems, (each.problem for each in load_prompts(folder)))
+            else:
+                found = find_overlap(training, benchmark)
             report[name] = {"problems": len(benchmark), "overlapping": len(found), "matches": found}
         write_document(self.folder / "overlap.json", {"benchmarks": report})
 

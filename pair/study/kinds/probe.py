@@ -1,12 +1,15 @@
 """Samples the starting model briefly, and stops a study that could not learn before it trains."""
 
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from pair.core.engine import Ending, Request
+from pair.backends.training.health import calls_are_failing
+from pair.core.engine import Continuation, Ending, Request
 from pair.core.keys import derive_key, stream
 from pair.core.problems import Grade
 from pair.core.settings import Grading
@@ -53,6 +56,7 @@ class ProbeJob(SamplingJob):
         read = ResponseReader(load_tokenizer(model))
 
         grades: list[Grade] = []
+        sampled: list[Continuation] = []
         cut = tokens = 0
         with closing(make_grader(self.grading, lambda: (0, 0.0))) as grader:
             for start in range(0, MOST_RESPONSES, RESPONSES_PER_ROUND):
@@ -68,6 +72,7 @@ class ProbeJob(SamplingJob):
                     for number, prompt in enumerate(prompts, start)
                 ]
                 responses, texts = respond(engine, read, requests)
+                sampled += responses
                 grades += grader.grade([prompt.problem for prompt in prompts], texts)
                 cut += sum(each.ending != Ending.EOS for each in responses)
                 tokens += sum(len(written(each.tokens)) for each in responses)
@@ -87,9 +92,12 @@ class ProbeJob(SamplingJob):
                 f"{cut_off}, the default cap; raise generation.max_tokens, or set it to "
                 f"{generation.max_tokens} to keep that cap"
             )
+        has_tools = self.environment and any(prompt.problem.tools for prompt in pool)
+        tool_fault = _tool_fault(sampled) if has_tools else None
         if not differ:
             source = read_document(self.inputs["data"] / "summary.json")["source"]
             remedy = f"{cut_off}, so raise generation.max_tokens" if cut > len(grades) / 2 else None
+            remedy = remedy or tool_fault
             if not remedy and len(grades) < MOST_RESPONSES:
                 key = "budget_steps" if self.budget_is_in_steps else "budget_tokens"
                 remedy = f"{self._remedy(grades)}; a rare reward needs a larger training.{key}"
@@ -98,6 +106,8 @@ class ProbeJob(SamplingJob):
                 f"got the reward {grades[0].reward:g}; {remedy or self._remedy(grades)}; "
                 f"{_REGARDLESS}"
             )
+        if tool_fault:
+            log.warning("in the starting model's %d responses, %s", len(grades), tool_fault)
         correct = sum(grade.status == "correct" for grade in grades)
         found = {"responses": len(grades), "correct": correct, "truncated": cut, "tokens": tokens}
         write_document(self.folder / "probe.json", found)
@@ -105,9 +115,11 @@ class ProbeJob(SamplingJob):
 
     def _remedy(self, grades: list[Grade]) -> str:
         statuses = [grade.status for grade in grades]
-        own = self.grading.own_rewards()
-        check = f"check grading.{'reward' if self.grading.reward else 'rewards'}, or "
-        opening = check if own else ""
+        opening = ""
+        if self.grading.own_rewards():
+            opening = f"check grading.{'reward' if self.grading.reward else 'rewards'}, or "
+        elif not self.grading.uses_builtin():
+            opening = "check the environment's get_reward, or "
         if statuses.count("correct") == len(grades):
             return f"{opening}choose harder problems with data.train"
         if statuses.count("no_answer") > len(grades) / 2:
@@ -117,6 +129,22 @@ class ProbeJob(SamplingJob):
                 "grading.reward"
             )
         return f"{opening}choose easier problems with data.train, or a stronger model.name"
+
+
+def _tool_fault(responses: Sequence[Continuation]) -> str | None:
+    calls = sum(each.tool_calls for each in responses)
+    errors = sum(each.tool_errors for each in responses)
+    if not calls:
+        return (
+            "none called a tool, so ask for the tools in the prompts, or choose a model.name that "
+            "was trained to call tools"
+        )
+    if not calls_are_failing(calls, errors):
+        return None
+    messages = (message for each in responses if each.episode for message in each.episode.messages)
+    results = Counter(each["content"] for each in messages if each["role"] == "tool")
+    usual = "".join(f", most often with {text:.200}" for text, _ in results.most_common(1))
+    return " ".join(f"{errors} of {calls} tool calls failed{usual}".split())
 
 
 def plan_probe(graph: JobGraph) -> Path:

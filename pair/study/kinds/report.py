@@ -128,11 +128,12 @@ def report_of(
     study = with_values(study, {key: kept[key] for key in PER_JOB if key in kept})
     mixed = mixed_pairs(made, graph.cache.disk.source)
     most = seeds[UNTRAINED]
+    unread = _UNREAD if study.environment else (*_UNREAD, "environment")
     runs = (folder for path, folder in links.items() if path.startswith("runs/"))
     return ReportJob(
         title=f"of {study.study}",
         inputs=inputs,
-        study=without(asdict(replace(study, arms=dict.fromkeys(arms))), *_UNREAD),
+        study=without(asdict(replace(study, arms=dict.fromkeys(arms))), *unread),
         arms=arms,
         order=[*arms, *benchmarks(graph), *study.contrasts],
         missing=missing,

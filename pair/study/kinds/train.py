@@ -143,7 +143,9 @@ class TrainJob(ActorJob):
                 log.info("resumed from step %d", sampler.step)
             elif "train" in self.inputs:
                 training.extend(self.inputs["train"] / KEPT_STATE)
-            alarms = Alarms()
+            alarms = Alarms(
+                has_tools=bool(self.environment) and any(each.problem.tools for each in prompts)
+            )
             watch = _watcher(training, alarms, label)
             with live_metrics(self, actor.ranks.leads, training.steps) as track:
                 try:

@@ -22,6 +22,7 @@ from pair.tasks.loading.statements import (
     from_template,
     prefill_of,
     setting_of,
+    statement_for_reset,
     statement_of,
 )
 
@@ -80,6 +81,11 @@ class Columns:
         return self.keys.kind
 
     @property
+    def headings(self) -> tuple[str, ...]:
+        """Those by which a CSV's header is found. An environment's rows may have any."""
+        return () if self.keys.for_reset else (*self.prompts, "question_content", "test_list")
+
+    @property
     def template(self) -> str | None:
         return self.keys.prompt_template
 
@@ -104,6 +110,7 @@ class Columns:
         column = row.first(self.golds)
         # LiveCodeBench's prompts are also published with only the names of their test files.
         needs_reward = row.has(NEEDS_REWARD) or (not column and row.has("contest_id"))
+        needs_reward |= bool(self.keys.for_reset) and not any(map(row.has, self.golds))
         is_text = self.kind == "text" or (self.kind == "auto" and needs_reward)
         if self.kind == "auto" and not is_text:
             refuse_code_as_answer(row, self.golds)
@@ -141,9 +148,11 @@ class Columns:
     def _statement(self, row: SourceRow, choices: Choices | None, labelled: bool) -> Statement:
         if self.template:
             statement = from_template(row, self.template, choices, labelled)
+        elif self.keys.for_reset:
+            statement = statement_for_reset(row, self.prompts)
         else:
             statement = statement_of(row, self.prompts, choices, labelled)
-        if not statement.prompt.strip():
+        if not (statement.prompt.strip() or self.keys.for_reset):
             raise row.error("the problem is empty")
         return statement
 

@@ -42,6 +42,7 @@ TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 
 PLAIN = json.JSONDecoder()
 
+DELIMITERS = ",;\t|"
 HEADER_LINES = 20
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 Records = Iterator[tuple[int, list[str]]]
@@ -257,15 +258,18 @@ def _checked(path: Path, number: int, cells: Any) -> dict[str, Any]:
 
 
 def _csv_table(path: Path, lines: Lines, headings: Collection[str], hint: str) -> _CsvTable:
-    """The header is the first line that has one of `headings`, and it shows the delimiter."""
+    """The header is the first line that has one of `headings`, and it shows the delimiter.
+
+    With no `headings` it is the first line, and its commonest delimiter counts.
+    """
     csv.field_size_limit(MAX_ROW_BYTES)
     top = list(islice(lines, HEADER_LINES))
     if not top:
         return _CsvTable([], ",", iter(()))
     for index, (_, line) in enumerate(top):
-        for delimiter in ",;\t|":
+        for delimiter in DELIMITERS if headings else max(DELIMITERS, key=line.count):
             cells = next(csv.reader([line], delimiter=delimiter), [])
-            if any(column_name(cell) in headings for cell in cells):
+            if any(column_name(cell) in headings if headings else cell.strip() for cell in cells):
                 spaced = f"{delimiter} " in line
                 records = _records(path, chain(top[index:], lines), index, delimiter, spaced)
                 return _CsvTable(next(records)[1], delimiter, records)

@@ -98,6 +98,8 @@ class Answers:
         return Answer(gold, choices, labelled=True)
 
     def choices(self, row: SourceRow, gold: str) -> Choices | None:
+        if self.keys.for_reset and not self.keys.prompt_template:
+            return None
         choices = choices_of(row, gold)
         if choices and self.keys.prompt_template and self.keys.choice_gold == "auto":
             return choices if {*choices.columns} & {*self.prompts} else None

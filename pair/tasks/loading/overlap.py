@@ -1,10 +1,13 @@
 """Finds the benchmark problems that a training set holds."""
 
+import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
+
+from pair.core.problems import Problem
 
 # Markdown's bold and bullets, a hyphen or a dash between words, and the delimiters of a formula.
 ORNAMENT = re.compile(r"\*\*|(?<=[a-z]{2})-(?=[a-z]{2})|-{2,}|(?m:^ *- (?=[a-z]{2}))|\\[()!]")
@@ -30,6 +33,22 @@ def find_overlap(training: Mapping[str, str], benchmark: Mapping[str, str]) -> d
     for name, match in sorted(pairs):
         found[name].append(match)
     return {name: matches for name, matches in found.items() if matches}
+
+
+def find_same_rows(
+    training: Iterable[Problem], benchmark: Iterable[Problem]
+) -> dict[str, list[str]]:
+    """Likewise for an environment's tasks, which are alike only if their whole rows are."""
+
+    def row(problem: Problem) -> str:
+        # A table has a null where JSON leaves the key out.
+        cells = {name: cell for name, cell in problem.columns.items() if cell is not None}
+        return json.dumps(cells, sort_keys=True)
+
+    ids: dict[str, list[str]] = {}
+    for problem in training:
+        ids.setdefault(row(problem), []).append(problem.id)
+    return {each.id: found for each in benchmark if (found := ids.get(row(each)))}
 
 
 def overlapping_ids(report: Mapping[str, Any]) -> set[str]:

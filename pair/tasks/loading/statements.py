@@ -91,6 +91,11 @@ def statement_of(
     return statement
 
 
+def statement_for_reset(row: SourceRow, prompts: tuple[str, ...]) -> Statement:
+    """As in TRL, it may be empty, and other columns may hold what the model must find out."""
+    return setting_of(row, ("prompt",) if "prompt" in prompts and row.has("prompt") else prompts)
+
+
 def from_template(
     row: SourceRow, template: str, choices: Choices | None, labelled: bool
 ) -> Statement:

@@ -90,9 +90,12 @@ class Toolset:
         return self._kinds[name]
 
 
+def is_tool_name(method: str) -> bool:
+    return not method.startswith("_") and method not in ("reset", "get_reward")
+
+
 def _tool_names(kind: type) -> list[str]:
-    names = [name for name, _ in getmembers(kind, isfunction) if not name.startswith("_")]
-    return [name for name in names if name not in ("reset", "get_reward")]
+    return [name for name, _ in getmembers(kind, isfunction) if is_tool_name(name)]
 
 
 def _schema(tool: Callable[..., Any]) -> dict[str, Any]:
