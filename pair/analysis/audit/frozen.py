@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pair.backends.engines.replay import Recording, ReplayEngine
+from pair.backends.engines.recordings import Recording
+from pair.backends.engines.replay import ReplayEngine
 from pair.backends.models.policy import Policy
 from pair.backends.models.scoring import PolicyScorer
-from pair.core.engine import Engine, TokenSequence
+from pair.core.engine import Ending, Engine, TokenSequence
 from pair.core.keys import derive_key
 from pair.core.metered import Decode, MeteredSampler, checked_sketches
 from pair.core.problems import Grade, Grader, Problem, Prompt, Response
-from pair.core.rollouts import Group
+from pair.core.rollouts import Group, Rollout
+from pair.core.transcripts import written_places
 from pair.methods.base import Sample
 
 # A prime. Errors of single inner products average out over a population, so it can be narrow.
@@ -41,8 +43,10 @@ class FrozenPolicy:
         pool_size: int,
         max_tokens: int,
         seed: int,
+        has_tools: bool = False,
     ) -> None:
-        self.engine = ReplayEngine(live, pool_size, max_tokens, derive_key(seed, "population"))
+        pool_seed = derive_key(seed, "population")
+        self.engine = ReplayEngine(live, pool_size, max_tokens, pool_seed, has_tools)
         self.scorer = FrozenScorer(policy)
         self.seed = seed
         self.parts: dict[str, Any] = {
@@ -50,6 +54,7 @@ class FrozenPolicy:
             "grader": _GradedOnce(grader),
             "decode": decode,
             "max_tokens": max_tokens,
+            "has_tools": has_tools,
         }
         """The arguments that all of its samplers share."""
 
@@ -62,26 +67,24 @@ class FrozenPolicy:
 
     def freeze(self, prompts: Sequence[Prompt]) -> list[dict[str, Any]]:
         """Record and score these prompts' pools, in the form that `restore` takes."""
-        self.engine.record({prompt.tokens: self.engine.pool_size for prompt in prompts})
-        stored = [
-            (each.tokens, made) for each in prompts for made in self.engine.pools[each.tokens]
-        ]
-        score_RK = self.scorer.sketches(
-            [TokenSequence(prompt, each.tokens) for prompt, each in stored]
-        )
+        engine, openings = self.engine, [(each.tokens, each.problem) for each in prompts]
+        engine.record(openings)
+        names = [engine.pool_name(*opening) for opening in openings]
+        stored = [(name, each) for name in names for each in engine.pools[name]]
+        score_RK = self.scorer.sketches([TokenSequence(e.prompt, e.tokens) for _, e in stored])
         return [
-            {name: np.array(values) for name, values in vars(recording).items()}
-            | {"prompt": np.array(prompt), "score_K": score_K}
-            for (prompt, recording), score_K in zip(stored, score_RK, strict=True)
+            recording.as_tree()
+            | {"score_K": score_K}
+            | ({"pool": name} if engine.has_tools else {})
+            for (name, recording), score_K in zip(stored, score_RK, strict=True)
         ]
 
     def restore(self, rollouts: Sequence[dict[str, Any]]) -> None:
         self.engine.pools.clear()
         for stored in rollouts:
-            prompt, tokens = tuple(stored["prompt"].tolist()), stored["tokens"].tolist()
-            recording = Recording(tokens, stored["logprobs"].tolist(), stored["top_two"].tolist())
-            self.engine.pools[prompt].append(recording)
-            self.scorer.known[TokenSequence(prompt, tuple(tokens))] = stored["score_K"]
+            made = Recording.from_tree(stored)
+            self.engine.pools[tuple(stored.get("pool", made.prompt))].append(made)
+            self.scorer.known[TokenSequence(made.prompt, tuple(made.tokens))] = stored["score_K"]
 
 
 class _GradedOnce:
@@ -89,13 +92,16 @@ class _GradedOnce:
 
     def __init__(self, grader: Grader) -> None:
         self._grader = grader
-        self._grades: dict[tuple[Problem, str, Sequence[int]], Grade] = {}
+        self._grades: dict[tuple[Problem, str, Sequence[int], str], Grade] = {}
         self.has_answer, self.close = grader.has_answer, grader.close
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[Grade]:
-        # Two responses with one text may differ in the special tokens that mark a thought.
+        # Two responses with one text may differ in the special tokens that mark a thought, and
+        # two with the same tokens in what their environments kept hidden.
         keys = [
-            (problem, text, text.tokens if isinstance(text, Response) else ())
+            (problem, text, text.tokens, repr(text.episode))
+            if isinstance(text, Response)
+            else (problem, text, (), "")
             for problem, text in zip(problems, responses, strict=True)
         ]
         if new := [key for key in dict.fromkeys(keys) if key not in self._grades]:
@@ -137,7 +143,8 @@ class FrozenScorer(PolicyScorer):
             else:
                 rows += [row] * len(last_S)
                 drops += drop_T[last_S].tolist()
-                prefixes += [TokenSequence(prompt, response[: last + 1]) for last in last_S]
+                end_S = written_places(response)[last_S] + 1
+                prefixes += [TokenSequence(prompt, response[:end]) for end in end_S]
         for row, drop, sketch_K in zip(rows, drops, self.sketches(prefixes), strict=True):
             gradient_RK[row] += drop * sketch_K.astype(float)
         if uneven:
@@ -191,3 +198,11 @@ class ReplaySampler(MeteredSampler):
         self._passed_over += waiting
         self.groups += groups
         return groups
+
+    def grade(self, rollouts: Sequence[Rollout]) -> None:
+        if self.has_tools and any(each.ending == Ending.ABORTED for each in rollouts):
+            raise NotAuditable(
+                "it grades the rollouts that it aborts, and with tools a recording holds only the "
+                "outcome of a whole episode"
+            )
+        super().grade(rollouts)

@@ -5,6 +5,7 @@ The method first warms up on rollouts that are never replayed.
 Axes: P audited prompts, K the sketch's width, D draws. A draw is one step.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -14,8 +15,10 @@ import numpy as np
 
 from pair.analysis.audit.efficiency import Tally
 from pair.analysis.audit.frozen import FrozenPolicy, NotAuditable, ReplaySampler, TooFewPrompts
+from pair.core.engine import TokenSequence
 from pair.core.metered import MeteredSampler
 from pair.core.problems import Prompt
+from pair.core.rollouts import Group
 from pair.core.settings import Generation
 from pair.errors import UserError
 from pair.methods.base import Context, Method, MethodSettings
@@ -34,8 +37,8 @@ class Auditor:
     audited: Sequence[Prompt]
     others: Sequence[Prompt]
     warm_up_tokens: int
-    heads: dict[int, dict[str, Any] | None] = field(default_factory=dict)
-    """The heads fitted so far, by prefix length."""
+    heads: dict[tuple[int, int | None], dict[str, Any] | None] = field(default_factory=dict)
+    """The heads fitted so far, by the tokens and the turns of their prefix."""
 
     def tally(self, kind: type[Method], settings: MethodSettings) -> Tally:
         """Tally a method's draws, halving `prompts` until there are enough audited prompts."""
@@ -53,7 +56,8 @@ class Auditor:
     def warmed(self, kind: type[Method], settings: MethodSettings) -> Method:
         max_tokens = self.frozen.engine.max_tokens
         prefix = kind.head_prefix(settings, Generation(max_tokens))
-        heads = None if prefix is None else self.fitted_heads(prefix)
+        turns = kind.head_turns(settings) if self.frozen.engine.has_tools else None
+        heads = None if prefix is None else self.fitted_heads(prefix, turns)
         pool = [*self.audited, *self.others]
         method = kind(settings, Context(self.frozen.seed, max_tokens, pool, heads))
         if heads or kind.state_dict is Method.state_dict:
@@ -67,12 +71,12 @@ class Auditor:
             unseen -= len(sampler.groups)
         return method
 
-    def fitted_heads(self, prefix_tokens: int) -> dict[str, Any] | None:
-        if prefix_tokens not in self.heads:
+    def fitted_heads(self, tokens: int, turns: int | None = None) -> dict[str, Any] | None:
+        if (tokens, turns) not in self.heads:
             sampler = self.frozen.live_sampler(self.others, self.warm_up_tokens)
-            heads = pretrain_heads(sampler, prefix_tokens, self.frozen.seed)
-            self.heads[prefix_tokens] = heads.state_dict() if heads else None
-        return self.heads[prefix_tokens]
+            heads = pretrain_heads(sampler, tokens, self.frozen.seed, turns)
+            self.heads[tokens, turns] = heads.state_dict() if heads else None
+        return self.heads[tokens, turns]
 
 
 def tally_draws(method: Method, frozen: FrozenPolicy, prompts: Sequence[Prompt]) -> Tally:
@@ -107,24 +111,40 @@ def _gradient_by_prompt(
     minibatches = method.step(sampler)
     if not sampler.groups:
         raise NotAuditable("a step took no prompt")
-    row_of = {group.prompt.tokens: row for row, group in enumerate(sampler.groups)}
     part_BK = np.zeros((len(sampler.groups), frozen.scorer.sketch_width))
     for minibatch in minibatches:
         samples = [sample for sample in minibatch.samples if sample.advantage_T.any()]
         sampler.record_training([sample.exchange for sample in samples])
-        for sample in samples:
-            prompt, response = sample.exchange
-            fresh = sampler.groups[row_of[prompt]].rollouts if prompt in row_of else []
-            if all(each.tokens[: len(response)] != list(response) for each in fresh):
-                raise NotAuditable(
-                    "it trains on rollouts of earlier steps, whose worth depends on how far the "
-                    "policy has moved"
-                )
-        for sample, gradient_K in zip(samples, frozen.scorer.gradients(samples), strict=True):
-            part_BK[row_of[sample.exchange.prompt]] += gradient_K / minibatch.denominator
+        rows = _rows_of([sample.exchange for sample in samples], sampler.groups)
+        for row, gradient_K in zip(rows, frozen.scorer.gradients(samples), strict=True):
+            part_BK[row] += gradient_K / minibatch.denominator
     if not np.isfinite(part_BK).all():
         raise NotAuditable("its gradient is not finite")
     return part_BK
+
+
+def _rows_of(exchanges: Sequence[TokenSequence], groups: Sequence[Group]) -> list[int]:
+    """The group of each. With tools, rollouts of different problems may have the same tokens."""
+    own, by_prompt = {}, defaultdict(list)
+    for row, group in enumerate(groups):
+        for prompt, response in (rollout.exchange for rollout in group.rollouts):
+            own[id(response)] = row
+            by_prompt[prompt].append((row, response))
+
+    def by_tokens(prompt: tuple[int, ...], part: Sequence[int]) -> int:
+        rows = {row for row, whole in by_prompt[prompt] if whole[: len(part)] == list(part)}
+        if not rows:
+            raise NotAuditable(
+                "it trains on rollouts of earlier steps, whose worth depends on how far the "
+                "policy has moved"
+            )
+        if len(rows) > 1:
+            raise NotAuditable(
+                "it trains on copies of responses, and one of them could belong to several problems"
+            )
+        return rows.pop()
+
+    return [own[id(e.response)] if id(e.response) in own else by_tokens(*e) for e in exchanges]
 
 
 class _Sums:

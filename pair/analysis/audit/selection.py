@@ -26,7 +26,7 @@ from pair.estimator.advantages import (
 )
 from pair.estimator.design import Design, pointwise_probabilities, solve, uniform_probabilities
 from pair.estimator.variance import exact_variance
-from pair.methods.pair.candidates import forecast, observe
+from pair.methods.pair.candidates import forecast, generate_prefixes, observe
 
 if TYPE_CHECKING:
     from pair.methods.pair.heads import Heads
@@ -83,12 +83,13 @@ def predict_and_finish(
     prompts: int,
     group_size: int,
     prefix_tokens: int,
+    prefix_turns: int | None = None,
 ) -> Population:
     """Whole groups, with what the heads predicted from their prefixes."""
     sampler.begin_step()
     groups = sampler.take(prompts)
     rollouts = sampler.start(groups, group_size)
-    sampler.extend(rollouts, prefix_tokens)
+    generate_prefixes(sampler, rollouts, prefix_tokens, prefix_turns)
     sampler.grade(rollouts)
     predicted = forecast(groups, heads, sampler.max_tokens)
     sampler.extend(rollouts)

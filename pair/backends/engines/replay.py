@@ -5,38 +5,34 @@ step is a true sample of the policy.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pair.core.engine import Continuation, Ending, Engine, Request
+from pair.backends.engines.recordings import Recording
+from pair.core.engine import Continuation, Engine, Request
 from pair.core.keys import derive_key
+from pair.core.problems import Problem
 
 Tokens = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Recording:
-    tokens: list[int]
-    logprobs: list[float]
-    top_two: list[Sequence[float]]
-    """What a stop rule sees after each token but an EOS."""
-
-    @property
-    def has_eos(self) -> bool:
-        return len(self.top_two) < len(self.tokens)
+PoolName = tuple[int | str, ...]
+Opening = tuple[Tokens, Problem | None]
+"""A prompt before the environment adds to it, and its problem."""
 
 
 class ReplayEngine:
-    def __init__(self, live: Engine, pool_size: int, max_tokens: int, seed: int) -> None:
+    def __init__(
+        self, live: Engine, pool_size: int, max_tokens: int, seed: int, has_tools: bool = False
+    ) -> None:
         """`live` generates any rollout not yet stored, even beyond the first `pool_size`."""
         self.live = live
         self.pool_size = pool_size
         self.max_tokens = max_tokens
         self.seed = seed
-        self.pools: dict[Tokens, list[Recording]] = defaultdict(list)
+        self.has_tools = has_tools
+        self.pools: dict[PoolName, list[Recording]] = defaultdict(list)
         # Visits start at 0, 1/2, 1/4, 3/4, … of the pool, so groups of any size cover it evenly.
         self._starts = sorted(range(pool_size), key=lambda place: f"{place:032b}"[::-1])
         self._states: dict[Tokens, np.ndarray] = {}
@@ -45,32 +41,35 @@ class ReplayEngine:
 
     def rewind(self) -> None:
         """Restart the replay, so that every arm gets the same rollouts."""
-        self._visits: Counter[Tokens] = Counter()
-        self._dealt: Counter[Tokens] = Counter()
+        self._visits: Counter[PoolName] = Counter()
+        self._dealt: Counter[PoolName] = Counter()
         self._read: set[Tokens] = set()
-        self._place_of_key: dict[int, int] = {}
+        self._place_of_key: dict[int, tuple[PoolName, int]] = {}
         self.ignored_stops = 0
 
+    def pool_name(self, prompt: Tokens, problem: Problem | None) -> PoolName:
+        """With tools, problems that share their tokens may get different tasks from `reset`."""
+        return (problem.id,) if self.has_tools and problem else prompt
+
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
-        unread = {request.prompt for request in requests} - self._read
-        self.prefill_tokens += sum(map(len, unread))
-        self._read |= unread
-        for request in requests:
-            if request.new_tokens and request.key not in self._place_of_key:
-                self._place_of_key[request.key] = self._deal(request.prompt)
-        self.record({prompt: max(self.pool_size, dealt) for prompt, dealt in self._dealt.items()})
+        opened = []
+        for request in filter(self._is_rollout, requests):
+            if request.key not in self._place_of_key:
+                opened.append((request.prompt, request.problem))
+                self._place_of_key[request.key] = self._deal(self.pool_name(*opened[-1]))
+        self.record(opened)
 
         results = [self._replay(request) for request in requests]
-        paused = [
-            (request, result)
-            for request, result in zip(requests, results, strict=True)
-            if request.pause and result.ending is None
-        ]
-        self._read_states(
-            [(each.prompt, (*each.response, *added.tokens)) for each, added in paused]
-        )
-        for request, result in paused:
-            result.state_H = self._states[(*request.sequence, *result.tokens)]
+        prompts, paused = set(), []
+        for request, result in zip(requests, results, strict=True):
+            prompts.add(prompt := result.prompt or request.prompt)
+            if request.pause and result.ending is None:
+                paused.append((result, (prompt, (*request.response, *result.tokens))))
+        self.prefill_tokens += sum(map(len, prompts - self._read))
+        self._read |= prompts
+        self._read_states([sequence for _, sequence in paused])
+        for result, (prompt, response) in paused:
+            result.state_H = self._states[prompt + response]
         return results
 
     def load_weights(self, weights: Mapping[str, Any]) -> None:
@@ -81,48 +80,49 @@ class ReplayEngine:
         self._visits.update(self._dealt.keys())
         self._dealt, self._read, self._place_of_key = Counter(), set(), {}
 
-    def record(self, sizes: Mapping[Tokens, int]) -> None:
-        """Grow each prompt's pool to at least its size."""
+    def record(self, openings: Iterable[Opening]) -> None:
+        """Grow each one's pool to `pool_size`, or to what this step has been dealt of it."""
+        named = {self.pool_name(*opening): opening for opening in openings}
         missing = [
-            (prompt, place, _TopTwo())
-            for prompt, size in sizes.items()
-            for place in range(len(self.pools[prompt]), size)
+            (name, place, _TopTwo())
+            for name in named
+            for place in range(len(self.pools[name]), max(self.pool_size, self._dealt[name]))
         ]
         if not missing:
             return
         requests = [
-            Request(derive_key(self.seed, place, *prompt), prompt, self.max_tokens, stop_rule=rule)
-            for prompt, place, rule in missing
+            Request(
+                derive_key(self.seed, place, *name),
+                named[name][0],
+                self.max_tokens,
+                stop_rule=rule,
+                problem=named[name][1],
+            )
+            for name, place, rule in missing
         ]
-        for (prompt, _, rule), made in zip(missing, self.live.extend(requests), strict=True):
-            self.pools[prompt].append(Recording(made.tokens, made.logprobs, rule.seen))
+        for (name, _, rule), made in zip(missing, self.live.extend(requests), strict=True):
+            parts = made.prompt or named[name][0], made.tokens, made.logprobs, rule.seen
+            self.pools[name].append(Recording(*parts, made.ending, made.tool_calls, made.episode))
         self.live.release()
 
-    def _deal(self, prompt: Tokens) -> int:
-        turn = self._dealt[prompt]
-        self._dealt[prompt] += 1
+    def _is_rollout(self, request: Request) -> bool:
+        """With tools, even a rollout's state before its first token depends on its recording."""
+        return bool(request.new_tokens or (self.has_tools and request.problem))
+
+    def _deal(self, name: PoolName) -> tuple[PoolName, int]:
+        turn = self._dealt[name]
+        self._dealt[name] += 1
         if turn >= self.pool_size:
-            return turn
-        return (self._starts[self._visits[prompt] % self.pool_size] + turn) % self.pool_size
+            return name, turn
+        return name, (self._starts[self._visits[name] % self.pool_size] + turn) % self.pool_size
 
     def _replay(self, request: Request) -> Continuation:
-        if not request.new_tokens:
+        if not self._is_rollout(request):
             return Continuation()
-        stored = self.pools[request.prompt][self._place_of_key[request.key]]
-        start = len(request.response)
-        end = min(start + request.new_tokens, len(stored.tokens))
-        ending = Ending.EOS if stored.has_eos and end == len(stored.tokens) else None
-        if request.stop_rule:
-            for length in range(start + 1, min(end, len(stored.top_two)) + 1):
-                verdict = request.stop_rule(stored.tokens[:length], *stored.top_two[length - 1])
-                if verdict == Ending.ABORTED:
-                    end, ending = length, verdict
-                # Early stops are counted but ignored: they would change the policy whose gradient
-                # is audited.
-                self.ignored_stops += verdict == Ending.STOPPED
-                if verdict:
-                    break
-        return Continuation(stored.tokens[start:end], stored.logprobs[start:end], ending)
+        name, place = self._place_of_key[request.key]
+        result, ignored_a_stop = self.pools[name][place].replay(request)
+        self.ignored_stops += ignored_a_stop
+        return result
 
     def _read_states(self, paused: Sequence[tuple[Tokens, Tokens]]) -> None:
         requests = [

@@ -253,7 +253,10 @@ def _sweeps(study: Study) -> Iterator[tuple[str, str, list[Any]]]:
     prefixes = (prefix // 2, prefix, 2 * prefix, 4 * prefix)
     yield "rloo", "group_size", sizes
     yield "pair", "group_size", sizes[-3:]
-    yield "pair", "prefix_tokens", [each for each in prefixes if 0 < each < generation.max_tokens]
+    if turns := audit.turns(bool(study.environment)):
+        yield "pair", "prefix_turns", list(range(max(1, turns - 1), turns + 3))
+    else:
+        yield "pair", "prefix_tokens", [n for n in prefixes if 0 < n < generation.max_tokens]
     fractions = [each for each in (0.25, 0.5, 0.75) if each >= audit.floor]
     yield "pair", "fraction", fractions
     if audit.extended:
@@ -274,6 +277,7 @@ def _entry(study: Study, method: str, **settings: Any) -> dict[str, Any]:
     audit = study.audit
     entry: dict[str, Any] = {"method": method, "group_size": audit.group_size}
     if method == "pair":
-        entry |= {key: getattr(audit, key) for key in ("prefix_tokens", "fraction", "floor")}
+        keys = ("prefix_tokens", "prefix_turns", "fraction", "floor")
+        entry |= {key: getattr(audit, key) for key in keys}
     entry |= settings
     return entry | {"prompts": study.training.prompts * audit.group_size // entry["group_size"]}

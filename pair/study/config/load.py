@@ -229,6 +229,10 @@ def _check_audit(study: Study) -> None:
     audit = study.audit
     with located("audit", ["prefix_tokens"]):
         prefix_length(audit.prefix_tokens, study.generation)
+    require(
+        bool(study.environment) or not audit.prefix_turns,
+        "audit.prefix_turns needs tools; set environment.tools or environment.factory",
+    )
     _check_names("audit.arms", audit.arms)
     audited_arms(study)
     if audit.problems:

@@ -156,6 +156,7 @@ class Audit(Checked):
     checkpoints: list[float] = field(default_factory=list)
     group_size: GroupSize = 16
     prefix_tokens: Count | None = None
+    prefix_turns: Count | None = None
     fraction: Share = 0.5
     floor: Positive = 0.1
     draws: Count = 50_000
@@ -167,6 +168,14 @@ class Audit(Checked):
             self.floor <= self.fraction,
             f"fraction must be between floor ({self.floor}) and 1, not {self.fraction}",
         )
+        require(
+            not (self.prefix_tokens and self.prefix_turns),
+            "prefix_turns replaces prefix_tokens; leave one of them out",
+        )
+
+    def turns(self, has_tools: bool) -> int | None:
+        """The answered turns that make a prefix, unless it is counted in tokens."""
+        return self.prefix_turns or (1 if has_tools and not self.prefix_tokens else None)
 
 
 @dataclass

@@ -36,6 +36,7 @@ class Analysis:
     floor: float
     draws: int
     extended: bool
+    prefix_turns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ class AuditJob(Job):
             "arms": {name: {"method": arm.method} | arm.settings for name, arm in arms.items()},
             "checkpoints": checkpoints,
         }
+        if audit.prefix_turns:
+            record["prefix_turns"] = audit.prefix_turns
         write_audit(self.folder, record, tables)
         page = audit_page(read_audit(self.folder))
         (self.folder / "index.html").write_text(page, encoding="utf-8")
@@ -189,11 +192,14 @@ def plan_audit(graph: JobGraph, checkpoints: Mapping[str, Checkpoint]) -> Path:
         settings = replayed[arm.name]
         return AuditedArm(arm.method, settings, variant_name(arm.method, settings), sweep, value)
 
+    turns = audit.turns(bool(study.environment))
     job = AuditJob(
         title="of every arm",
         inputs=inputs,
         seed=study.seeds[0],
-        audit=Analysis(audit.group_size, audit.fraction, audit.floor, audit.draws, audit.extended),
+        audit=Analysis(
+            audit.group_size, audit.fraction, audit.floor, audit.draws, audit.extended, turns
+        ),
         arms={each.arm.name: described(each.arm, each.sweep, each.value) for each in audited},
         replays=len(by_method),
         checkpoints=list(checkpoints),

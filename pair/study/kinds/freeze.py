@@ -46,6 +46,7 @@ class PopulationSize:
     head_tokens: int
     group_size: int
     prefix_tokens: int | None
+    prefix_turns: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +107,7 @@ class FreezeJob(FrozenPolicyJob):
         from pair.methods.pair.method import restore_heads
 
         audit = self.audit
-        prefix = prefix_length(audit.prefix_tokens, self.generation)
+        prefix, turns = prefix_length(audit.prefix_tokens, self.generation), audit.prefix_turns
         with (
             self.load_auditor() as auditor,
             tqdm(total=len(auditor.audited), desc="freezing", unit="prompt") as bar,
@@ -119,7 +120,7 @@ class FreezeJob(FrozenPolicyJob):
                 bar.update(start + len(shard) - bar.n)
 
             makers: dict[str, Callable[[Path], None]] = {
-                "heads": lambda path: write_tree(path, auditor.fitted_heads(prefix))
+                "heads": lambda path: write_tree(path, auditor.fitted_heads(prefix, turns))
             }
             for start in range(0, len(prompts), PROMPTS_PER_SHARD):
                 makers[f"prompts-{start}+{PROMPTS_PER_SHARD}"] = partial(freeze_shard, start)
@@ -128,7 +129,7 @@ class FreezeJob(FrozenPolicyJob):
             frozen.restore(rollouts)
             sampler = ReplaySampler(frozen, prompts)
             groups = predict_and_finish(
-                sampler, restore_heads(heads), len(prompts), audit.group_size, prefix
+                sampler, restore_heads(heads), len(prompts), audit.group_size, prefix, turns
             )
         stored = {"rollouts": rollouts, "heads": heads, "prefix_tokens": prefix}
         write_tree(self.folder / "population.safetensors", stored)
@@ -140,13 +141,14 @@ def plan_freeze(graph: JobGraph, name: str, checkpoint: Checkpoint) -> Path:
     model, data = {"model": checkpoint.model}, usual["data"]
     if audit.problems or checkpoint.model != usual["model"]:
         data = plan_data(graph, "audited problems", audit.problems or study.data.train, model)
+    turns = audit.turns(bool(study.environment))
     job = FreezeJob(
         title=Path(name).name or name,
         inputs=model | {"data": data} | ({"train": checkpoint.train} if checkpoint.train else {}),
         seed=study.seeds[0],
         at=checkpoint.at,
         audit=PopulationSize(
-            audit.prompts, audit.head_tokens, audit.group_size, audit.prefix_tokens
+            audit.prompts, audit.head_tokens, audit.group_size, audit.prefix_tokens, turns
         ),
         generation=study.generation,
         grading=study.grading,

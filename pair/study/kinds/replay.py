@@ -43,7 +43,7 @@ class ReplayJob(FrozenPolicyJob):
             tqdm(total=len(variants), desc=f"auditing {method}", unit="arm") as bar,
         ):
             auditor.frozen.restore(stored["rollouts"])
-            auditor.heads[stored["prefix_tokens"]] = stored["heads"]
+            auditor.heads[stored["prefix_tokens"], self.audit.prefix_turns] = stored["heads"]
 
             def replay(settings: dict[str, Any], path: Path) -> None:
                 try:
