@@ -74,8 +74,9 @@ class FrozenPolicyJob(ActorJob):
 
         audit, seed = self.audit, derive_key(self.seed, "audit")
         pool = self.load_pool()
-        # To the model, problems with the same tokens are one prompt.
-        pool = list({prompt.tokens: prompt for prompt in pool}.values())
+        # To the model, problems with the same tokens are one prompt, unless `reset` sets the task.
+        if not (self.environment and self.environment.factory):
+            pool = list({prompt.tokens: prompt for prompt in pool}.values())
         require(len(pool) >= 2, "the audit needs two different problems, and has one")
         pool = [pool[index] for index in stream(seed).permutation(len(pool))]
         # Heads never see an audited prompt, and get at least half of the pool.
@@ -95,6 +96,7 @@ class FrozenPolicyJob(ActorJob):
                 pool_size=audit.group_size,
                 max_tokens=actor.generation.max_tokens,
                 seed=seed,
+                has_tools=bool(self.environment),
             )
             yield Auditor(frozen, pool[:count], pool[count:], audit.head_tokens)
 
@@ -151,6 +153,7 @@ def plan_freeze(graph: JobGraph, name: str, checkpoint: Checkpoint) -> Path:
             audit.prompts, audit.head_tokens, audit.group_size, audit.prefix_tokens, turns
         ),
         generation=study.generation,
+        environment=study.environment or None,
         grading=study.grading,
     )
     return graph.add(job)

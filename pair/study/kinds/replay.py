@@ -88,6 +88,7 @@ def plan_replay(
             at=freeze.at,
             audit=freeze.audit,
             generation=freeze.generation,
+            environment=freeze.environment,
             grading=freeze.grading,
             method=method,
             variants={variant_name(method, each): each for each in variants},

@@ -7,9 +7,11 @@ import shutil
 import polars as pl
 import pytest
 from support.models import BUILTIN
+from support.tool_studies import write_files, write_rows
 from typer.testing import CliRunner
 
 from pair.cli import app
+from pair.core.storage.trees import read_tree
 from pair.errors import UserError
 from pair.study.jobs.source import PACKAGE
 from pair.tasks.chains.problems import generate
@@ -57,6 +59,30 @@ def test_it_audits_a_users_method_on_a_users_problems(tmp_path, monkeypatch):
     page = (folder / "index.html").read_text()
     assert page.count("<svg") == 5
     assert "Pass rates, 50% reliable" in page
+
+
+def test_it_audits_problems_that_only_an_environment_tells_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path)
+    rows = [{"prompt": "Go. ", "room": n, "hidden_in": ("top", "low")[n % 2]} for n in range(12)]
+    write_rows(tmp_path / "own.jsonl", rows)
+    arguments = ["audit", "--model", "tiny", "--problems", "own.jsonl", "--max-tokens", "160"]
+    arguments += ["--method", "pair", "--config", SMALL, "compute={threads: 1}"]
+    arguments += ["environment={factory: 'cupboard.py:Cupboard', max_turns: 3}"]
+    arguments += ["training={prompts: 2, group_size: 4}"]
+
+    assert "tiny: 6 prompts" in CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    folder = tmp_path / "results/audit/audit"
+    (population,) = tmp_path.glob("results/audit/versions/freeze/*")
+    groups = read_tree(population / "groups.safetensors")
+    # A call is four tokens with its end, and a last turn two.
+    assert set(groups["prefix_tokens_PR"].flat) == {2, 4}
+    assert 0 < groups["reward_PR"].mean() < 1
+    assert not groups["reward_PR"][groups["prefix_tokens_PR"] == 2].any()
+    tokens = dict(pl.read_csv(folder / "audit.csv")["estimator", "tokens"].rows())
+    whole = (groups["prefix_tokens_PR"] + groups["suffix_tokens_PR"]).sum(axis=1).mean()
+    assert tokens["pair"] < tokens["full_groups"] == pytest.approx(whole)
+    assert "once the tools have answered its first turn" in (folder / "index.html").read_text()
 
 
 @pytest.mark.parametrize(

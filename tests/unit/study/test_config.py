@@ -54,6 +54,8 @@ def load(text=""):
         ("compute: {device: tpu}", "compute.device must be one of auto, cpu, cuda"),
         ("evaluation: {fractions: [2]}", "evaluation.fractions must be in"),
         ("audit: {prefix_tokens: 9999}", "audit.prefix_tokens"),
+        ("audit: {prefix_turns: 1}", "audit.prefix_turns needs tools"),
+        ("audit: {prefix_turns: 1, prefix_tokens: 4}", "audit.prefix_turns replaces"),
         ("audit: {prompts: 9999}", "audit.prompts"),
         ("audit: {checkpoints: [0.5]}", "audit.run"),
         ("audit: {run: nobody, checkpoints: [0.5]}", "audit.run"),
