@@ -98,8 +98,6 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
 
     _check_names("arms", study.arms, reserved=(UNTRAINED,))
     _check_names("arms", [arm.name for arm in resolve_arms(study)])
-    if study.audit.enabled:
-        _check_audit(study)
 
     has_reward = _check_environment(study)
     _check_rewards(study.grading, "grading", study, has_reward)
@@ -107,6 +105,8 @@ def load_without_training(raw: Mapping[str, Any]) -> Study:
         study.grading = _with_environment_reward(study.grading)
     _check_rewards(benchmark_grading(study), "evaluation.grading", study, has_reward)
 
+    if study.audit.enabled:
+        _check_audit(study)
     _check_problems("data.train", study.data.train, study, not study.grading.uses_builtin())
     return study
 

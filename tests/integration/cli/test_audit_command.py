@@ -7,7 +7,7 @@ import shutil
 import polars as pl
 import pytest
 from support.models import BUILTIN
-from support.tool_studies import write_files, write_rows
+from support.tool_studies import write_files, write_model
 from typer.testing import CliRunner
 
 from pair.cli import app
@@ -64,14 +64,13 @@ def test_it_audits_a_users_method_on_a_users_problems(tmp_path, monkeypatch):
 def test_it_audits_problems_that_only_an_environment_tells_apart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files(tmp_path)
-    rows = [{"prompt": "Go. ", "room": n, "hidden_in": ("top", "low")[n % 2]} for n in range(12)]
-    write_rows(tmp_path / "own.jsonl", rows)
-    arguments = ["audit", "--model", "tiny", "--problems", "own.jsonl", "--max-tokens", "160"]
+    write_model(tmp_path / "tiny")
+    arguments = ["audit", "--model", "./tiny", "--problems", "train.jsonl", "--max-tokens", "160"]
     arguments += ["--method", "pair", "--config", SMALL, "compute={threads: 1}"]
     arguments += ["environment={factory: 'cupboard.py:Cupboard', max_turns: 3}"]
     arguments += ["training={prompts: 2, group_size: 4}"]
 
-    assert "tiny: 6 prompts" in CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    assert "tiny: 3 prompts" in CliRunner().invoke(app, arguments, catch_exceptions=False).output
     folder = tmp_path / "results/audit/audit"
     (population,) = tmp_path.glob("results/audit/versions/freeze/*")
     groups = read_tree(population / "groups.safetensors")

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 from support.models import END, RuleGrader, read_letters, tiny_model
+from support.tool_studies import ENVIRONMENT, write_rows
 from support.tools import TokenEnvironment, ready
 
 from pair.analysis.audit.efficiency import find
@@ -25,6 +26,8 @@ from pair.methods import Sample
 from pair.methods.pair.method import restore_heads
 from pair.methods.registry import method_class
 from pair.methods.rloo import Rloo
+from pair.study.config.arms import audited_arms
+from pair.study.config.load import load_without_training
 
 POOL, CAP, AUDITED = 8, 12, 24
 PROMPTS = [Prompt(Problem(str(index), "", ""), (1, 2)) for index in range(2 * AUDITED)]
@@ -210,3 +213,29 @@ def test_the_papers_audit_chooses_after_a_turn(auditor):
     rows = audit_selection(groups, fraction=0.5, floor=0.1, draws=1000, seed=0)
     floors = {row.estimator: row.bias / row.noise_floor for row in rows}
     assert floors["pair"] < 2 < floors["unweighted_fixed"] and floors["unweighted_finished"] > 2
+
+
+@pytest.mark.parametrize(
+    ("given", "swept", "base"),
+    [
+        ({}, {"pair.prefix_turns": [1, 2, 3]}, 1),
+        ({"prefix_turns": 3}, {"pair.prefix_turns": [2, 3, 4, 5]}, 3),
+        ({"prefix_tokens": 4}, {"pair.prefix_tokens": [2, 4, 8, 16]}, None),
+    ],
+)
+def test_pairs_sweeps_pause_as_the_audit_does(given, swept, base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cupboard.py").write_text(ENVIRONMENT)
+    write_rows(tmp_path / "own.jsonl", [{"prompt": "Go. ", "room": 1, "hidden_in": "top"}])
+    audit = {"sweep": True, "problems": {"source": "own.jsonl"}} | given
+    study = load_without_training(
+        {"environment": {"factory": "cupboard.py:Cupboard"}, "audit": audit}
+    )
+    assert study.audit.problems.kind == "text"
+    found = {}
+    for each in audited_arms(study):
+        if each.sweep == "pair.fraction":
+            assert method_class("pair").head_turns(each.arm.settings) == base
+        elif each.sweep and "prefix" in each.sweep:
+            found.setdefault(each.sweep, []).append(each.value)
+    assert found == swept
