@@ -18,8 +18,10 @@ from accelerate.utils import DistributedType
 from datasets import Dataset
 from peft import LoraConfig
 from safetensors.torch import save_file
-from support import script_environment
-from support.models import BUILTIN
+from support import ROOT, script_environment
+from support.adding import Adding
+from support.models import BUILTIN, make_method
+from support.tools import tool_caller
 from support.trl_runs import (
     PAIR_CONFIG,
     PAIR_SETTINGS,
@@ -28,6 +30,7 @@ from support.trl_runs import (
     grpo_updates,
     make,
     own_loop_update,
+    tool_updates,
     uneven,
     untied_builtin,
     update,
@@ -40,9 +43,26 @@ from trl.generation.vllm_client import VLLMClient
 from trl.generation.vllm_generation import VLLMGeneration
 
 from pair.backends.engines.vllm.startup import CPU_CACHE_BYTES, import_vllm, random_states_kept
+from pair.backends.models.loading import end_tokens
 from pair.backends.parallel.processes import leave, torchrun_options
+from pair.backends.training.actor import Actor
+from pair.backends.training.loop import train
+from pair.core.problems import Problem
+from pair.core.settings import (
+    ENVIRONMENT_REWARD,
+    Compute,
+    EnvironmentSettings,
+    Generation,
+    Grading,
+    Prompting,
+    Reward,
+    Training,
+)
 from pair.errors import UserError
+from pair.methods import Context
 from pair.methods.registry import METHODS
+from pair.tasks.grading import make_grader
+from pair.tasks.tools.prompting import ToolPrompter
 
 CPU = torch.device("cpu")
 COLOCATED = {"use_vllm": True, "vllm_mode": "colocate"}
@@ -166,6 +186,26 @@ def test_a_recipe_like_open_r1s_trains_with_one_changed_line(model, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("support.models.BUILTIN", model)
     assert trained_with_one_changed_line("open_r1_recipe", method).use_vllm
+
+
+def test_an_environment_trains_on_vllm_as_in_trl_and_in_a_study(model, tmp_path):
+    caller = tool_caller(tmp_path / "caller")
+    config = COLOCATED | {"vllm_max_model_length": 1024}
+    shared = {"environment_factory": Adding, "reward": None, "rows": None}
+    _, found, _, expected = tool_updates(caller, tmp_path, config, **shared)
+    assert distance(found, expected) < TOLERANCE
+
+    settings = EnvironmentSettings(factory=f"{ROOT}/tests/support/adding.py:Adding")
+    prompter = ToolPrompter(caller, settings, Prompting(), end_tokens(caller))
+    prompts = prompter.encode([Problem("first", "Add.", "", "text", columns={"target": 2})])
+    generation, cpu = Generation(120, engine="vllm"), Compute(device="cpu")
+    actor = Actor(caller, generation, cpu, Training(), 900, 0, prompter.environment(900))
+    grader = make_grader(Grading(rewards={"own": Reward(ENVIRONMENT_REWARD)}))
+    sampler = actor.sampler(prompts, grader, 300, seed=0)
+    method = make_method("pair", Context(0, 120, prompts), prompts=1)
+    rows = list(train(method, sampler, actor.engine, actor.learner()))
+    assert len(rows) > 1 and rows[-1]["tool_calls"] > 0
+    assert all(row["gradient_norm"] > 0 and row["logprob_gap"] < 1e-3 for row in rows)
 
 
 def test_every_method_takes_a_step(model, tmp_path):

@@ -192,22 +192,24 @@ def sample_round(
     sampler.begin_step()
     size = min(room, ROLLOUTS_PER_PROMPT)
     groups = sampler.take(min(room // size, PROMPTS_PER_ROUND))
-    prompt_state_PH = sampler.prompt_states(groups)
     rollouts = sampler.start(groups, size)
+    if sampler.has_tools:
+        # An environment may give each rollout its own prompt. A turn's state is twice as wide.
+        sampler.extend(rollouts, 0)
+        start_RH = np.tile(np.array([each.state_H for each in rollouts]), 2 if prefix_turns else 1)
+    else:
+        start_RH = sampler.prompt_states(groups).repeat(size, axis=0)
     generate_prefixes(sampler, rollouts, prefix_tokens, prefix_turns)
-    if prefix_turns and sampler.has_tools:
-        # As wide as a turn's state, whose second half is the prompt's.
-        prompt_state_PH = np.tile(prompt_state_PH, 2)
     paused = {each: (each.state_H, len(each.tokens)) for each in rollouts if not each.finished}
     sampler.extend(rollouts)
     sampler.grade(rollouts)
     rows = []
-    for turn, (group, prompt_state_H) in enumerate(zip(groups, prompt_state_PH, strict=True), 1):
-        for each in group.rollouts:
-            rows.append((prompt_state_H, each.success, len(each.tokens), True, turn))
-            if each in paused:
-                state_H, length = paused[each]
-                rows.append((state_H, each.success, len(each.tokens) - length, False, turn))
+    for place, (each, start_H) in enumerate(zip(rollouts, start_RH, strict=True)):
+        number = 1 + place // size
+        rows.append((start_H, each.success, len(each.tokens), True, number))
+        if each in paused:
+            state_H, length = paused[each]
+            rows.append((state_H, each.success, len(each.tokens) - length, False, number))
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 from support import script_environment
-from support.tools import Adding, tool_caller
+from support.adding import Adding
+from support.tools import tool_caller
 from support.trl_runs import distance, make, tool_updates, update
 
 from pair.backends.parallel.processes import leave, torchrun_options
