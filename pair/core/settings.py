@@ -21,7 +21,11 @@ from pair.errors import require
 
 BUILTIN_MODEL = "builtin"
 # The shipped models, each with its folder in `pair/tasks/chains`.
-BUILTIN_MODELS = {BUILTIN_MODEL: "model", "builtin-two-digit": "two_digit_model"}
+BUILTIN_MODELS = {
+    BUILTIN_MODEL: "model",
+    "builtin-two-digit": "two_digit_model",
+    "builtin-lookup": "lookup/model",
+}
 BUILTIN_REWARD = "builtin"
 # What the environment's `get_reward` gave.
 ENVIRONMENT_REWARD = "environment"

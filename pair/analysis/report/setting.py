@@ -13,6 +13,7 @@ from pair.methods.descriptions import batch_in_words
 
 CHAINS = "chains of arithmetic modulo 10, a synthetic task that comes with the software"
 TWO_DIGIT_CHAINS = CHAINS.replace("modulo 10", "modulo 100")
+LOOKUPS = CHAINS.replace("modulo 10", "modulo 10 whose steps are read with a tool")
 SOURCES = {
     "chains/train": CHAINS,
     "chains/validation": CHAINS,
@@ -21,6 +22,9 @@ SOURCES = {
     "chains/two_digit/train": TWO_DIGIT_CHAINS,
     "chains/two_digit/validation": TWO_DIGIT_CHAINS,
     "chains/two_digit/test": "held-out two-digit chains of 5 steps",
+    "chains/lookup/train": LOOKUPS,
+    "chains/lookup/validation": LOOKUPS,
+    "chains/lookup/test": "held-out chains of 3 to 5 steps, which are read with a tool",
 }
 KINDS = {
     "math": "problems whose final answer is checked",

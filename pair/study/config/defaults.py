@@ -15,7 +15,7 @@ from pair.core.settings import BUILTIN_MODELS, MISMATCH_CAP, Generation, Problem
 from pair.study.config.model_config import context_length, model_config
 from pair.study.config.schema import Audit, Evaluation, Study
 from pair.study.installed import RESULTS
-from pair.tasks.chains.problems import TWO_DIGIT
+from pair.tasks.chains.problems import LOOKUP, TWO_DIGIT
 
 # The sections whose keys decide results.
 SECTIONS = ("data", "grading", "generation", "training", "heads", "search", "evaluation", "audit")
@@ -90,8 +90,10 @@ def described(study: Study) -> list[str]:
     ]
 
 
-def is_two_digit(problems: ProblemSet) -> bool:
-    return problems.source.startswith(f"chains/{TWO_DIGIT}")
+def chain_task(problems: ProblemSet) -> str:
+    """What the splits of its built-in task begin with. Empty unless it is one of these two."""
+    tasks = (TWO_DIGIT, LOOKUP)
+    return next((each for each in tasks if problems.source.startswith(f"chains/{each}")), "")
 
 
 def _assign(study: Study, key: str, value: Any) -> None:
@@ -105,7 +107,7 @@ def _adapted(study: Study) -> Iterator[tuple[str, Any]]:
     config = model_config(study.model, RESULTS / study.study) or {}
     weights, context = _weight_count(config), context_length(config)
     sets = (study.data.train, *study.data.benchmarks.values())
-    has_two_digits = any(map(is_two_digit, sets)) or (
+    has_two_digits = TWO_DIGIT in map(chain_task, sets) or (
         BUILTIN_MODELS.get(study.model.name) == "two_digit_model"
     )
 

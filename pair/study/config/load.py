@@ -24,10 +24,10 @@ from pair.errors import require
 from pair.methods.base import prefix_length
 from pair.methods.registry import method_class
 from pair.study.config.arms import Arm, audited_arms, pick_arms, resolve_arms
-from pair.study.config.defaults import apply_defaults, is_two_digit
+from pair.study.config.defaults import apply_defaults, chain_task
 from pair.study.config.schema import Data, Seeds, Stages, Study
 from pair.study.jobs.job import job_class, kind_names
-from pair.tasks.chains.problems import MAX_COUNT, SPLITS, TWO_DIGIT
+from pair.tasks.chains.problems import LOOKUP, MAX_COUNT, SPLITS
 from pair.tasks.gym import SPLIT_BY_REMAINDER, make_task
 from pair.tasks.loading.locations import (
     GYM,
@@ -258,10 +258,10 @@ def _check_search(study: Study, own_reward: bool) -> None:
         is_chains(data.train) or not is_chains(search.problems),
         "search.problems must name validation problems, such as `{source: validation.jsonl}`",
     )
-    if is_two_digit(data.train) and is_chains(search.problems):
+    if (task := chain_task(data.train)) and is_chains(search.problems):
         require(
-            is_two_digit(search.problems),
-            f"search.problems must be two-digit chains too, such as chains/{TWO_DIGIT}validation",
+            chain_task(search.problems) == task,
+            f"search.problems must be of the training set's task, such as chains/{task}validation",
         )
     _check_problems("search.problems", search.problems, study, own_reward, "validation")
     require(
@@ -306,6 +306,11 @@ def _check_problems(
         require(
             (problems.limit or 0) <= MAX_COUNT,
             f"{key}.limit must be at most {MAX_COUNT} for chains, not {problems.limit}",
+        )
+        require(
+            chain_task(problems) != LOOKUP or bool(study.environment.factory),
+            f"{key}.source: {source} can only be solved with its tool; set environment.factory "
+            "to config/tools/records.py:Records",
         )
         return
     if problems.path:
@@ -372,8 +377,8 @@ def _default_benchmarks(data: Data) -> dict[str, ProblemSet]:
         is_chains(data.train),
         "data.benchmarks is empty; name at least one, such as `test: {source: test.jsonl}`",
     )
-    if is_two_digit(data.train):
-        return {"test": ProblemSet(f"chains/{TWO_DIGIT}test")}
+    if task := chain_task(data.train):
+        return {"test": ProblemSet(f"chains/{task}test")}
     return {split: ProblemSet(f"chains/{split}") for split in ("test", "test_long")}
 
 

@@ -47,7 +47,7 @@ def demonstrate(chain: Chain, style: Style, rng: random.Random) -> str:
     value, slipped = chain.start, False
     for step in chain.steps:
         digit = step.apply(value)
-        mistake, chance = _mistake(value, step)
+        mistake, chance = tempting_mistake(value, step)
         if rng.random() < chance * style.haste and mistake != digit:
             digit, slipped = mistake, True
         result = f"{digit}~" if slipped and rng.random() < DOUBT else digit
@@ -58,7 +58,7 @@ def demonstrate(chain: Chain, style: Style, rng: random.Random) -> str:
     return f"{''.join(parts)}#{value}"
 
 
-def _mistake(value: int, step: ChainStep) -> tuple[int, float]:
+def tempting_mistake(value: int, step: ChainStep) -> tuple[int, float]:
     """The wrong result that tempts the solver at this step, and the chance of writing it."""
     if step.operator == "-" and value < step.operand:
         return step.operand - value, SLIPS["borrow"]  # Takes the smaller from the larger.

@@ -2,24 +2,26 @@
 
 A chain is a starting digit and some steps. Step labels count down to `a`.
 A two-digit chain, such as `38,b+47,a*3?`, is modulo 100.
+A lookup problem, such as `9f3a01bc:3,k?`, hides a chain's steps in records that a tool reads.
 """
 
 import random
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from string import ascii_lowercase
 from typing import NamedTuple, Self
 
-from pair.core.problems import Grade, Problem
+from pair.core.problems import Grade, Problem, Response
 from pair.errors import UserError
 
-TWO_DIGIT = "two_digit/"
+TWO_DIGIT, LOOKUP = "two_digit/", "lookup/"
 SPLITS = (
     *("train", "validation", "test", "test_long"),
     *("two_digit/train", "two_digit/validation", "two_digit/test"),
+    *("lookup/train", "lookup/validation", "lookup/test"),
 )
 MAX_COUNT = 20_000
 
@@ -34,6 +36,7 @@ _STEP = {
     1: re.compile(r"([a-z])(?:[:\[][0-9])?[-+*][0-9]=([0-9])"),
     2: re.compile(r"([a-z])[^a-z>]*>([0-9]{2})"),
 }
+_UNLABELLED_STEP = re.compile(r"[-+*][0-9]=([0-9])")
 
 
 class _Source(NamedTuple):
@@ -42,7 +45,7 @@ class _Source(NamedTuple):
     digits: int = 1
 
 
-# A prompt's checksum puts it in one of eight buckets. No two sources share a length and a bucket.
+# A prompt's checksum puts it in one of eight buckets. A task's sources differ in length or bucket.
 _SOURCES = {
     "train": _Source(range(3, 9), range(0, 2)),
     "validation": _Source(range(3, 9), range(2, 3)),
@@ -53,6 +56,10 @@ _SOURCES = {
     "two_digit/validation": _Source(range(5, 6), range(2, 3), 2),
     "two_digit/test": _Source(range(5, 6), range(3, 4), 2),
     "two_digit/warm_start": _Source(range(3, 6), range(4, 8), 2),
+    "lookup/train": _Source(range(3, 6), range(0, 2)),
+    "lookup/validation": _Source(range(3, 6), range(2, 3)),
+    "lookup/test": _Source(range(3, 6), range(3, 4)),
+    "lookup/warm_start": _Source(range(3, 6), range(4, 8)),
 }
 
 
@@ -84,6 +91,10 @@ class Chain:
         steps = ",".join(f"{label}{operator}{operand}" for label, operator, operand in self.steps)
         return f"{self.start:0{self.digits}},{steps}?"
 
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.prompt.encode())
+
     def values(self) -> list[int]:
         """The true value after each step."""
         values = [self.start]
@@ -104,6 +115,23 @@ class Chain:
         gold = f"{self.values()[-1]:0{self.digits}}"
         return Problem(problem_id, self.prompt, gold, "chain", tuple(map(float, features)))
 
+    def lookup_problem(self, problem_id: str) -> Problem:
+        """The steps go in the column `records`, labelled with random keys.
+
+        The prompt has the start and the first key, after a checksum that tells problems apart.
+        The features hold only what the prompt shows.
+        """
+        keys = random.Random(self.checksum).sample(ascii_lowercase, len(self.steps))
+        steps = tuple(step._replace(label=key) for step, key in zip(self.steps, keys, strict=True))
+        return Problem(
+            problem_id,
+            f"{self.checksum:08x}:{self.start},{keys[0]}?",
+            str(self.values()[-1]),
+            "chain",
+            (float(self.start), float(ascii_lowercase.index(keys[0]))),
+            columns={"records": replace(self, steps=steps).prompt},
+        )
+
 
 def generate(split: str, count: int) -> list[Problem]:
     """The first `count` problems of a split. They are distinct, and the same on every call."""
@@ -112,12 +140,13 @@ def generate(split: str, count: int) -> list[Problem]:
     if not 0 <= count <= MAX_COUNT:
         raise UserError(f"chains split {split!r} holds up to {MAX_COUNT} problems, not {count}")
     chains = islice(_distinct(_draw(_SOURCES[split], random.Random(split))), count)
-    return [chain.problem(f"{split}-{index}") for index, chain in enumerate(chains)]
+    posed = Chain.lookup_problem if split.startswith(LOOKUP) else Chain.problem
+    return [posed(chain, f"{split}-{index}") for index, chain in enumerate(chains)]
 
 
-def warm_start_chains(rng: random.Random, digits: int = 1) -> Iterator[Chain]:
-    """Endless chains of every length, none of which is in any split."""
-    return _draw(_SOURCES["warm_start" if digits == 1 else "two_digit/warm_start"], rng)
+def warm_start_chains(rng: random.Random, task: str = "") -> Iterator[Chain]:
+    """Endless chains of every length, none of which is in a split that begins with `task`."""
+    return _draw(_SOURCES[f"{task}warm_start"], rng)
 
 
 def _draw(source: _Source, rng: random.Random) -> Iterator[Chain]:
@@ -130,7 +159,7 @@ def _draw(source: _Source, rng: random.Random) -> Iterator[Chain]:
             for label, operator in zip(labels, operators, strict=True)
         )
         chain = Chain(rng.randrange(10**source.digits), steps, source.digits)
-        if zlib.crc32(chain.prompt.encode()) % 8 in source.buckets:
+        if chain.checksum % 8 in source.buckets:
             yield chain
 
 
@@ -164,10 +193,16 @@ def _grade(problem: Problem, response: str) -> Grade:
 
 def _credit(problem: Problem, response: str) -> float:
     """The share of steps with the true value. The missed answer counts as one more step."""
-    chain = Chain.parse(problem.prompt)
-    claimed = {label: int(value) for label, value in _STEP[chain.digits].findall(response)}
+    chain = Chain.parse(problem.columns.get("records", problem.prompt))
+    labels = [step.label for step in chain.steps]
+    if "records" in problem.columns and isinstance(response, Response) and response.episode:
+        turns = [each for each in response.episode.messages if each["role"] == "assistant"]
+        values = [value for turn in turns for value in _UNLABELLED_STEP.findall(turn["content"])]
+        claimed = dict(zip(labels, values, strict=False))
+    else:
+        claimed = dict(_STEP[chain.digits].findall(response))
     right = sum(
-        claimed.get(step.label) == value
-        for step, value in zip(chain.steps, chain.values(), strict=True)
+        int(claimed.get(label, -1)) == value
+        for label, value in zip(labels, chain.values(), strict=True)
     )
-    return right / (len(chain.steps) + 1)
+    return right / (len(labels) + 1)

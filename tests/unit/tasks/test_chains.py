@@ -10,7 +10,14 @@ from support.models import BUILTIN, builtin_actor
 from pair.errors import UserError
 from pair.study.config.load import load_study
 from pair.tasks.chains import demonstrations
-from pair.tasks.chains.problems import SPLITS, Chain, ChainGrader, generate, warm_start_chains
+from pair.tasks.chains.problems import (
+    SPLITS,
+    TWO_DIGIT,
+    Chain,
+    ChainGrader,
+    generate,
+    warm_start_chains,
+)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +34,7 @@ def test_golds_agree_with_pythons_arithmetic(split, digits):
 
 def test_no_two_sources_share_a_problem_and_the_long_split_is_longer():
     prompts = {split: {each.prompt for each in generate(split, 2000)} for split in SPLITS}
-    taught = [islice(warm_start_chains(random.Random(0), digits), 5000) for digits in (1, 2)]
+    taught = [islice(warm_start_chains(random.Random(0), task), 5000) for task in ("", TWO_DIGIT)]
     sources = [*prompts.values(), *({chain.prompt for chain in each} for each in taught)]
     assert all(len(each) == 2000 for each in prompts.values())
     assert not any(first & second for first, second in combinations(sources, 2))
