@@ -17,10 +17,11 @@ from pair.backends.models.responses import ResponseReader
 from pair.backends.models.scoring import PolicyScorer
 from pair.backends.training.loss import rescored
 from pair.core.engine import Engine
+from pair.core.judging import Judging
 from pair.core.metered import Ledger
 from pair.core.problems import Problem
 from pair.core.sections import build_section
-from pair.core.settings import MISMATCH_CAP, Compute, Generation, Grading
+from pair.core.settings import CONCURRENCY, MISMATCH_CAP, Compute, Generation, Grading
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
 from pair.errors import require
@@ -47,6 +48,7 @@ class Collector:
         reward: Callable[..., Any] | str | None = None,
         correct_at: float | None = None,
         on_error: float | None = None,
+        concurrency: int = CONCURRENCY,
         temperature: float = 1.0,
         engine: str | Engine = "transformers",
         mismatch_cap: float | None = MISMATCH_CAP,
@@ -54,7 +56,8 @@ class Collector:
     ) -> None:
         """`reward` is a function or `file.py:function`. Other keywords go to the method.
 
-        `correct_at` is the least reward of a correct response. `on_error` is as `grading.on_error`.
+        `correct_at` is the least reward of a correct response. `on_error` and `concurrency` are as
+        under `grading`.
         """
         sizes = {
             "max_tokens": max_tokens,
@@ -79,6 +82,8 @@ class Collector:
             reward is not None or all(each.kind != "text" for each in problems),
             "a text problem has no grader here; pass a reward",
         )
+        named = None if callable(reward) else reward
+        grading = Grading(reward=named, on_error=on_error, concurrency=concurrency)
         prompts, kind = tokenise(problems, tokenizer), method_class(method)
         checked = build_section(kind.Settings, settings)
         if (embedder := kind.embedder(checked)) and not all(each.features for each in problems):
@@ -91,9 +96,9 @@ class Collector:
             return self._sampler.step - 1, self._sampler.progress
 
         self._grader = (
-            FunctionGrader(reward, progress)
+            FunctionGrader(reward, progress, concurrency)
             if callable(reward)
-            else make_grader(Grading(reward=reward, on_error=on_error), progress)
+            else make_grader(grading, progress)
         )
         # An engine built here shares the model's weights. One passed in is sent them at each step.
         self._hands_weights = not isinstance(engine, str)
@@ -116,6 +121,7 @@ class Collector:
             max_tokens=max_tokens,
             budget_tokens=budget_tokens,
             seed=seed,
+            judging=Judging(concurrency),
         )
 
     @property

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import permutations
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from pair.core.engine import (
     TokenStats,
 )
 from pair.core.flops import ForwardCost
+from pair.core.judging import Judging
 from pair.core.keys import derive_key, stream
 from pair.core.problems import Episode, Grader, Prompt, Response
 from pair.core.retries import GradingError
@@ -123,12 +123,14 @@ class MeteredSampler:
         seed: int,
         budget_steps: int | None = None,
         has_tools: bool = False,
+        judging: Judging | None = None,
     ) -> None:
         self.has_tools = has_tools
         self._prompts = prompts
         self._engine = engine
         self._scorer = scorer
         self._grader = grader
+        self._judging = judging or Judging()
         self._decode = decode
         self._seed = seed
         self._taken = 0
@@ -284,16 +286,13 @@ class MeteredSampler:
             return checked_sketches(self._scorer.sketches(exchanges))
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
-        verdict_RR = np.zeros((len(group.rollouts),) * 2)
-        for (i, first), (j, second) in permutations(enumerate(group.rollouts), 2):
-            verdict = judge(group.prompt.problem, first, second)
-            self.ledger.judge_calls += 1
-            require(
-                isinstance(verdict, SupportsFloat) and 0 <= verdict <= 1,
-                f"the judge must return a number in [0, 1], not {verdict}",
-            )
-            verdict_RR[i, j] = verdict
-        return verdict_RR
+        return self.judge_groups(judge, [group])[0]
+
+    def judge_groups(self, judge: Judge, groups: Sequence[Group]) -> list[np.ndarray]:
+        with self.timing("grading"):
+            tables = self._judging.verdicts(judge, groups)
+        self.ledger.judge_calls += sum(each.size - len(each) for each in tables)
+        return tables
 
     def record_training(
         self, exchanges: Sequence[TokenSequence], with_reference: bool = False

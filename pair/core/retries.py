@@ -69,35 +69,6 @@ class Retries:
             wait = min(wait * GROWTH, LONGEST_WAIT_SECONDS, left)
         return results
 
-    def call(
-        self, who: str, calls: Sequence[tuple[Callable[[], Result], Problem, str]]
-    ) -> list[Result]:
-        """Makes calls in this process, each for a problem and a response. Stops if one fails."""
-
-        def attempt(functions: list[Callable[[], Result]]) -> list[Result | Exception]:
-            results: list[Result | Exception] = []
-            wasted = 0.0
-            for function in functions:
-                began = time.monotonic()
-                try:
-                    results.append(results[-1] if wasted > HALT_SECONDS else function())
-                except Exception as error:
-                    results.append(error)
-                    wasted += time.monotonic() - began
-            return results
-
-        results = self.run(
-            attempt,
-            [function for function, _, _ in calls],
-            lambda result: described(result) if isinstance(result, Exception) else "",
-        )
-        values = []
-        for result, (_, problem, response) in zip(results, calls, strict=True):
-            if isinstance(result, Exception):
-                raise self.stop(who, described(result), problem, response, None) from result
-            values.append(result)
-        return values
-
     def stop(
         self, who: str, fault: str, problem: Problem, response: str, remedy: str | None
     ) -> GradingError:

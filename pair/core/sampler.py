@@ -1,6 +1,6 @@
 """The interface through which a method spends all of its compute."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from pair.core.engine import StopRule, Summarise, Summary, TokenSequence, TokenS
 from pair.core.problems import Problem, Prompt
 from pair.core.rollouts import Group, Rollout
 
-Judge = Callable[[Problem, Rollout, Rollout], float]
+Judge = Callable[[Problem, Rollout, Rollout], float | Awaitable[float]]
 
 
 class Sampler(Protocol):
@@ -90,6 +90,9 @@ class Sampler(Protocol):
 
     def judge(self, judge: Judge, group: Group) -> np.ndarray:
         """The judge's chance that rollout i, shown first, beats rollout j; 0 on the diagonal."""
+
+    def judge_groups(self, judge: Judge, groups: Sequence[Group]) -> list[np.ndarray]:
+        """The same for each group. A slow judge's calls overlap across groups too."""
 
     def log(self, **metrics: float) -> None:
         """Log metrics for this step."""

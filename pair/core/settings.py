@@ -30,6 +30,7 @@ BUILTIN_REWARD = "builtin"
 # What the environment's `get_reward` gave.
 ENVIRONMENT_REWARD = "environment"
 MISMATCH_CAP = 2.0
+CONCURRENCY = 16
 # The name under which the starting model is evaluated beside the arms.
 UNTRAINED = "untrained"
 MathsChecker = Literal["pair", "math-verify"]
@@ -133,6 +134,8 @@ class Grading(Checked):
     """How long one call of a user's reward may take."""
     on_error: Finite | None = None
     """The value of a reward whose call keeps failing. None stops the job."""
+    concurrency: Annotated[int, Field(ge=1, le=1024)] = CONCURRENCY
+    """The most calls of a user's reward or judge that one process has in flight."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,5 @@
 """A caller's own rewards, in the caller's process. Which responses are correct is never guessed."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +9,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pair.core.local_calls import LocalCalls
 from pair.core.metered import MeteredSampler
 from pair.core.problems import Grade, GraderWrapper, Problem, Status
-from pair.core.retries import Retries
 from pair.core.rollouts import Group, Rollout
-from pair.core.settings import Grading
+from pair.core.settings import CONCURRENCY, Grading
 from pair.errors import UserError, require
 from pair.tasks.grading import make_grader
 from pair.tasks.reward import TOLERANCE, Progress
-from pair.tasks.reward_functions import call_reward, signature_of_function, trainer_state
+from pair.tasks.reward_functions import (
+    call_reward,
+    signature_of_function,
+    trainer_state,
+    verdicts_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +34,14 @@ UNKNOWN: Status = "unknown"
 class FunctionGrader:
     """Retries a call that fails, and then raises. Code in this process can have no time limit."""
 
-    def __init__(self, function: Callable[..., Any], progress: Progress) -> None:
+    def __init__(
+        self, function: Callable[..., Any], progress: Progress, concurrency: int = CONCURRENCY
+    ) -> None:
         self._function = function
         self._signature = signature_of_function(function, "reward")
         self._progress = progress
         self._builtin = make_grader(Grading())
-        self._loop = asyncio.new_event_loop()
-        self._retries = Retries()
+        self._calls = LocalCalls(concurrency)
 
     def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
         pairs = list(zip(problems, responses, strict=True))
@@ -44,13 +49,15 @@ class FunctionGrader:
             return []
         self._signature.check(responses, "reward")
         state = trainer_state(*self._progress())
-        call = partial(
-            call_reward, self._function, self._signature, chat=None, state=state, loop=self._loop
-        )
+        call = partial(call_reward, self._function, self._signature, chat=None, state=state)
         who, batches = "reward", [[pair] for pair in pairs]
         if self._signature.style == "trl":
             who, batches = f"reward, given a batch of {len(pairs)},", [pairs]
-        results = self._retries.call(who, [(partial(call, each), *each[0]) for each in batches])
+        calls, read = (
+            [partial(call, each) for each in batches],
+            partial(verdicts_of, self._signature),
+        )
+        results = self._calls.make(who, calls, pairs.__getitem__, read)
         verdicts = [verdict for result in results for verdict in result]
         require(
             len(verdicts) == len(pairs),
@@ -68,7 +75,6 @@ class FunctionGrader:
 
     def close(self) -> None:
         self._builtin.close()
-        self._loop.close()
 
 
 class RewardSampler(MeteredSampler):

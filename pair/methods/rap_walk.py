@@ -20,7 +20,6 @@ Departures and guesses:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from inspect import signature
 from math import comb
 from statistics import fmean
@@ -29,7 +28,6 @@ import numpy as np
 
 from pair.core import usercode
 from pair.core.problems import Problem
-from pair.core.retries import Retries
 from pair.core.rollouts import Group, Rollout
 from pair.core.sampler import Judge, Sampler
 from pair.core.sections import Probability
@@ -95,7 +93,7 @@ class RapWalk(Method):
         sampler.sample(groups, settings.group_size)
 
         judged = map(with_rewards_as_credit, groups) if settings.judge == "rules" else groups
-        tables = [preferences(sampler.judge(self.judge, group)) for group in judged]
+        tables = list(map(preferences, sampler.judge_groups(self.judge, list(judged))))
         credits = []
         for group, win_RR in zip(groups, tables, strict=True):
             advantage_R = anchor_R = anchor(win_RR)
@@ -153,13 +151,7 @@ def load_judge(name: str) -> Judge:
         signature(judge).bind("problem", "first", "second")
     except (TypeError, ValueError) as error:
         raise UserError(f"judge {name} must be a function of (problem, first, second)") from error
-    retries = Retries()
-
-    def retried(problem: Problem, first: Rollout, second: Rollout) -> float:
-        call = partial(judge, problem, first, second)
-        return retries.call(name, [(call, problem, first.text or "")])[0]
-
-    return retried
+    return judge
 
 
 def off_diagonal(table_RR: np.ndarray) -> np.ndarray:

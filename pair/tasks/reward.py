@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from pair.core import usercode
+from pair.core.overlap import Overlap
 from pair.core.problems import Grade, Grader, Problem, Status
 from pair.core.retries import SET_ON_ERROR, GradingError, Retries
 from pair.core.settings import BUILTIN_REWARD, ENVIRONMENT_REWARD, Grading, Reward
@@ -45,11 +46,15 @@ class RewardGrader:
         # Loaded here too, so that a mistake in the file is one line and not a dead worker.
         self._signatures = {each: signature_of(each) for each in references}
         self._retries = Retries()
+        cores = usable_cores()
+        # One reward may wait while another computes.
+        self._overlaps = {each: Overlap(cores, grading.concurrency) for each in references}
         self._pool = WorkerPool(
             prepare.__module__,
             prepare.__name__,
             timeout=self._seconds,
-            size=usable_cores(),
+            size=min(cores, grading.concurrency),
+            most=grading.concurrency,
             setup=[references, usercode.sources(references)],
             wall_key=TIME_KEY,
         )
@@ -117,7 +122,8 @@ class RewardGrader:
         calls = [partial(arguments, batch) for batch in batches]
         seconds = self._seconds * ceil(len(batches[0]) / RESPONSES_PER_TIME_LIMIT)
         # With `on_error`, a call that was never made must not pass for one that failed.
-        outcomes = self._pool.map(calls, seconds, halts=self._on_error is None)
+        halts, overlap = self._on_error is None, self._overlaps[reward.function]
+        outcomes = self._pool.map(calls, seconds, halts=halts, overlap=overlap)
         for batch, outcome in zip(batches, outcomes, strict=True):
             if not outcome.fault:
                 require(

@@ -136,7 +136,10 @@ def prepare(references: list[str], sources: dict[str, str]) -> Callable[..., lis
             (Problem(**problem), Response.of(text, tokens, thought, episode and Episode(**episode)))
             for problem, text, tokens, thought, episode in rows
         ]
-        return call_reward(*functions[reference], pairs, chat, state, loop)
+        function, signature = functions[reference]
+        result = call_reward(function, signature, pairs, chat, state)
+        result = loop.run_until_complete(result) if isawaitable(result) else result
+        return verdicts_of(signature, result)
 
     return score
 
@@ -147,22 +150,24 @@ def call_reward(
     pairs: Sequence[tuple[Problem, Response]],
     chat: bool | None,
     state: dict[str, int],
-    loop: asyncio.AbstractEventLoop,
-) -> list[Verdict]:
-    def call(*arguments: Any, **offered: Any) -> Any:
-        taken = offered.keys() if signature.keywords is None else signature.keywords
-        result = function(*arguments, **{key: offered[key] for key in offered if key in taken})
-        return loop.run_until_complete(result) if isawaitable(result) else result
-
+) -> Any:
+    """One call, whose result may be awaitable. Only a TRL-style reward takes several pairs."""
+    if signature.style == "pair":
+        return function(*pairs[0])
     if signature.style == "trl":
-        results = call(**_trl_arguments(pairs, signature, chat, state))
-        if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
-            raise TypeError(f"it returned {results!r:.100}, and not a list of rewards")
-    elif signature.style == "verl":
-        results = [call(**_verl_arguments(*pair)) for pair in pairs]
+        offered = _trl_arguments(pairs, signature, chat, state)
     else:
-        results = [call(*pair) for pair in pairs]
-    return list(map(_verdict_of, results))
+        offered = _verl_arguments(*pairs[0])
+    taken = offered.keys() if signature.keywords is None else signature.keywords
+    return function(**{key: offered[key] for key in offered if key in taken})
+
+
+def verdicts_of(signature: RewardSignature, result: Any) -> list[Verdict]:
+    if signature.style != "trl":
+        return [_verdict_of(result)]
+    if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
+        raise TypeError(f"it returned {result!r:.100}, and not a list of rewards")
+    return list(map(_verdict_of, result))
 
 
 def _trl_arguments(

@@ -5,6 +5,7 @@ trainer's threads and CUDA state, and multiprocessing's spawn would import the c
 """
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -12,18 +13,19 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 from multiprocessing.connection import Connection, Pipe
 from pkgutil import resolve_name
-from queue import LifoQueue
 from typing import Any, Literal
 
 import psutil
 
+from pair.core.overlap import Overlap, is_computing
 from pair.core.retries import HALT_SECONDS, described
+
+log = logging.getLogger(__name__)
 
 ORPHAN_GRACE_SECONDS = 10
 MAX_WORKERS = 16
@@ -31,6 +33,8 @@ TICK_SECONDS = 0.5
 STALL_SECONDS = 30
 """A worker that gets no processor time at all for this long has stalled."""
 START_SECONDS = 600
+MEGABYTES_PER_CALL = 128
+"""Workers beyond a pool's `size` share this much memory for each call that may be in flight."""
 
 Arguments = Sequence[Any] | Callable[[], Sequence[Any]]
 """A call's arguments, or a function that makes them, so that large ones are held only briefly."""
@@ -65,6 +69,8 @@ class WorkerPool:
     A worker starts when a call first needs it. Its start-up does not count against `timeout`,
     which is processor time. For a function that waits for a service, `wall_key` names the setting
     that gives `timeout`. It is then time on the clock, and to overrun it is an error.
+
+    A call to `map` with an `Overlap` may use up to `most` workers, as far as memory allows.
     """
 
     def __init__(
@@ -74,44 +80,66 @@ class WorkerPool:
         *,
         timeout: float,
         size: int,
+        most: int = 0,
         setup: Any = None,
         wall_key: str = "",
     ) -> None:
-        self._timeout = timeout
-        self._workers = [Worker(f"{module}:{function}", setup, wall_key) for _ in range(size)]
-        self._idle: LifoQueue[Worker] = LifoQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
+        self._timeout, self._size, self._room = timeout, size, max(size, most)
+        self._workers = [Worker(f"{module}:{function}", setup, wall_key) for _ in range(self._room)]
 
     def map(
-        self, calls: Sequence[Arguments], timeout: float | None = None, *, halts: bool = False
+        self,
+        calls: Sequence[Arguments],
+        timeout: float | None = None,
+        *,
+        halts: bool = False,
+        overlap: Overlap | None = None,
     ) -> list[CallResult]:
         """With `halts`, once failed calls have taken `HALT_SECONDS` the rest fail unmade."""
         halted: list[CallResult] = []
         wasted: list[float] = []
 
-        def call(arguments: Arguments) -> CallResult:
+        def call(lane: int, arguments: Arguments) -> CallResult:
             if halted:
                 return halted[0]
-            worker, began = self._idle.get(), time.monotonic()
+            began = time.monotonic()
             try:
-                result = worker.call(arguments, timeout or self._timeout)
+                result = self._workers[lane].call(arguments, timeout or self._timeout)
             except CannotStart as error:
                 halted.append(result := CallResult("error", str(error)))
-            finally:
-                self._idle.put(worker)
+                if lane >= self._size:
+                    self._limit(self._size, str(error))
             if halts and result.fault:
                 wasted.append(time.monotonic() - began)
                 if sum(wasted) > HALT_SECONDS:
                     halted.append(result)
             return result
 
-        with ThreadPoolExecutor(len(self._workers)) as threads:
-            return list(threads.map(call, calls))
+        overlap = overlap or Overlap(self._size, self._size)
+        results = overlap.map(call, calls, lambda lane: self._workers[lane].is_waiting(), self._fit)
+        if any(worker.is_started for worker in self._workers[self._size :]):
+            # A function may have loaded more since they started.
+            for worker in self._workers[self._fit() :]:
+                worker.stop()
+        return results
 
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
+
+    def _fit(self) -> int:
+        """The most workers that may run."""
+        started = (worker.megabytes() for worker in self._workers if worker.is_started)
+        megabytes = next(started, 0)
+        fitting = self._size + MEGABYTES_PER_CALL * len(self._workers) // max(1, megabytes)
+        cause = f"each takes {megabytes} MB. A higher grading.concurrency allows more memory"
+        self._limit(fitting, cause)
+        return self._room
+
+    def _limit(self, room: int, cause: str) -> None:
+        if room < self._room:
+            self._room = room
+            log.warning("At most %d workers run your reward at once, since %s", room, cause)
 
 
 class Worker:
@@ -122,13 +150,21 @@ class Worker:
         self._function = function
         self._wall_key = wall_key
         self._connection: Connection | None = None
+        self._is_asked = False
+
+    @property
+    def is_started(self) -> bool:
+        return self._connection is not None
 
     def call(self, arguments: Arguments, timeout: float) -> CallResult:
         connection = self._connection or self._start()
         fault, on_wall = "", bool(self._wall_key)
         try:
             send(connection, [arguments() if callable(arguments) else arguments, timeout, on_wall])
-            if answers_within(connection, timeout) if on_wall else self._answers(connection):
+            self._is_asked = True
+            answers = answers_within(connection, timeout) if on_wall else self._answers(connection)
+            self._is_asked = False
+            if answers:
                 return CallResult(*receive(connection))
             fault = "its worker stalled"
             if on_wall:
@@ -137,6 +173,10 @@ class Worker:
             # Python closes its connections a moment before it has an exit status.
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
+        except BaseException:
+            # After an interrupt, its answer would be taken for the next call's.
+            self.stop()
+            raise
         self.stop()
         status = self._process.returncode
         if status == -signal.SIGPROF and not on_wall:
@@ -146,7 +186,23 @@ class Worker:
     def stop(self) -> None:
         if self._connection:
             self._kill()
-            self._connection = None
+            self._connection, self._is_asked = None, False
+
+    def is_waiting(self) -> bool | None:
+        """Whether it is in a call and wants no processor. None until it has started."""
+        if connection := self._connection:
+            with suppress(OSError):
+                is_idle = self._is_asked and not is_computing(self._process.pid)
+                return is_idle and not connection.poll() and self._is_asked
+        return None
+
+    def megabytes(self) -> int:
+        """The memory of its own, and of the processes that it started."""
+        with suppress(psutil.Error):
+            family = [own := psutil.Process(self._process.pid), *own.children(recursive=True)]
+            sizes = [each.memory_info() for each in family]
+            return sum(each.rss - getattr(each, "shared", 0) for each in sizes) >> 20
+        return 0
 
     def _answers(self, connection: Connection) -> bool:
         """Waits for as long as the worker gets any processor time."""

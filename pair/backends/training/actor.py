@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,15 @@ from pair.backends.parallel.collective import (
     CollectiveGrader,
     CollectiveScorer,
     Ranks,
+    map_across,
 )
 from pair.backends.training.learner import Learner
 from pair.core.engine import Engine
 from pair.core.environment import Environment
+from pair.core.judging import Judging
 from pair.core.metered import MeteredSampler, Scorer
 from pair.core.problems import Grader, Prompt
-from pair.core.settings import Compute, Generation, Training
+from pair.core.settings import CONCURRENCY, Compute, Generation, Training
 from pair.core.storage.models import apply_umask_to_weights
 
 
@@ -80,7 +83,12 @@ class Actor:
             self.engine = ToolEngine(self.engine, self.environment, cap, self.ranks)
 
     def sampler(
-        self, prompts: Sequence[Prompt], grader: Grader, budget_tokens: int, seed: int
+        self,
+        prompts: Sequence[Prompt],
+        grader: Grader,
+        budget_tokens: int,
+        seed: int,
+        concurrency: int = CONCURRENCY,
     ) -> MeteredSampler:
         longest = max((len(prompt.tokens) for prompt in prompts), default=0)
         require_steady_rope(self.policy.model.config.to_dict(), longest, self.generation.max_tokens)
@@ -95,6 +103,7 @@ class Actor:
             budget_steps=self.training.budget_steps,
             seed=seed,
             has_tools=bool(self.environment),
+            judging=Judging(concurrency, partial(map_across, self.ranks)),
         )
 
     def learner(self) -> Learner:

@@ -8,6 +8,7 @@ process runs the method on the whole batch, and generates, grades and trains on 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,15 @@ from pair.backends.models.borrowing import without_adapter_wrapper
 from pair.backends.models.configs import require_steady_rope
 from pair.backends.models.embedding import embed, with_features
 from pair.backends.models.responses import ResponseReader
-from pair.backends.parallel.collective import Ranks
+from pair.backends.parallel.collective import Ranks, map_across
 from pair.core.engine import TokenSequence
+from pair.core.judging import Judging
 from pair.core.problems import Prompt
 from pair.core.sections import build_section
-from pair.core.settings import EnvironmentSettings
+from pair.core.settings import CONCURRENCY, EnvironmentSettings
 from pair.core.storage.states import as_tree, from_tree
 from pair.core.storage.trees import read_tree, write_tree
+from pair.errors import require
 from pair.integrations.rewards import RewardSampler
 from pair.integrations.trl.adjustments import adjusted, caveats
 from pair.integrations.trl.forward import micro_batches, packed_passes
@@ -59,6 +62,7 @@ class PairTrainer(GRPOTrainer):
         correct_at: float | None = None,
         tool_seconds: float = EnvironmentSettings.seconds,
         tool_concurrency: int = EnvironmentSettings.concurrency,
+        judge_concurrency: int = CONCURRENCY,
         **keywords: Any,
     ) -> None:
         """Takes `GRPOTrainer`'s arguments. Any other keyword is a setting of the method.
@@ -67,6 +71,7 @@ class PairTrainer(GRPOTrainer):
         or 1. Without `correct_by`, `correct_at` applies to the weighted reward.
 
         A tool's call may take `tool_seconds`, and `tool_concurrency` rollouts call theirs at once.
+        A pairwise judge that waits has up to `judge_concurrency` calls in flight.
         """
         known = signature(GRPOTrainer.__init__)
         given = {key: keywords.pop(key) for key in list(keywords) if key not in known.parameters}
@@ -79,6 +84,10 @@ class PairTrainer(GRPOTrainer):
         toolset = Toolset(passed.get("tools") or (), passed.get("environment_factory"))
         limits = {"seconds": tool_seconds, "concurrency": tool_concurrency}
         tool_settings = build_section(EnvironmentSettings, limits, "tool")
+        require(
+            isinstance(judge_concurrency, int) and judge_concurrency >= 1,
+            f"judge_concurrency must be a whole number above 0, not {judge_concurrency!r}",
+        )
         with without_candidate_sets(passed.get("args")):
             super().__init__(*arguments, **keywords)
         self.vllm_importance_sampling_correction = self.args.vllm_importance_sampling_correction
@@ -93,6 +102,7 @@ class PairTrainer(GRPOTrainer):
             self._layers.config.to_dict(), longest_prompt, self.max_completion_length
         )
         self._ranks = Ranks.join(on_gpu=False)
+        self._judging = Judging(judge_concurrency, partial(map_across, self._ranks))
         prompts = self._pool(kind.embedder(settings))
         grader = TrlGrader(self, prompts, correct_by, correct_at)
         needed_by = name if kind.needs_correctness(settings) else None
@@ -143,6 +153,7 @@ class PairTrainer(GRPOTrainer):
             budget_tokens=0,
             seed=self.args.seed,
             has_tools=bool(environment),
+            judging=self._judging,
         )
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:

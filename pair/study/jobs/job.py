@@ -154,7 +154,8 @@ class Job:
 
     @cached_property
     def cache_key(self) -> CacheKey:
-        return _flattened(self.deciding_settings(), "", self.user_code, {})
+        key = _flattened(self.deciding_settings(), "", self.user_code, {})
+        return {name: key[name] for name in key if not name.endswith("grading.concurrency")}
 
     @cached_property
     def key_digest(self) -> str:

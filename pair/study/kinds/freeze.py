@@ -70,6 +70,7 @@ class FrozenPolicyJob(ActorJob):
         from pair.analysis.audit.replay import Auditor
         from pair.analysis.evaluation.responses import read_run_record
         from pair.backends.models.responses import ResponseReader
+        from pair.core.judging import Judging
         from pair.tasks.grading import make_grader
 
         audit, seed = self.audit, derive_key(self.seed, "audit")
@@ -98,6 +99,7 @@ class FrozenPolicyJob(ActorJob):
                 seed=seed,
                 has_tools=bool(self.environment),
             )
+            frozen.parts["judging"] = Judging(self.grading.concurrency)
             yield Auditor(frozen, pool[:count], pool[count:], audit.head_tokens)
 
 

@@ -135,7 +135,8 @@ class TrainJob(ActorJob):
             return sampler.step - 1, sampler.progress
 
         with closing(FailureAsGrades(make_grader(self.grading, progress))) as grader:
-            sampler = actor.sampler(prompts, grader, actor.training.budget_tokens, seed)
+            budget, concurrency = actor.training.budget_tokens, self.grading.concurrency
+            sampler = actor.sampler(prompts, grader, budget, seed, concurrency)
             if "heads" in self.inputs:
                 sampler.load_ledger(pretrained)
             training = Run(self.folder, actor, method, sampler, milestones)

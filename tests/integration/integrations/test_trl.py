@@ -257,6 +257,22 @@ def test_a_method_works_from_the_reward_or_asks_before_training(tmp_path, method
         assert update(make(tmp_path, **options)).any()
 
 
+def test_a_judges_calls_overlap_up_to_judge_concurrency(tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "import asyncio\n"
+        "barrier, flying = asyncio.Barrier(4), []\n"
+        "async def judge(problem, first, second):\n"
+        "    flying.append(count := len(flying) + 1)\n"
+        "    await asyncio.wait_for(barrier.wait(), 60)\n"
+        "    flying.pop()\n"
+        "    return float(first.key > second.key) if count <= 4 else 'too many'\n"
+    )
+    options = {"method": "rap_walk", "judge": f"{file}:judge", "config": SHORT}
+    assert update(make(tmp_path, judge_concurrency=4, **options)).any()
+    with pytest.raises(UserError, match="judge_concurrency must"):
+        make(tmp_path, judge_concurrency=0, **options)
+
+
 def test_a_lone_reward_that_is_not_pass_or_fail_stops_such_a_method_before_an_update(tmp_path):
     trainer = make(tmp_path, method="hora", config=SHORT, reward_funcs=SOLVED)
     with pytest.raises(UserError, match="a reward of 2 does not say"):

@@ -229,6 +229,7 @@ def test_a_default_that_moves_with_the_users_edit_is_part_of_that_edit(first, ed
 
 def test_only_a_job_that_may_have_scored_a_failure_depends_on_what_is_done_about_one():
     finish(plan())
+    assert not due(plan("grading: {concurrency: 3}"))
     assert due(plan("grading: {on_error: 0, reward_seconds: 900}")) == {"report": 1}
     finish(plan("{study: lenient, grading: {on_error: 0}}"))
     for grading in ("{}", "{on_error: -1}", "{on_error: 0, reward_seconds: 900}"):

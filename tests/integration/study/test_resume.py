@@ -193,6 +193,29 @@ def test_a_reward_that_fails_on_one_rank_is_saved_by_both(judged):
     assert "the judge is down" in job.failure()
 
 
+JUDGE = """
+import os, random
+def judge(problem, first, second):
+    with open(__file__ + ".log", "a") as log:
+        print(os.environ.get("RANK"), first.key, second.key, file=log)
+    return random.random()
+"""
+
+
+def test_each_pair_is_judged_on_one_rank(prepare, tmp_path):
+    (path := tmp_path / "judge.py").write_text(JUDGE)
+    training = STUDY["training"] | {"budget_steps": 1}
+    _, job = prepare(arms={"rap_walk": {"judge": f"{path}:judge"}}, training=training)
+    job = replace(job, compute=replace(job.compute, ranks=2))
+    job.write()
+    (log := tmp_path / "judge.py.log").write_text("")
+    assert start(job) == 0
+    calls = [line.split() for line in log.read_text().splitlines()]
+    assert {rank for rank, *_ in calls} == {"0", "1"}
+    counted = pl.read_parquet(job.folder / "steps.parquet")["judge_calls"][-1]
+    assert len(calls) == len({tuple(pair) for _, *pair in calls}) == counted
+
+
 def test_an_alarm_is_logged_once_at_its_step_and_outlasts_resumes(prepare, monkeypatch, caplog):
     training = STUDY["training"] | {"budget_tokens": 7 * 32}
     _, job = prepare(arms={"grpo": {}}, training=training, generation={"max_tokens": 2})

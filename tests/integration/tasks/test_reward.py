@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from pair.core import retries, usercode
+from pair.core.judging import Judging
 from pair.core.problems import Grade, Problem, Prompt, Response
 from pair.core.retries import GradingError
-from pair.core.rollouts import Rollout
+from pair.core.rollouts import Group, Rollout
 from pair.core.settings import Grading, Reward
 from pair.errors import UserError
 from pair.integrations.rewards import FunctionGrader
@@ -169,7 +170,7 @@ def test_calls_that_hang_are_not_all_waited_for(grading, monkeypatch):
     monkeypatch.setattr("pair.tasks.reward.usable_cores", lambda: 1)
     with pytest.raises(GradingError, match="reward_seconds"):
         graded(grading("reward", reward_seconds=0.2), [PROBLEM] * 100, ["hang"] * 100)
-    assert len(made) == 2
+    assert len(made) <= 2 * Grading().concurrency
 
 
 def test_a_slow_judge_is_waited_for(grading):
@@ -191,11 +192,13 @@ def test_a_function_in_the_callers_process_is_retried_and_then_stops(grading, wa
 
 
 def test_a_pairwise_judge_is_retried_and_then_stops(grading, waits):
-    judge = load_judge(grading("judge").reward)
-    good, bad = (Rollout(Prompt(PROBLEM, ()), 0, text=text) for text in ("0.75", "words"))
-    assert [judge(PROBLEM, good, bad) for _ in range(5)] == [0.75] * 5
-    with pytest.raises(GradingError, match=r"judge kept failing on problem p1: .*'words'"):
-        judge(PROBLEM, bad, good)
+    judge, prompt = load_judge(grading("judge").reward), Prompt(PROBLEM, ())
+    good, bad = (Rollout(prompt, 0, text=text) for text in ("0.75", "words"))
+    (verdict_RR,) = Judging().verdicts(judge, [Group(prompt, [good] * 3)])
+    assert sorted(verdict_RR.flat) == [0] * 3 + [0.75] * 6
+    with pytest.raises(GradingError, match=r"judge kept failing on problem p1: .*'words'") as stop:
+        Judging().verdicts(judge, [Group(prompt, [good, bad])])
+    assert stop.value.is_on_every_rank
 
 
 def graded(grading, problems, responses, progress=None):

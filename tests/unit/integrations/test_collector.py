@@ -1,5 +1,6 @@
 """The Collector as a guest in somebody else's program."""
 
+import asyncio
 from dataclasses import replace
 
 import numpy as np
@@ -52,6 +53,35 @@ def collector(model, method="pair", **options):
 
 def advantages(minibatches):
     return np.concatenate([each.advantage_T for part in minibatches for each in part.samples])
+
+
+def test_concurrency_reaches_the_reward_and_the_judge(model, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "import asyncio\n"
+        "barrier, flying = asyncio.Barrier(3), []\n"
+        "async def meet():\n"
+        "    flying.append(1)\n"
+        "    count = len(flying)\n"
+        "    await asyncio.wait_for(barrier.wait(), 60)\n"
+        "    flying.pop()\n"
+        "    return count\n"
+        "async def judge(problem, first, second):\n"
+        "    assert first.reward <= 3 and await meet() <= 3\n"
+        "    return 0.5\n"
+    )
+    barrier, flying = asyncio.Barrier(3), set()
+
+    async def reward(problem, response):
+        flying.add(task := asyncio.current_task())
+        count = len(flying)
+        await asyncio.wait_for(barrier.wait(), 60)
+        flying.remove(task)
+        return count
+
+    options = {"judge": f"{file}:judge", "group_size": 3, "max_tokens": 2, "correct_at": 1}
+    with collector(model, "rap_walk", reward=reward, concurrency=3, **options) as collecting:
+        collecting.step()
+    assert collecting.ledger.judge_calls == 12
 
 
 def test_it_takes_a_reward_of_any_signature(model, tmp_path):

@@ -49,6 +49,7 @@ def test_the_manual_shows_the_method_that_the_tests_run():
     [
         ({"budget_tokens": 0}, "budget_tokens"),
         ({"max_tokens": 0}, "max_tokens"),
+        ({"concurrency": 0}, "^concurrency must"),
         ({"problems": []}, "empty"),
         ({"problems": [Problem("1", "Hello", "", "text")]}, "no grader"),
     ],
