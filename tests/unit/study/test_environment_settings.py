@@ -96,6 +96,10 @@ def test_what_could_not_run_is_refused_as_the_study_is_read(text, message):
         study(text)
 
 
+def test_the_default_cap_leaves_room_for_what_tools_return():
+    assert study("generation: {}").generation.max_tokens == 256
+
+
 def test_jobs_without_tools_store_no_trace_of_them():
     jobs = plan_study(load_study({"arms": {"pair": {}}})).jobs.values()
     assert not any("environment" in str(job.cache_key) for job in jobs)
