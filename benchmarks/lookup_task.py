@@ -1,5 +1,6 @@
 """How much do a lookup's first turns tell of its outcome? `python benchmarks/lookup_task.py`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import numpy as np
 from pair.backends.models.loading import end_tokens
 from pair.backends.training.actor import Actor
 from pair.core.metered import MeteredSampler
+from pair.core.rollouts import Rollout
 from pair.core.settings import Compute, EnvironmentSettings, Generation, Model, Prompting
 from pair.methods.pair.candidates import forecast, generate_prefixes, lengths
 from pair.methods.pair.heads import pretrain_heads
 from pair.study.input_files import local_folder
-from pair.tasks.chains.problems import ChainGrader, generate
+from pair.tasks.chains.problems import Chain, ChainGrader, generate
 from pair.tasks.tools.prompting import ToolPrompter
 
 PROMPTS, GROUP_SIZE, PROBE_TOKENS, RESAMPLES = 128, 16, 200_000, 1000
@@ -37,6 +39,13 @@ def auroc_within(reward_PR: np.ndarray, guess_PR: np.ndarray, open_PR: np.ndarra
     return f"{wins_P.sum() / pairs_P.sum():.2f} ({low:.2f} to {high:.2f})"
 
 
+def has_no_slip(rollout: Rollout, text: str) -> bool:
+    """What a checker of the working would know: whether each result so far is the true one."""
+    values = Chain.parse(rollout.prompt.problem.columns["records"]).values()
+    claimed = [int(digit) for digit in re.findall(r"=([0-9])", text)]
+    return claimed == values[: len(claimed)]
+
+
 def main(folder: Path) -> None:
     settings = EnvironmentSettings(factory=RECORDS, concurrency=1)
     prompter = ToolPrompter(folder, settings, Prompting(), end_tokens(folder))
@@ -55,6 +64,8 @@ def main(folder: Path) -> None:
         generate_prefixes(sampler, rollouts, 0, turns)
         sampler.grade(rollouts)
         guess = forecast(groups, heads, sampler.max_tokens)
+        texts = actor.tokenizer.decode([list(each.tokens) for each in rollouts])
+        checked_PR = np.reshape(list(map(has_no_slip, rollouts, texts)), (PROMPTS, -1)) * 1.0
         sampler.extend(rollouts)
         sampler.grade(rollouts)
 
@@ -72,7 +83,8 @@ def main(folder: Path) -> None:
             f"after turn {turns}: open {open_PR.mean():.2f}, "
             f"tokens spent {guess.prefix_tokens_PR.sum() / length_PR.sum():.2f}, "
             f"Brier skill {1 - error / reward_PR[open_PR].var():.3f}, "
-            f"AUROC within a prompt {auroc_within(reward_PR, guess.correct_PR, open_PR)}",
+            f"AUROC within a prompt {auroc_within(reward_PR, guess.correct_PR, open_PR)}, "
+            f"and of a checker {auroc_within(reward_PR, checked_PR, open_PR)}",
             flush=True,
         )
 

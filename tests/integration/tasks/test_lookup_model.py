@@ -1,6 +1,7 @@
 """How the lookup task's shipped model was made, and that it learns with its tool."""
 
 import numpy as np
+import pytest
 from datasets import Dataset
 from support.models import BUILTIN, make_method
 from trl import GRPOConfig, GRPOTrainer
@@ -9,6 +10,7 @@ from pair.backends.models.loading import end_tokens
 from pair.backends.training.actor import Actor
 from pair.backends.training.loop import train
 from pair.core.settings import Compute, EnvironmentSettings, Generation, Model, Prompting, Training
+from pair.integrations.trl import PairTrainer
 from pair.methods import Context
 from pair.study.input_files import local_folder
 from pair.study.installed import PACKAGE
@@ -74,7 +76,10 @@ def test_the_shipped_model_half_solves_the_task_and_grpo_improves_it():
     assert rows[-1]["tool_calls"] >= 3 * 64
 
 
-def test_trls_own_trainer_takes_the_model_and_the_environment(tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "options"), [(GRPOTrainer, {}), (PairTrainer, {"method": "grpo"})]
+)
+def test_both_trainers_take_the_model_and_the_environment(tmp_path, kind, options):
     rows = [
         {"prompt": [{"role": "user", "content": each.prompt}], "gold": each.gold, **each.columns}
         for each in generate("lookup/validation", 4)
@@ -88,12 +93,13 @@ def test_trls_own_trainer_takes_the_model_and_the_environment(tmp_path):
 
     settings = {"per_device_train_batch_size": 32, "max_completion_length": 128, "max_steps": 1}
     quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True, "logging_steps": 1}
-    trainer = GRPOTrainer(
+    trainer = kind(
         str(MODEL),
         answered,
         GRPOConfig(tmp_path, use_cpu=True, bf16=False, seed=1000, **settings, **quiet),
         Dataset.from_list(rows),
         environment_factory=Records,
+        **options,
     )
     trainer.train()
     assert 0.15 < np.mean(rewards) < 0.8
