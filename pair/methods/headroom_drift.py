@@ -20,6 +20,7 @@ Departures and guesses:
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
 
@@ -168,12 +169,22 @@ class HeadroomDrift(Method):
         minibatches = loss.of_credits(credits, sampler.max_tokens)
         return [replace(each, on_policy=each.on_policy and not replayed) for each in minibatches]
 
+    @cached_property
+    def _prompts(self) -> dict[str, Prompt]:
+        return {prompt.id: prompt for prompt in self.context.pool}
+
+    def _saved(self, rollout: Rollout) -> list[Any]:
+        """With its own prompt, if an environment has added to that."""
+        prompt, response = rollout.exchange
+        own = [] if prompt == self._prompts[rollout.prompt.id].tokens else [np.array(prompt)]
+        return [rollout.key, np.array(response), np.array(rollout.logprobs), *own]
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "buffer": [
                 {
                     "prompt": stored.credit.rollouts[0].prompt.id,
-                    "rollouts": list(map(_saved, stored.credit.rollouts)),
+                    "rollouts": list(map(self._saved, stored.credit.rollouts)),
                     "advantage_R": stored.credit.advantage_R,
                     "headroom": stored.headroom,
                 }
@@ -182,18 +193,13 @@ class HeadroomDrift(Method):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        prompts = {prompt.id: prompt for prompt in self.context.pool}
         self.buffer = []
         for saved in state["buffer"]:
-            rollouts = [_restored(prompts[saved["prompt"]], *each) for each in saved["rollouts"]]
+            rollouts = [
+                _restored(self._prompts[saved["prompt"]], *each) for each in saved["rollouts"]
+            ]
             credit = Credit(rollouts, saved["advantage_R"], len(rollouts))
             self.buffer.append(Stored(credit, saved["headroom"]))
-
-
-def _saved(rollout: Rollout) -> list[Any]:
-    """With its own prompt, to which an environment may have added."""
-    prompt, response = rollout.exchange
-    return [rollout.key, np.array(response), np.array(rollout.logprobs), np.array(prompt)]
 
 
 def _restored(

@@ -61,9 +61,12 @@ def _prepare(job: Job, present_code: Path) -> None:
 def _update_machine(job: Job) -> None:
     """Update the machine settings of a job that resumes on older code, adding no new keys."""
     stored = json.loads((job.folder / JOB_FILE).read_bytes())
+    cache_tokens = stored["settings"]["compute"]["cache_tokens"]
     for section in ("compute", "wandb"):
         known = stored["settings"][section]
         known |= {key: value for key, value in job.stored_settings[section].items() if key in known}
+    # Its code may not know how to size a cache by itself.
+    stored["settings"]["compute"]["cache_tokens"] = job.compute.cache_tokens or cache_tokens
     if environment := stored["settings"].get("environment"):
         environment |= {key: job.stored_settings["environment"][key] for key in TOOL_LIMITS}
     with replacing(job.folder / JOB_FILE) as scratch:

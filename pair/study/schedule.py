@@ -84,6 +84,9 @@ class Schedule:
         stored = self.latest.disk.own.at(folder)
         return self._jobs.get(folder) or (stored.job if stored else Job.read(folder))
 
+    def is_due(self, folder: Path) -> bool:
+        return folder in self._reasons
+
     def inputs(self, folder: Path) -> list[Path]:
         """The manifests that a job reads."""
         plan = self.plan

@@ -96,17 +96,27 @@ def ignore_mtime(paths):
     return [ancient(str(path)) for path in paths]
 
 
-def planned(answer):
-    """Make an input function. In a cluster job it is empty: the main process checked the inputs."""
+def planned(answer, is_due=lambda study, wildcards: False):
+    """Make an input function. In a cluster job it is empty: the main process checked the inputs.
+
+    The inputs of a due job must not be ancient. If one has just appeared as a checkpoint ends,
+    Snakemake takes all that follows from it for done, and exits with the study unfinished.
+    """
     if not IS_MAIN_PROCESS:
         return []
 
     def inputs(wildcards):
         # The study may be planned again here.
         with one_line_errors():
-            return ignore_mtime(answer(schedule(wildcards.study), wildcards))
+            study = schedule(wildcards.study)
+            paths = list(map(str, answer(study, wildcards)))
+            return paths if is_due(study, wildcards) else ignore_mtime(paths)
 
     return inputs
+
+
+def job_is_due(study, wildcards):
+    return study.is_due(folder_of(wildcards))
 
 
 def folder_of(wildcards):

@@ -8,8 +8,8 @@
 # Fetch the starting model.
 rule model:
     input:
-        reads=planned(lambda study, found: study.inputs(folder_of(found))),
-        checks=planned(lambda study, found: study.checks(folder_of(found))),
+        reads=planned(lambda study, found: study.inputs(folder_of(found)), job_is_due),
+        checks=planned(lambda study, found: study.checks(folder_of(found)), job_is_due),
     output:
         f"{FOLDER}/manifest.json",
     log:

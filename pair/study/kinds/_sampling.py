@@ -60,9 +60,12 @@ class SamplingJob(Job):
         return [read_document(folder / "summary.json") for folder in folders]
 
 
-def nominal_tokens(training: Training, generation: Generation) -> float:
-    """The token budget. One in steps is estimated as full groups at half the length cap."""
+def nominal_tokens(training: Training, study: Study) -> float:
+    """The token budget. One in steps is estimated as full groups at half the length cap.
+
+    With tools, half of that is taken for observations.
+    """
     if not training.budget_steps:
         return training.budget_tokens
     rollouts = training.budget_steps * training.prompts * training.group_size
-    return rollouts * generation.max_tokens / 2
+    return rollouts * study.generation.max_tokens / (4 if study.environment else 2)

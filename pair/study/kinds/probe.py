@@ -155,7 +155,7 @@ def plan_probe(graph: JobGraph) -> Path:
         generation=study.generation,
         environment=study.environment or None,
         grading=study.grading,
-        budget_tokens=int(nominal_tokens(study.training, study.generation)),
+        budget_tokens=int(nominal_tokens(study.training, study)),
         budget_is_in_steps=bool(study.training.budget_steps),
         cap_is_chosen="generation.max_tokens" not in study.unset,
     )

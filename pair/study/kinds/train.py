@@ -172,7 +172,7 @@ def plan_train(
     which has the search's share of the first stage and keeps only its last checkpoint."""
     study, inputs = graph.study, training_inputs(graph) | ({"tune": search} if search else {})
     common = _shortened(study.training, study.search.budget_share) if trial else study.training
-    head_tokens = int(study.heads.budget_share * nominal_tokens(common, study.generation))
+    head_tokens = int(study.heads.budget_share * nominal_tokens(common, study))
     if arm.head_prefix is not None and head_tokens:
         inputs["heads"] = plan_heads(graph, arm.head_prefix, head_tokens, seed, arm.head_turns)
     if arm.embedder and not is_chains(study.data.train):

@@ -99,7 +99,7 @@ def _user_code(graph: JobGraph, reference: str) -> dict[str, str]:
 
 
 def _resources(job: Job, study: Study) -> dict[str, Any]:
-    """Under the names that Snakemake's Slurm plugin reads. They are no part of the cache key."""
+    """Under the names that `pair.study.cluster.request` reads. They are in no cache key."""
     compute, cluster = study.compute, study.cluster
     nodes, ranks = (compute.nodes, compute.ranks_per_node) if job.is_sharded else (1, 1)
     resources: dict[str, Any] = {
@@ -108,12 +108,7 @@ def _resources(job: Job, study: Study) -> dict[str, Any]:
         "mem_mb": ceil(1024 * (cluster.memory_gb.get(job.kind) or job.memory_gb(study))),
         "runtime": ceil(60 * (cluster.hours.get(job.kind) or job.hours(study))),
     }
-    if nodes > 1:
-        # With `mpi`, the plugin leaves it to the job to call srun.
-        resources |= {"mpi": "srun", "tasks": nodes}
     if compute.device == "cuda" and job.uses_gpu:
-        # Unless told 0, the plugin before 2.8 starts a copy of the job for each GPU.
-        resources["tasks_per_gpu"] = 0
         if nodes > 1:
             # `gres` counts for each node, whereas Slurm may spread `gpu` over them unevenly.
             resources["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_model, str(ranks)]))

@@ -29,5 +29,5 @@ def test_a_rollout_that_could_cross_longropes_length_is_refused_early(tmp_path, 
     study["data"] = {"benchmarks": {"test": {"source": "test.jsonl"}}}
     plan = plan_study(load_study(study))
     with pytest.raises(UserError):
-        run_here(plan, lambda plan: plan.preparing)
+        run_here(plan, lambda plan: [each.folder for each in plan.jobs.values() if each.prepares])
     assert any("LongRoPE" in (job.failure() or "") for job in plan.jobs.values())

@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support.jobs import job_of
 
 from pair.study.jobs.handover import THREAD_LIMITS, VARIABLE, start_server
+from pair.study.jobs.job import ForeignJob
 from pair.study.jobs.lease import is_held
 from pair.study.jobs.source import Source
 
@@ -50,9 +50,9 @@ def snapshot(tmp_path_factory):
 @pytest.fixture
 def launch(snapshot, tmp_path):
     def start(title, **compute):
-        settings = {"compute": {"device": "cpu"} | compute, "generation": {}, "grading": {}}
-        settings |= {"budget_tokens": 1, "budget_is_in_steps": False, "cap_is_chosen": False}
-        job = job_of("probe", tmp_path / "probe" / title, settings, {}, title=title)
+        folder = tmp_path / "probe" / title
+        settings = {"compute": {"device": "cpu"} | compute}
+        job = ForeignJob(kind="probe", title=title, folder=folder, settings=settings, cause="")
         job.folder.mkdir(parents=True)
         job.write()
         environment = {"PYTHONPATH": str(snapshot[0]), VARIABLE: snapshot[1], "COLOUR": title}
