@@ -17,7 +17,10 @@ rule prepared:
 checkpoint replan:
     """Plan again, once a search, a contrast or a new problem set has decided what is to run."""
     input:
-        planned(lambda study, found: study.awaited(Path(REPLANNED.format(**found))), is_due=lambda *_: True),
+        planned(
+            lambda study, found: study.awaited(Path(REPLANNED.format(**found))),
+            is_due=lambda *_: True,
+        ),
     output:
         touch(REPLANNED),
     localrule: True
