@@ -58,6 +58,7 @@ def pytest_collection_modifyitems(items):
         "test_resume.py",
         "test_vllm.py",
         "test_trl.py",
+        "test_stages.py",
         "test_audit_command.py",
         "test_formats.py",
         "test_random_histories.py",
