@@ -28,6 +28,9 @@ class Environment(Protocol):
     def answer(self, key: int, turn: Sequence[int], room: int | None) -> Future[Reply]:
         """Run a turn's calls. An observation must be shorter than `room`; None ends the rollout."""
 
+    def longest_call(self) -> float:
+        """The seconds for which the oldest call that is running has run."""
+
     def overdue(self) -> str:
         """What has run past its time limit, if anything."""
 

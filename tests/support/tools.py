@@ -38,6 +38,9 @@ class TokenEnvironment:
             return ready(Reply((), 1, 0, Episode(key, []), overflowed=True))
         return ready(Reply(observation, 1))
 
+    def longest_call(self):
+        return 0.0
+
     def overdue(self):
         return ""
 

@@ -10,11 +10,12 @@ from pair.backends.parallel.collective import Ranks
 from pair.core.engine import Continuation, Ending, Engine, Request, StopRule
 from pair.core.environment import Environment, Reply
 from pair.core.problems import Prompt
-from pair.core.retries import GradingError
+from pair.core.retries import GradingError, described
 from pair.core.transcripts import as_observed, last_turn, token_ids, written
+from pair.errors import UserError
 
-# Once no call has returned for this long, the rollouts that are ready go on without the others.
-# Quick tools thus give the same batches in every run, and so the same rounding.
+# Once a call has taken this long, the rollouts that are ready go on without the others. Quick tools
+# thus give the same batches in every run, and so the same rounding.
 PATIENCE_SECONDS = 0.25
 
 Call = Callable[[], Future[Any]]
@@ -31,6 +32,8 @@ class ToolEngine:
         """`max_tokens` caps a response together with its observations, as in TRL."""
         self.inner, self.environment, self.max_tokens = inner, environment, max_tokens
         self._ranks = ranks or Ranks()
+        self.owners: dict[str, int] = {}
+        """The rank on which each problem's tools run. A group stays whole, for its reward."""
         self._prompts: dict[int, tuple[int, ...]] = {}
 
     @property
@@ -38,6 +41,8 @@ class ToolEngine:
         return self.inner.prefill_tokens
 
     def extend(self, requests: Sequence[Request]) -> list[Continuation]:
+        for problem in (each.problem for each in requests if each.problem):
+            self.owners.setdefault(problem.id, len(self.owners) % self._ranks.size)
         courses = [self._course(each) if each.problem else _plain(each) for each in requests]
         results: dict[int, Continuation] = {}
         due: dict[int, Request] = {}
@@ -52,7 +57,7 @@ class ToolEngine:
                     continue
                 if isinstance(wanted, Request):
                     due[place] = wanted
-                elif owner(requests[place].key, self._ranks.size) == self._ranks.rank:
+                elif self._owns(requests[place]):
                     calls[place] = wanted()
 
         advance(dict.fromkeys(range(len(courses))))
@@ -62,7 +67,7 @@ class ToolEngine:
                 turns = self.inner.extend([due.pop(place) for place in places])
                 advance(dict(zip(places, turns, strict=True)))
             # Those that were left behind once are not waited for again, unless nothing else is.
-            _settle({calls[place] for place in calls.keys() - late} or set(calls.values()))
+            self._settle({calls[place] for place in calls.keys() - late} or set(calls.values()))
             replies = self._replies(calls)
             late = set(calls)
             advance(replies)
@@ -75,6 +80,17 @@ class ToolEngine:
         self.inner.release()
         self.environment.release()
         self._prompts.clear()
+        self.owners.clear()
+
+    def _owns(self, request: Request) -> bool:
+        return bool(request.problem and self.owners[request.problem.id] == self._ranks.rank)
+
+    def _settle(self, calls: set[Future[Any]]) -> None:
+        """Wait for as long as calls keep returning, and none of them is slow."""
+        while calls:
+            done, calls = wait(calls, PATIENCE_SECONDS)
+            if not done or self.environment.longest_call() > PATIENCE_SECONDS / 2:
+                return
 
     def _course(self, request: Request) -> Course:
         assert request.problem
@@ -105,7 +121,8 @@ class ToolEngine:
             if pause and turn.ending is None:
                 result.state_H = turn.state_H
                 break
-            left = room if turn.ending == Ending.EOS else None
+            # As in TRL, the calls of a turn that the cap has cut are still run.
+            left = room if turn.ending == Ending.EOS or not (room or turn.ending) else None
             reply: Reply = yield partial(
                 environment.answer, key, response[last_turn(response) :], left
             )
@@ -123,7 +140,8 @@ class ToolEngine:
     def _replies(self, calls: dict[int, Future[Any]]) -> dict[int, Any]:
         """Those of all ranks that are ready. A fault on one rank stops them all."""
         done = {place: calls.pop(place) for place in sorted(calls) if calls[place].done()}
-        errors = (str(each.exception()) for each in done.values() if each.exception())
+        raised = filter(None, [each.exception() for each in done.values()])
+        errors = (str(each) if isinstance(each, UserError) else described(each) for each in raised)
         own_fault = next(errors, "") or self.environment.overdue()
         own = {} if own_fault else {place: each.result() for place, each in done.items()}
         faults, shares = zip(*self._ranks.gather((own_fault, own)), strict=True)
@@ -134,25 +152,12 @@ class ToolEngine:
         return dict(sorted(each for share in shares for each in share.items()))
 
 
-def owner(key: int, ranks: int) -> int:
-    """The rank on which a rollout's tools run."""
-    return key % ranks
-
-
 def with_tools(engine: Engine, environment: Environment | None, max_tokens: int) -> Engine:
     return ToolEngine(engine, environment, max_tokens) if environment else engine
 
 
 def _plain(request: Request) -> Course:
     return (yield replace(request, response=tuple(token_ids(request.response))))
-
-
-def _settle(calls: set[Future[Any]]) -> None:
-    """Wait for as long as calls keep returning."""
-    while calls:
-        done, calls = wait(calls, PATIENCE_SECONDS)
-        if not done:
-            return
 
 
 def _on_written(rule: StopRule, before: Sequence[int]) -> StopRule:

@@ -14,13 +14,11 @@ from torch.nn import Module
 from trl.chat_template_utils import parse_response
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
-from pair.backends.engines.turns import owner
 from pair.core.problems import Grade, Problem, Response, Status
 from pair.errors import UserError, require
 from pair.integrations.rewards import Basis
 from pair.integrations.trl.tools import chat_of
 from pair.tasks.reward import TOLERANCE
-from pair.tasks.tools.threads import needing_no_thread
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class TrlGrader:
     def grade(self, problems: Sequence[Problem], responses: Sequence[Any]) -> list[Grade]:
         if not problems:
             return []
-        trainer, shares = self._trainer, self._shares(responses)
+        trainer, shares = self._trainer, self._shares(problems)
         own, size = shares[trainer.accelerator.process_index], max(map(len, shares))
         # TRL gathers shares of one size, so each is filled up with repeats.
         mine = own + own[-1:] * (size - len(own))
@@ -73,15 +71,14 @@ class TrlGrader:
         }
         return [grades[place] for place in range(len(problems))]
 
-    def _shares(self, responses: Sequence[Response]) -> list[list[int]]:
+    def _shares(self, problems: Sequence[Problem]) -> list[list[int]]:
         """Each process's places. A rollout with tools is graded where its environment is."""
-        processes = self._trainer.accelerator.num_processes
-        size = ceil(len(responses) / processes)
-        shares: list[list[int]] = [[] for _ in range(processes)]
-        for place, each in enumerate(responses):
-            shares[owner(each.episode.key, processes) if each.episode else place // size].append(
-                place
-            )
+        trainer = self._trainer
+        size = ceil(len(problems) / trainer.accelerator.num_processes)
+        owners = trainer._generation.engine.owners if trainer._own_tools else {}
+        shares: list[list[int]] = [[] for _ in range(trainer.accelerator.num_processes)]
+        for place, problem in enumerate(problems):
+            shares[owners.get(problem.id, place // size)].append(place)
         return shares
 
     def _rewards(
@@ -96,14 +93,12 @@ class TrlGrader:
         if episodes := [each.episode for each in responses if each.episode]:
             prompts = [chat_of(row, e.opening) for row, e in zip(rows, episodes, strict=True)]
             completions = copy.deepcopy([each.messages for each in episodes])
-            dialogues = trainer._own_tools.environment.dialogues
-            if trainer.environment_factories:
-                trainer.environments = [dialogues[each.key].instance for each in episodes]
         else:
             prompts = copy.deepcopy([row["prompt"] for row in rows])
             completions = list(map(self._completion, problems, responses, prompts))
         tokens = [list(response.tokens) for response in responses]
-        with needing_no_thread("a reward function", "tool_") if episodes else nullcontext():
+        keys = [each.key for each in episodes]
+        with trainer._own_tools.grading(trainer, keys) if episodes else nullcontext():
             rewards = trainer._calculate_rewards(rows, prompts, completions, tokens).tolist()
 
         logged = trainer._pending_extra_logs

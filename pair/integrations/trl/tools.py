@@ -1,8 +1,10 @@
 """A trainer's `tools` and `environment_factory`, as the environment of our engine."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from pair.core.problems import Problem
@@ -10,14 +12,23 @@ from pair.core.settings import EnvironmentSettings
 from pair.errors import require
 from pair.tasks.tools.chat import Message, ToolChat
 from pair.tasks.tools.environment import ToolEnvironment
+from pair.tasks.tools.threads import needing_no_thread
 from pair.tasks.tools.toolset import Toolset
 
 
 class TrainersTools:
-    def __init__(self, trainer: Any, toolset: Toolset, settings: EnvironmentSettings) -> None:
+    def __init__(self, trainer: Any, settings: EnvironmentSettings) -> None:
+        factories = trainer.environment_factories or {}
+        toolset = Toolset(
+            trainer._standalone_tools,
+            factories.get(None) or factories or None,
+            {name: type(trainer._environment_pool[name][0]) for name in factories},
+        )
         self._dataset, self._toolset = trainer.train_dataset, toolset
         self._options = {"chat_template": trainer.chat_template, **trainer.chat_template_kwargs}
         self._chat = ToolChat(deepcopy(trainer._tokenizer), trainer.eos_token_ids, self._options)
+        if toolset.has_tools:
+            self._chat.check_template()
         self._context = _context_length(trainer) - trainer.max_completion_length
         settings.max_turns = trainer.max_tool_calling_iterations
         self.environment = ToolEnvironment(
@@ -47,6 +58,31 @@ class TrainersTools:
             "context; lower max_completion_length",
         )
         return tuple(tokens)
+
+    @contextmanager
+    def grading(self, trainer: Any, keys: Sequence[int]) -> Iterator[None]:
+        """Inside, TRL's reward functions get these rollouts' instances.
+
+        Those that it made of `get_reward` ask each instance once, on the thread that built it.
+        """
+        environment, functions = self.environment, trainer.reward_funcs
+        if self._toolset.factories:
+            trainer.environments = [environment.dialogues[key].instance for key in keys]
+        kinds = [type(pool[0]) for pool in getattr(trainer, "_environment_pool", {}).values()]
+        kinds = [each for each in dict.fromkeys(kinds) if hasattr(each, "get_reward")]
+
+        def get_reward(kind: type, environments: list[Any], **_: Any) -> list[float | None]:
+            pairs = zip(keys, environments, strict=True)
+            found = environment.rewards({key: None for key, each in pairs if type(each) is kind})
+            return list(map(found.get, keys))
+
+        own = functions[: len(functions) - len(kinds)]
+        trainer.reward_funcs = [*own, *(partial(get_reward, kind) for kind in kinds)]
+        try:
+            with needing_no_thread("a reward function", "tool_"):
+                yield
+        finally:
+            trainer.reward_funcs = functions
 
     def _row(self, problem: Problem) -> Mapping[str, Any]:
         return self._dataset[int(problem.id)]

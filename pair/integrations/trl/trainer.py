@@ -44,7 +44,6 @@ from pair.integrations.trl.tools import TrainersTools
 from pair.integrations.trl.vllm import without_candidate_sets
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
 from pair.methods.registry import method_class
-from pair.tasks.tools.toolset import Toolset
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +80,6 @@ class PairTrainer(GRPOTrainer):
         # Check these before TRL loads a model or contacts a server.
         deciding = {"correct_by": correct_by, "correct_at": correct_at}
         refuse_unsupported(kind, name, given, passed | deciding)
-        toolset = Toolset(passed.get("tools") or (), passed.get("environment_factory"))
         limits = {"seconds": tool_seconds, "concurrency": tool_concurrency}
         tool_settings = build_section(EnvironmentSettings, limits, "tool")
         require(
@@ -95,8 +93,8 @@ class PairTrainer(GRPOTrainer):
 
         settings = method_settings(kind, name, given, self.args)
         self._layers = without_adapter_wrapper(self.model)
-        has_tools = toolset.functions or toolset.factories
-        self._own_tools = TrainersTools(self, toolset, tool_settings) if has_tools else None
+        has_tools = self.tools or self.environment_factories
+        self._own_tools = TrainersTools(self, tool_settings) if has_tools else None
         longest_prompt = len(self._prompt_tokens(self.train_dataset[0]))
         require_steady_rope(
             self._layers.config.to_dict(), longest_prompt, self.max_completion_length

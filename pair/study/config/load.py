@@ -393,7 +393,15 @@ def _check_environment(study: Study) -> bool:
     with located("environment.tools"):
         Toolset([usercode.load(each) for each in environment.tools])
     with located("environment.factory"):
-        return Toolset.named_in(environment).has_reward
+        rewarding = Toolset.named_in(environment).rewarding()
+    lacking = [name for name, has_reward in rewarding.items() if not has_reward]
+    others = [each for each in study.grading.all_rewards() if each.function != ENVIRONMENT_REWARD]
+    require(
+        len(lacking) in (0, len(rewarding)) or bool(others),
+        f"environment.factory: nothing would grade the problems of {lacking}, which have no "
+        "get_reward; give them one, or name a reward under grading",
+    )
+    return any(rewarding.values())
 
 
 def _with_environment_reward(grading: Grading) -> Grading:

@@ -19,6 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from pair.core import usercode
 from pair.core.digests import digest
 from pair.core.python_source import syntax_digest
+from pair.core.redaction import without_keys
 from pair.core.settings import Compute
 from pair.core.storage.documents import MANIFEST, read_document, write_document
 from pair.core.storage.migrations.jobs import state_from_log
@@ -46,9 +47,6 @@ _CODE_KEYS = ("method", "grading.reward", "environment.tools", "environment.fact
 _MACHINE = ("compute", "wandb")
 # The first line of what Python's faulthandler writes.
 _CRASH = re.compile(r"Fatal Python error: (.*)")
-_SECRET = re.compile(
-    r"(?<=\?)\w+=[^\s'\"]+|(?<=://)[^\s/@]+(?=@)|\b(?:sk|hf|gh[op])[-_][\w-]{8,}|\b[A-Za-z0-9]{32,}"
-)
 
 
 @dataclass(frozen=True)
@@ -234,7 +232,7 @@ class Job:
     def shareable_failure(self) -> str | None:
         """For a page. A user's exception may quote a key, alone or in the query of a URL."""
         cause = self.failure()
-        return cause and _SECRET.sub("[hidden]", cause)
+        return cause and without_keys(cause)
 
     def write(self) -> None:
         # Inputs are stored relative to the study, so that its folder can move.

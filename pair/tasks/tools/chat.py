@@ -35,6 +35,8 @@ class ToolChat:
         self._size = len(tokenizer)
         self._parsed = lru_cache(REMEMBERED)(self._parse)
         self.observation = lru_cache(REMEMBERED)(self._observation)
+
+    def check_template(self) -> None:
         require(
             self.observation((("tool", "1"),)) != self.observation((("tool", "2"),)),
             "the model's chat template leaves out the results of tools; choose another model",
@@ -63,6 +65,8 @@ class ToolChat:
                 message = self.tokenizer.parse_response(
                     list(turn), prefix=list(before), tools=json.loads(schemas)
                 )
+            # JSON lets a model write half of a surrogate pair, which no file or tokenizer takes.
+            json.dumps(message, ensure_ascii=False).encode()
         except (ValueError, TypeError, RecursionError) as error:
             raise MalformedCall(first_line(error)) from error
         content = message.get("content") or ""

@@ -1,11 +1,10 @@
 """Runs a user's tools and environments for many rollouts at once."""
 
-import json
 import time
 from asyncio import AbstractEventLoop
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, wait
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,16 +14,26 @@ from typing import Any, SupportsFloat
 
 from pair.core.environment import Reply
 from pair.core.problems import Episode, Problem, Prompt
+from pair.core.redaction import without_keys
 from pair.core.retries import described
 from pair.core.settings import EnvironmentSettings
 from pair.errors import UserError, require
+from pair.tasks.tools.attributes import copied
 from pair.tasks.tools.chat import MalformedCall, Message, Result, ToolChat
-from pair.tasks.tools.threads import Lane, ThreadLane, WrongThread, awaited, needing_no_thread
+from pair.tasks.tools.threads import (
+    THREAD_ERROR,
+    Lane,
+    ThreadLane,
+    WrongThread,
+    awaited,
+    needing_no_thread,
+)
 from pair.tasks.tools.toolset import Row, Toolset
 
 # No token is longer, so a longer result is known not to fit without being tokenised.
 CHARACTERS_PER_TOKEN = 128
-ATTRIBUTE_CHARACTERS = 4096
+# By how many a tool's results that hold an error about threads may outnumber its others.
+THREAD_ERRORS = 4
 
 
 @dataclass
@@ -59,7 +68,7 @@ class ToolEnvironment:
     ) -> None:
         """`extended` tokenises a prompt with text added to its last message.
 
-        Without `scores`, the caller asks the instances for their rewards. `loop` is the one on
+        Without `scores`, the caller asks for the `rewards`. `loop` is the one on
         which it runs its own coroutines, if any.
         """
         self._toolset, self._chat, self._settings = toolset, chat, settings
@@ -69,6 +78,7 @@ class ToolEnvironment:
             Lane if settings.concurrency == 1 else ThreadLane
         )
         self._idle: defaultdict[tuple[int, str | None], list[Any]] = defaultdict(list)
+        self._thread_errors: dict[str, int] = {}
         self.dialogues: dict[int, Dialogue] = {}
 
     def open(self, key: int, prompt: Prompt) -> Future[tuple[int, ...]]:
@@ -79,6 +89,21 @@ class ToolEnvironment:
     def answer(self, key: int, turn: Sequence[int], room: int | None) -> Future[Reply]:
         dialogue = self.dialogues[key]
         return self._lanes[dialogue.lane].submit(partial(self._answer, key, dialogue, turn, room))
+
+    def rewards(self, keys: Collection[int]) -> dict[int, float | None]:
+        """What `get_reward` gives for rollouts that have ended, each on its own thread."""
+        asked = {}
+        for key in keys:
+            dialogue = self.dialogues[key]
+            asked[key] = self._lanes[dialogue.lane].submit(partial(self._reward, dialogue))
+        while wait(asked.values(), timeout=1).not_done:
+            require(not (overdue := self.overdue()), overdue)
+        return {key: each.result() for key, each in asked.items()}
+
+    def longest_call(self) -> float:
+        now = time.monotonic()
+        calls = filter(None, [each.busy for each in self.dialogues.values()])
+        return max((now - began for _, began in calls), default=0.0)
 
     def overdue(self) -> str:
         limit, now = self._settings.seconds, time.monotonic()
@@ -122,12 +147,15 @@ class ToolEnvironment:
         return tokens
 
     def _answer(self, key: int, dialogue: Dialogue, turn: Sequence[int], room: int | None) -> Reply:
-        fault = None
+        message, fault = None, None
         try:
-            schemas = self._toolset.schemas(dialogue.name)
-            message = self._chat.message(turn, dialogue.context, schemas)
+            if self._toolset.has_tools:
+                schemas = self._toolset.schemas(dialogue.name)
+                message = self._chat.message(turn, dialogue.context, schemas)
         except MalformedCall as error:
-            message, fault = self._chat.plain_message(turn), f"Malformed tool call: {error}"
+            # The cap may have cut a call that would have been sound.
+            fault = f"Malformed tool call: {error}" if room else None
+        message = message or self._chat.plain_message(turn)
         dialogue.messages.append(message)
         calls = message.get("tool_calls") or []
         if room is None or not (calls or fault) or dialogue.answered >= self._settings.max_turns:
@@ -148,41 +176,50 @@ class ToolEnvironment:
         """A call's result, and whether it failed."""
         name, tools = function["name"], self._toolset.by_name(dialogue.instance)
         if name not in tools:
-            return (_encodable(name), _error(f"Tool {name} not found.")), True
+            return (name, _error(f"Tool {name} not found.")), True
         try:
             arguments = deepcopy(function["arguments"])
-            with needing_no_thread(f"the tool {name}", self._key_prefix):
-                result = self._run(dialogue, f"the tool {name}", lambda: tools[name](**arguments))
-            return (name, _encodable(_as_text(result))), False
-        except WrongThread:
-            # The model could learn nothing from this, since every call would raise it.
+            result = self._run(dialogue, f"the tool {name}", lambda: tools[name](**arguments))
+            text = _encodable(_as_text(result))
+        except (WrongThread, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             return (name, _error(error)), True
+        self._watch_for_threads(name, text)
+        return (name, text), False
+
+    def _watch_for_threads(self, name: str, text: str) -> None:
+        """A tool may catch such an error and return it. One that only quotes it does so seldom."""
+        if self._settings.concurrency > 1:
+            found = THREAD_ERROR.search(text)
+            self._thread_errors[name] = self._thread_errors.get(name, 0) + (1 if found else -1)
+            if found and self._thread_errors[name] >= THREAD_ERRORS:
+                raise WrongThread(f"the tool {name}", found[0], self._key_prefix)
 
     def _episode(self, key: int, dialogue: Dialogue) -> Episode:
-        instance, reward = dialogue.instance, None
+        instance = dialogue.instance
         if not self._scores or instance is None:
             return Episode(key, dialogue.messages, opening=dialogue.opening)
-        if hasattr(instance, "get_reward"):
-            reward = self._required(dialogue, "get_reward", instance.get_reward)
-            require(
-                reward is None or (isinstance(reward, SupportsFloat) and isfinite(reward)),
-                f"the environment's get_reward returned {reward!r:.80} on problem "
-                f"{dialogue.problem.id}, and not a finite number",
-            )
-        reward = None if reward is None else float(reward)
-        return Episode(
-            key, dialogue.messages, reward, _small_attributes(instance), dialogue.opening
+        reward = self._reward(dialogue)
+        return Episode(key, dialogue.messages, reward, copied(instance), dialogue.opening)
+
+    def _reward(self, dialogue: Dialogue) -> float | None:
+        if not hasattr(dialogue.instance, "get_reward"):
+            return None
+        reward = self._required(dialogue, "get_reward", dialogue.instance.get_reward)
+        require(
+            reward is None or (isinstance(reward, SupportsFloat) and isfinite(reward)),
+            f"the environment's get_reward returned {reward!r:.80} on problem "
+            f"{dialogue.problem.id}, and not a finite number",
         )
+        return None if reward is None else float(reward)
 
     def _required(self, dialogue: Dialogue, method: str, call: Callable[[], Any]) -> Any:
         try:
-            with needing_no_thread(f"the environment's {method}", self._key_prefix):
-                return self._run(dialogue, f"the environment's {method}", call)
-        except WrongThread:
+            return self._run(dialogue, f"the environment's {method}", call)
+        except (WrongThread, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             raise UserError(
                 f"the environment's {method} failed on problem {dialogue.problem.id}: "
                 f"{' '.join(described(error).split()):.300}"
@@ -191,7 +228,8 @@ class ToolEnvironment:
     def _run(self, dialogue: Dialogue, what: str, call: Callable[[], Any]) -> Any:
         dialogue.busy = what, time.monotonic()
         try:
-            return awaited(call(), self._loop)
+            with needing_no_thread(what, self._key_prefix):
+                return awaited(call(), self._loop)
         finally:
             dialogue.busy = None
 
@@ -211,24 +249,10 @@ def _as_text(result: Any) -> str:
 
 
 def _encodable(text: str) -> str:
-    """JSON lets a model write half of a surrogate pair, which no tokenizer takes."""
+    """No tokenizer takes half of a surrogate pair."""
     return text.encode(errors="replace").decode()
 
 
 def _error(cause: object) -> str:
-    return str({"error": str(cause)})
-
-
-def _small_attributes(instance: Any) -> dict[str, Any]:
-    """The public ones that JSON can hold, for a reward that runs in another process."""
-    found = {}
-    for name, value in getattr(instance, "__dict__", {}).items():
-        text = ""
-        try:
-            for piece in () if name.startswith("_") else json.JSONEncoder().iterencode(value):
-                if len(text := text + piece) > ATTRIBUTE_CHARACTERS:
-                    break
-            found[name] = json.loads(text)
-        except (TypeError, ValueError):
-            continue
-    return found
+    """Observations are stored and published, and an exception may quote a URL with its key."""
+    return str({"error": without_keys(str(cause))})

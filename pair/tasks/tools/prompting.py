@@ -26,9 +26,12 @@ class ToolPrompter:
     ) -> None:
         self._settings, self._prompting = settings, prompting
         self._toolset = Toolset.named_in(settings)
-        self._tokenizer = prepare_for_tools(prompt_tokenizer(model))
+        self._tokenizer = prompt_tokenizer(model)
         switch = {} if prompting.thinking is None else {"enable_thinking": prompting.thinking}
         self._chat = ToolChat(self._tokenizer, end_tokens, switch)
+        if self._toolset.has_tools:
+            prepare_for_tools(self._tokenizer)
+            self._chat.check_template()
 
     def encode(self, problems: Sequence[Problem]) -> list[Prompt]:
         return self._tokenise([self._offering_tools(each) for each in problems])

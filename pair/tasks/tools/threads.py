@@ -1,6 +1,7 @@
 """The threads on which tools run. They are daemons, so a hung tool cannot keep a process alive."""
 
 import asyncio
+import re
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
@@ -16,7 +17,10 @@ from pair.errors import UserError
 
 Value = TypeVar("Value")
 _STARTING = Lock()
-_THREAD_ERRORS = ("signal only works in main thread", "SQLite objects created in a thread")
+THREAD_ERROR = re.compile(
+    "signal only works in main thread|SQLite objects created in a thread"
+    "|no current event loop in thread|support threaded environment"
+)
 
 
 class Lane:
@@ -41,7 +45,13 @@ class ThreadLane(Lane):
 
 
 class WrongThread(UserError):
-    pass
+    """The model could learn nothing from such an error, since every call would give it."""
+
+    def __init__(self, who: str, cause: str, key_prefix: str) -> None:
+        super().__init__(
+            f"{who} cannot share its work between threads ({cause:.100}); set "
+            f"{key_prefix}concurrency to 1"
+        )
 
 
 @contextmanager
@@ -50,12 +60,9 @@ def needing_no_thread(who: str, key_prefix: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not str(error).startswith(_THREAD_ERRORS):
+        if isinstance(error, UserError) or not THREAD_ERROR.search(str(error)):
             raise
-        raise WrongThread(
-            f"{who} cannot share its work between threads ({described(error)}); set "
-            f"{key_prefix}concurrency to 1"
-        ) from error
+        raise WrongThread(who, described(error), key_prefix) from error
 
 
 def awaited(result: Any, loop: asyncio.AbstractEventLoop | None = None) -> Any:
@@ -88,5 +95,7 @@ def _serve(calls: SimpleQueue[Any]) -> None:
 def _fulfil(future: Future[Value], call: Callable[[], Value]) -> None:
     try:
         future.set_result(call())
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         future.set_exception(error)

@@ -1,7 +1,7 @@
 """Finds the tools among a user's functions and in an environment, as TRL does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter, getmembers, isclass, isfunction, signature
 from typing import Any
 
@@ -20,8 +20,12 @@ class Toolset:
         self,
         functions: Sequence[Callable[..., Any]] = (),
         factory: Factory | Mapping[str, Factory] | None = None,
+        kinds: Mapping[Any, type] | None = None,
     ) -> None:
-        """With several factories, a problem's column `environment` names its own."""
+        """With several factories, a problem's column `environment` names its own.
+
+        `kinds` has the classes of what they build, if those are known.
+        """
         self.functions = list(functions)
         self._is_routed = isinstance(factory, Mapping)
         self.factories: Mapping[Any, Factory] = (
@@ -29,7 +33,7 @@ class Toolset:
         )
         for each in (*self.functions, *self.factories.values()):
             require(callable(each), f"{each!r:.80} is neither a function nor a class")
-        self._kinds: dict[Any, type] = {}
+        self._kinds: dict[Any, type] = dict(kinds or {})
         self._schemas: dict[Any, list[dict[str, Any]]] = {}
 
     @classmethod
@@ -37,9 +41,14 @@ class Toolset:
         factory = usercode.load(settings.factory) if settings.factory else None
         return cls([usercode.load(each) for each in settings.tools], factory)
 
-    @property
-    def has_reward(self) -> bool:
-        return any(hasattr(self._kind(name), "get_reward") for name in self.factories)
+    @cached_property
+    def has_tools(self) -> bool:
+        """An environment may only supply prompts and rewards."""
+        return bool(self.functions) or any(_tool_names(self._kind(n)) for n in self.factories)
+
+    def rewarding(self) -> dict[Any, bool]:
+        """By name, whether each environment has a `get_reward`."""
+        return {name: hasattr(self._kind(name), "get_reward") for name in self.factories}
 
     def name_for(self, row: Row) -> str | None:
         name = row.get("environment") if self._is_routed else None

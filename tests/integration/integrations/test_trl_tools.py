@@ -1,5 +1,6 @@
 """`PairTrainer` with tools, against `GRPOTrainer`. As a script, this file is one of two ranks."""
 
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -7,13 +8,15 @@ from pathlib import Path
 import pytest
 from support import script_environment
 from support.adding import Adding
-from support.tools import tool_caller
+from support.tools import byte_tokenizer, tool_caller
 from support.trl_runs import distance, make, tool_updates, update
+from transformers import AutoTokenizer
 
 from pair.backends.parallel.processes import leave, torchrun_options
 from pair.errors import UserError
 
 ROWS = [{"prompt": [{"role": "user", "content": "Add."}], "target": each} for each in (2, 3, 1, 4)]
+CUT = 4 + 25 + 3
 NAMED = [{"target": 3, "environment": name} for name in ("near", "far")]
 
 
@@ -47,6 +50,19 @@ class Far(Adding):
         return super().add(2 * step)
 
 
+class Counting(Adding):
+    """Its reward is 0 on any thread but its own."""
+
+    def __init__(self):
+        self._database = sqlite3.connect(":memory:")
+
+    def get_reward(self):
+        try:
+            return self._database.execute("select ?", [self.count]).fetchone()[0]
+        except sqlite3.Error:
+            return 0
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return tool_caller(tmp_path_factory.mktemp("caller"))
@@ -69,8 +85,10 @@ def model(tmp_path_factory):
             {"environment_factory": Adding, "reward": None, "rows": None},
         ),
         ({}, {"environment_factory": {"near": Adding, "far": Far}, "reward": None, "rows": NAMED}),
+        # The cap cuts a second call just before its turn ends.
+        ({"max_completion_length": CUT}, {"environment_factory": Counting, "reward": None}),
     ],
-    ids=["functions", "environment", "no dataset", "two environments"],
+    ids=["functions", "environment", "no dataset", "two environments", "cut and bound"],
 )
 def test_grpo_with_tools_updates_as_trl_does(model, tmp_path, config, keywords):
     ours, found, theirs, expected = tool_updates(
@@ -105,9 +123,33 @@ def test_correct_by_may_name_the_environments_own_reward(model, tmp_path):
         make(model, tmp_path, {}, **shared)
 
 
+@pytest.mark.parametrize("template", ["qwen3", "qwen2_5"])
+def test_an_environment_with_no_tools_needs_no_template_for_them(model, tmp_path, template):
+    class Asking:
+        def reset(self, **_):
+            return "Say something."
+
+    def length(completion_ids, completions, **_):
+        assert all(len(each) == 1 and "tool_calls" not in each[0] for each in completions)
+        return [float(len(each)) for each in completion_ids]
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.chat_template = byte_tokenizer(template).chat_template
+    shared = {"environment_factory": Asking, "processing_class": tokenizer, "method": "grpo"}
+    assert update(make(model, tmp_path, {"max_steps": 1}, reward=length, rows=None, **shared)).any()
+
+
+def by_rank_in_group(environments, target, **_):
+    """It needs whole groups, in order."""
+    assert all(len(set(target[at : at + 8])) == 1 for at in range(0, len(target), 8))
+    return [
+        float(each.count > environments[at // 8 * 8].count) for at, each in enumerate(environments)
+    ]
+
+
 def one_update(model, out):
-    shared = {"reward": by_state, "rows": ROWS, "environment_factory": Adding}
-    return update(make(model, out, {"max_completion_length": 120}, method="pair", **shared))
+    shared = {"reward": by_rank_in_group, "rows": ROWS, "environment_factory": Adding}
+    return update(make(model, out, {"max_completion_length": 120}, method="grpo", **shared))
 
 
 def test_two_processes_each_keep_their_own_environments_and_update_as_one(model, tmp_path):

@@ -93,21 +93,26 @@ def test_a_rollouts_tokens_are_those_of_the_template_on_its_messages(template):
         (call("divide", a=1), "missing 1 required"),
         (call("multiply", a=1), "Tool multiply not found."),
         (call("leave"), "3"),
+        (call("cancel"), "https://example.org/?[hidden] failed"),
         ('<tool_call>{"name": "divide", </tool_call>', "Malformed"),
         ("<tool_call>[1, 2]</tool_call>", "Malformed"),
         ('<tool_call>{"name": 3}</tool_call>', "Malformed"),
         ('<tool_call>{"name": "divide", "arguments": [1]}</tool_call>', "must be a mapping"),
-        ('<tool_call>{"name": "\\ud800"}</tool_call>', "not found"),
+        ('<tool_call>{"name": "\\ud800"}</tool_call>', "Malformed"),
         ("<tool_call>" + "[" * 3000 + "</tool_call>", "Malformed"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_call_that_fails_is_an_observation_and_is_counted(tokenizer, turn, error):
     @tool
     def leave():
         raise SystemExit(3)
 
-    (found,) = engine_for(tokenizer, [turn, "Sorry."], [divide, leave], cap=4000)()
+    @tool
+    def cancel():
+        raise asyncio.CancelledError("https://example.org/?key=letmein failed")
+
+    (found,) = engine_for(tokenizer, [turn, "Sorry."], [divide, leave, cancel], cap=4000)()
     assert (found.ending, found.tool_calls, found.tool_errors) == (Ending.EOS, 1, 1)
     assert results(found)[0].startswith("{'error': ") and error in results(found)[0]
 
@@ -123,11 +128,12 @@ def test_an_observation_that_does_not_fit_ends_the_rollout_without_it(tokenizer,
     assert min(found.tokens) >= 0
 
 
-def test_calls_are_answered_for_max_turns_and_never_in_a_turn_that_was_cut(tokenizer):
+def test_calls_are_answered_for_max_turns_and_one_that_was_cut_is_no_error(tokenizer):
     (found,) = engine_for(tokenizer, [call("divide", a=1, b=1)] * 9, max_turns=2)()
     assert found.tool_calls == len(results(found)) == 2
-    (cut,) = engine_for(tokenizer, [call("divide", a=1, b=1) + " and" * 50], cap=80)()
-    assert (cut.ending, cut.tool_calls) == (Ending.LENGTH, 0)
+    for cap, calls in ((20, 0), (80, 1)):
+        (cut,) = engine_for(tokenizer, [call("divide", a=1, b=1) + " and" * 50], cap=cap)()
+        assert (cut.ending, cut.tool_calls, cut.tool_errors) == (Ending.LENGTH, calls, 0)
 
 
 class Counter:
@@ -137,7 +143,9 @@ class Counter:
         Counter.built += 1
         # It refuses any thread but the one that opened it.
         self._database = sqlite3.connect(":memory:")
-        self.table = list(range(10**5))
+        # None of these may be copied.
+        self.table, self.page, self.by_number = list(range(10**5)), "x " * 10**4, {3: 1}
+        self.api_key, self.url = "letmein", "https://user:letmein@example.org"
 
     def reset(self, target):
         self.count, self.target = 0, target
@@ -222,13 +230,25 @@ def test_a_hung_tool_stops_with_its_name(tokenizer):
     never.set()
 
 
-def test_a_tool_that_needs_the_main_thread_stops_with_the_setting_that_gives_it(tokenizer):
-    @tool
-    def alarmed():
-        signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM))
+def alarmed():
+    signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM))
 
+
+def alarmed_and_caught():
+    try:
+        alarmed()
+    except ValueError as error:
+        return f"Error: {error}"
+
+
+def looped():
+    asyncio.get_event_loop()
+
+
+@pytest.mark.parametrize("function", [alarmed, alarmed_and_caught, looped])
+def test_a_tool_that_needs_the_main_thread_stops_and_names_the_setting(tokenizer, function):
     with pytest.raises(UserError, match=r"set environment\.concurrency to 1"):
-        engine_for(tokenizer, [call("alarmed"), "."], [alarmed])()
+        engine_for(tokenizer, [call(function.__name__), "."], [tool(function)])(8)
 
 
 @pytest.mark.parametrize(
@@ -251,9 +271,9 @@ def test_a_template_that_cannot_serve_is_refused(tokenizer):
     rewriting = deepcopy(tokenizer)
     rewriting.chat_template = byte_tokenizer().chat_template
     with pytest.raises(UserError, match="rewrites earlier turns"):
-        ToolChat(rewriting, [])
+        ToolChat(rewriting, []).check_template()
     rewriting.chat_template = "{% for m in messages %}{{ m.role }};{% endfor %}"
     with pytest.raises(UserError, match="leaves out the results"):
-        ToolChat(rewriting, [])
+        ToolChat(rewriting, []).check_template()
     with pytest.raises(UserError, match="not known how this model writes tool calls"):
         prepare_for_tools(byte_tokenizer("smollm2"))
