@@ -28,7 +28,7 @@ BUDGETS = ["prompt", "batch"]
 class Simulation:
     """A sampler. Most of an outcome lies in its prompt, and accuracy and length drift upwards."""
 
-    max_tokens = CAP
+    max_tokens, has_tools = CAP, False
 
     def __init__(self, seed, spread=2.5):
         self.draws, self.seed, self.spread, self.step = np.random.default_rng(seed), seed, spread, 0
