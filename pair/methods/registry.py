@@ -27,6 +27,7 @@ METHODS = {
     "knapsack": "knapsack.Knapsack",
     "headroom_drift": "headroom_drift.HeadroomDrift",
     "rap_walk": "rap_walk.RapWalk",
+    "spo": "spo.Spo",
     "pair_plus": "pair_plus.method.PairPlus",
 }
 

@@ -126,6 +126,7 @@ def write_results():
     for name in METHODS:
         if method_class(name).state_dict is not Method.state_dict:
             own = {"pair": {"prefix_tokens": 2}, "vip": {"embedder": "model", "fraction": 1.0}}
+            own["spo"] = {"probes": 1}
             arms = {name: {"learning_rate": 0.02} | own.get(name, {})}
             evaluation = {"fractions": [1.0]}
             leave_unfinished("train", arms=arms, contrast=[], evaluation=evaluation)

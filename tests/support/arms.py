@@ -16,6 +16,7 @@ ARMS = [
     ("arrol", {"warmup_steps": 0, "steer": "group"}),
     ("greso", {"oversample": 1.0, "max_rounds": 1}),
     ("reinforce_ada", {"exit_rule": "positive", "reweight": True, "fraction": 0.7}),
+    ("spo", {"probes": 0, "max_discount": 0.875}),
     ("coba", {"mode": "paper"}),
     ("pair", {"correction": "none"}),
     ("pair", {"correction": "marginal"}),

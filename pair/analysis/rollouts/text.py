@@ -19,7 +19,7 @@ These methods address flat groups:
   greso                    skips prompts whose earlier groups were flat
   arrol                    prunes partial rollouts, to balance right and wrong ones
   pair with budget: batch  finishes fewer of the rollouts whose outcome it can predict
-  pair_plus                needs no groups: it takes one rollout for each prompt
+  pair_plus, spo           need no groups: they take one rollout for each prompt
 dapo leaves flat groups out of the update, but still pays to generate them."""
 FLAT = (
     "A group is flat when its rewards are all the same, and GRPO or RLOO then gives it no "

@@ -37,7 +37,10 @@ def allocations(name, grader):
 
 @pytest.mark.parametrize(
     "name",
-    ["pair", "vip", "hora", "coba", "knapsack", "dapo", "vigor", "greso", "arrol", "reinforce_ada"],
+    [
+        *("pair", "vip", "hora", "coba", "knapsack", "dapo", "vigor", "greso", "arrol"),
+        *("reinforce_ada", "spo"),
+    ],
 )
 def test_an_allocation_does_not_depend_on_the_scale_of_the_rewards(name):
     assert allocations(name, Stretched()) == allocations(name, RuleGrader())
