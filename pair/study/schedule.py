@@ -287,7 +287,7 @@ def _resources(job: Job) -> str:
     if job.reused_from or job.is_local:
         return "on this machine"
     asked = job.resources
-    count = asked.get("gpu") or asked.get("gres", "").rpartition(":")[2]
+    count = asked.get("gpu") or asked.get("gpus_per_node")
     gpus = [f"gpus={count}"] if count else []
     others = [f"cpus={asked['cpus_per_task']}", f"mem_mb={asked['mem_mb']}"]
     nodes = f"{asked['nodes']} nodes, each with " if asked.get("nodes", 1) > 1 else ""

@@ -15,7 +15,9 @@ from tempfile import NamedTemporaryFile
 FOLDER = "results/{study}/versions/{kind}/{run}"
 # A link to the job's log.txt, since Snakemake deletes this file before every attempt.
 LOG = "results/{study}/versions/logs/{kind}-{run}.txt"
-RESOURCES = ("nodes", "cpus_per_task", "mem_mb", "runtime", "gpu", "gpu_model")
+# The profile's `default-resources` cannot give these, so `gres` must not be among them.
+RESOURCES = ("nodes", "cpus_per_task", "mem_mb", "runtime")
+RESOURCES += ("gpu", "gpus_per_node", "gpu_model")
 SCHEDULES, EXECUTORS = {}, []
 
 
@@ -65,6 +67,7 @@ def schedule(name=None):
     name = name or STUDY.study
     if name not in SCHEDULES:
         lift_default_rate_limit()
+        go_on_between_until_jobs()
         with one_line_errors():
             study, files = STUDY, STUDY_FILES
             if name != study.study and not files:

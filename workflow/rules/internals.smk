@@ -58,6 +58,11 @@ def job_of_record(record):
     return outputs, getattr(record, "event", None) == "job_info"
 
 
+def answers_sigterm(record):
+    """Snakemake says that it waits for the running jobs, and again as each of them ends."""
+    return str(record.msg).startswith("Will exit after finishing")
+
+
 def when_nothing_is_due(action):
     def watch(record):
         if record.msg == NOTHING_TO_BE_DONE_MSG:
@@ -91,6 +96,15 @@ def lift_default_rate_limit():
     limit = settings and settings.max_jobs_per_timespan
     if limit and (limit.max_jobs, limit.timespan) == (100, 1):
         settings.max_jobs_per_timespan = None
+
+
+def go_on_between_until_jobs():
+    """Snakemake starts no job that reads one which --until names, even if another named job needs
+    it, as the training problems need the benchmarks. It has already dropped all other jobs.
+    """
+    dag = workflow.dag
+    dag.until_jobs = lambda: (job for job in dag.jobs if type(dag).in_until(dag, job))
+    dag.in_until = lambda job: False
 
 
 class RetriesUntilFault(int):

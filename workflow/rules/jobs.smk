@@ -79,8 +79,6 @@ use rule probe as preflight with:
     wildcard_constraints:
         kind="preflight",
     retries: 0
-    resources:
-        **asked_resources(*RESOURCES, "gres"),
 
 
 # Pretrain the correctness and cost heads for one prefix length and seed.
@@ -93,8 +91,6 @@ use rule probe as heads with:
 use rule probe as train with:
     wildcard_constraints:
         kind="train",
-    resources:
-        **asked_resources(*RESOURCES, "gres"),
 
 
 # Sample responses to the benchmarks from each checkpoint of a run.

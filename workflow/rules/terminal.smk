@@ -4,7 +4,7 @@ import logging
 import re
 
 JOB_FOLDER = re.compile(r"results/([^/\s]+)/versions/(?!logs/)[a-z_]+/[^/\s'\"]+")
-PROGRESS, SAID_ERRORS = {}, set()
+PROGRESS, SAID = {}, set()
 
 if IS_MAIN_PROCESS:
     from pair.study.jobs.handover import silence_jobs
@@ -38,7 +38,9 @@ def reaches_terminal(record):
     name = found and found[1]
     if has_started and name in PROGRESS:
         PROGRESS[name].note_start(Path(found[0]))
-    if record.levelno < logging.WARNING:
+    if answers_sigterm(record) and record.msg not in SAID:
+        SAID.add(record.msg)
+    elif record.levelno < logging.WARNING:
         return False
     DISPLAY.clear()
     if name in PROGRESS and SCHEDULES[name].is_beyond_retry(Path(found[0])):
@@ -50,8 +52,8 @@ def reaches_terminal(record):
 def say_errors(has_stopped=False):
     for each in SCHEDULES.values():
         for line in each.failures(has_stopped):
-            if line not in SAID_ERRORS:
-                SAID_ERRORS.add(line)
+            if line not in SAID:
+                SAID.add(line)
                 print(line, file=sys.stderr)
 
 

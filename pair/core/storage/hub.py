@@ -3,6 +3,7 @@
 import errno
 import glob
 import logging
+import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -172,8 +173,9 @@ class Repository:
                 return (
                     f"was refused by the hub ({status}: {' '.join(said.split())[:200]}); {remedy}"
                 )
-            if isinstance(each, OSError) and each.errno in _UNWRITABLE:
-                return f"cannot be written to {cache_folder()} ({each.strerror}); {_ELSEWHERE}"
+            if (number := _error_number(each)) in _UNWRITABLE:
+                cause = os.strerror(number)
+                return f"cannot be written to {cache_folder()} ({cause}); {_ELSEWHERE}"
         if constants.HF_HUB_OFFLINE:
             return (
                 f"is not in {cache_folder()}, or is not known to be whole there, and "
@@ -218,6 +220,12 @@ def cache_folder() -> Path:
 
 def shown(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def _error_number(error: Exception) -> int:
+    """0 if it has none. hf_xet gives it only in its text."""
+    quoted = re.search(r"\(os error (\d+)\)", str(error))
+    return getattr(error, "errno", None) or (int(quoted[1]) if quoted else 0)
 
 
 def _size(path: Path) -> int | None:

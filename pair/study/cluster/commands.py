@@ -65,8 +65,16 @@ def squeue(clusters: Iterable[str]) -> list[Entry]:
 
 
 def scancel(entries: Sequence[Entry]) -> None:
-    for cluster in {each.cluster for each in entries}:
-        _call("scancel", *_on(cluster), *(one.number for one in entries if one.cluster == cluster))
+    for command in cancelling(entries):
+        _call(*command)
+
+
+def cancelling(entries: Sequence[Entry]) -> list[list[str]]:
+    """The commands that cancel these jobs."""
+    return [
+        ["scancel", *_on(cluster), *(one.number for one in entries if one.cluster == cluster)]
+        for cluster in sorted({each.cluster for each in entries})
+    ]
 
 
 def _on(cluster: str) -> list[str]:

@@ -48,8 +48,10 @@ class SlurmExecutor(RemoteExecutor):
         """Stop now, if Slurm would refuse one of these jobs of Snakemake's."""
         check_profile(vars(self.executor_settings))
         if tickets := [self._ticket(job) for job in jobs]:
+            plans = [each.latest for each in self.schedules.values()]
+            planned = {_name_in_study(job) for plan in plans for job in plan.jobs.values()}
             with self._turn:
-                self._queue.check(tickets)
+                self._queue.check(tickets, map(_mark, self.schedules), planned)
 
     def run_jobs(self, jobs: list[Any]) -> None:
         super().run_jobs(jobs)
@@ -80,7 +82,8 @@ class SlurmExecutor(RemoteExecutor):
             if ticket.ending is None:
                 yield each
             elif ticket.ending.state == "COMPLETED":
-                ticket.output.unlink(missing_ok=True)
+                if not self.executor_settings.keep_successful_logs:
+                    ticket.output.unlink(missing_ok=True)
                 self.report_job_success(each)
             else:
                 self.report_job_error(each)
@@ -124,9 +127,7 @@ class SlurmExecutor(RemoteExecutor):
     def _ticket(self, job: Any) -> Ticket:
         planned = self._planned(job)
         title = planned[1].name if planned else job.name
-        made = planned[1].folder.parts if planned else job.get_target_spec()
-        readable = re.sub(r"[^A-Za-z0-9_]+", "-", title)[:60].strip("-")
-        name = f"{readable}-{digest([str(Path.cwd()), str(made)])[:12]}"
+        name = _name_in_study(planned[1]) if planned else _name(title, job.get_target_spec())
         # Before a rule's inputs exist, Snakemake may not know its resources.
         known = {key: value for key, value in job.resources.items() if str(value) != "<TBD>"}
         request = request_for(known, job.threads, vars(self.executor_settings))
@@ -143,3 +144,16 @@ class SlurmExecutor(RemoteExecutor):
             minutes=job.resources.get("runtime"),
             command=job.format_wildcards("{params.command}"),
         )
+
+
+def _name(title: str, made: object) -> str:
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", title)[:60].strip("-")
+    return f"{readable}-{digest([str(Path.cwd()), str(made)])[:12]}"
+
+
+def _name_in_study(job: Job) -> str:
+    return _name(job.name, job.folder.parts) + _mark(job.folder.parents[2].name)
+
+
+def _mark(study: str) -> str:
+    return f"-{digest([str(Path.cwd()), study])[:8]}"

@@ -109,9 +109,6 @@ def _resources(job: Job, study: Study) -> dict[str, Any]:
         "runtime": ceil(60 * (cluster.hours.get(job.kind) or job.hours(study))),
     }
     if compute.device == "cuda" and job.uses_gpu:
-        if nodes > 1:
-            # `gres` counts for each node, whereas Slurm may spread `gpu` over them unevenly.
-            resources["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_model, str(ranks)]))
-        else:
-            resources |= {"gpu": ranks, "gpu_model": cluster.gpu_model}
+        name = "gpus_per_node" if nodes > 1 else "gpu"
+        resources |= {name: ranks, "gpu_model": cluster.gpu_model}
     return resources

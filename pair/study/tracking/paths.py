@@ -1,6 +1,7 @@
 """Keeps the folders of the user's machine out of what is sent."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from html import escape
@@ -8,7 +9,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
+from pair.core.usercode import is_reference
+
 HIDDEN = "..."
+# Under these keys a text that starts with a slash is a path, even if its folder has since gone.
+_PATH_KEYS = ("model", "name", "path", "reuse", "source", "user_digests", "user_files")
 
 
 def hide_folders(text: str, settings: Any) -> str:
@@ -27,11 +32,16 @@ def without_folders(content: dict[str, Any]) -> dict[str, Any]:
     return json.loads(hide_folders(json.dumps(content), content))
 
 
-def _folders(value: Any) -> Iterator[str]:
+def _folders(value: Any, key: object = None) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, (list, tuple)):
+        for name, item in value.items():
+            yield from _folders(name, key)
+            yield from _folders(item, name)
+    elif isinstance(value, (list, tuple)):
         for item in value:
-            yield from _folders(item)
-    elif isinstance(value, str) and value.startswith("/") and "\n" not in value:
-        yield str(PurePosixPath(value).parent)
+            yield from _folders(item, key)
+    elif isinstance(value, str) and value.startswith("/"):
+        folder = str(PurePosixPath(value).parent)
+        # A prompt may start with a slash too, and be too long for `Path.is_dir`.
+        if key in _PATH_KEYS or is_reference(value) or os.path.isdir(folder):  # noqa: PTH112
+            yield folder

@@ -100,7 +100,12 @@ class Cluster:
         }
         with self.output.open("w") as output:
             process = subprocess.Popen(
-                [*self._enter, *command, *arguments], env=environment, stdout=output, stderr=output
+                [*self._enter, *command, *arguments],
+                env=environment,
+                stdout=output,
+                stderr=output,
+                # A test run in the background would hand on an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         try:
             yield process
@@ -265,6 +270,8 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
     # With the preflight's result forged, the training job meets the same fault.
     study = ("--config", *ONE_ARM, "compute={device: cuda, nodes: 2, ranks: 4, threads: 2}")
     study += ("probe=false",)
+    defaults = ("gres='gpu:nvidia_a100-sxm4-80gb:1'", "cpus_per_gpu=3", "tasks_per_gpu=0")
+    study = ("--default-resources", *defaults, *study)
     cluster.call("scontrol", "update", "partition=main", "state=down")
     with cluster.snakemake("--until", "train", *study) as process:
         wait_for(lambda: cluster.jobs("preflight", "pending"), process, cluster.output)
@@ -283,10 +290,26 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
         "second": "0,1",
     }
     job = cluster.call("scontrol", "show", "job", only).split()
-    assert {"NumNodes=2", "NumTasks=2", "NumCPUs=8", "MinMemoryNode=8G"} <= set(job), job
+    assert {"NumNodes=2", "NumTasks=2", "NumCPUs=12", "MinMemoryNode=8G"} <= set(job), job
+    assert any(field.endswith("gpu:nvidia_a100-sxm4-80gb:2") for field in job), job
+
+    # An edit leaves a job behind, which fills the submit limit.
+    cluster.call("scontrol", "update", "partition=main", "state=down")
+    with cluster.snakemake(*study) as process:
+        (stray,) = wait_for(lambda: cluster.jobs("", "pending"), process, cluster.output)
+    with cluster.snakemake(*study, "generation={max_tokens: 31}") as process:
+        cluster.wait_to_say("one job at a time, please", process)
+        assert f"to end them, run: scancel {stray}\n" in cluster.output.read_text()
+        process.terminate()
+        cluster.wait_to_say("Will exit after finishing currently running jobs", process)
+        process.send_signal(signal.SIGINT)
+        process.wait(600)
+    assert cluster.jobs("", "cancelled") == [stray]
+    cluster.call("scontrol", "update", "partition=main", "state=up")
 
     with (cluster.project / "Snakefile").open("a") as file:
         file.write(OWN_RULE)
     # Profiles of earlier releases have this option.
-    cluster.run("--slurm-status-command", "squeue", "mine")
+    cluster.run("--slurm-status-command", "squeue", "--slurm-keep-successful-logs", "mine")
+    assert list(cluster.project.glob(".snakemake/slurm_logs/mine-*.log"))
     assert (cluster.project / "mine.txt").read_text().split() == cluster.jobs("mine", "completed")

@@ -136,6 +136,7 @@ def test_a_copy_without_links_carries_on(project, tmp_path):
     [
         ("--forcerun train", {"train": 2, "generate": 2, "grade": 2, "report": 1}),
         ("--forcerun heads --until train", {"heads": 1, "train": 1}),
+        ("--forcerun heads --until heads generate", {"heads": 1, "train": 1, "generate": 1}),
         ("--forcerun grade --omit-from report", {"grade": 3}),
         ("--forcerun results/smoke/runs/grpo/seed-0", ONE_RUN | {"result_folder": 1}),
         ("--force results/smoke/runs/grpo/seed-0/steps.parquet", {"train": 1, "result_file": 1}),

@@ -301,9 +301,18 @@ def test_a_cache_with_no_list_of_files_is_trusted_only_after_one_look(hub, monke
     assert model() == MODEL
 
 
-def test_a_full_disk_is_named(hub, monkeypatch):
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.EDQUOT, "Disk quota exceeded"),
+        # As hf_xet reports it.
+        OSError(f"I/O error: Disk quota exceeded (os error {errno.EDQUOT})"),
+        RuntimeError(f"Data processing error: Disk quota exceeded (os error {errno.EDQUOT})"),
+    ],
+)
+def test_a_full_disk_is_named(hub, monkeypatch, error):
     def over_quota(*_, **__):
-        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        raise error
 
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, free=2**19))
     fails(model, "needs .* MiB in .*cache, which has 0.5 MiB free; set HF_HUB_CACHE")

@@ -17,6 +17,8 @@ LIMIT = """\
 sbatch: error: QOSMaxSubmitJobPerUserLimit
 sbatch: error: Batch job submission failed: Job violates accounting/QOS policy (job submit limit)
 """
+OWN_WORDS = "sbatch: error: one job at a time, please\n"
+EXPIRED = "sbatch: error: Invalid account or account/partition combination specified\n"
 OUTAGE = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)\n"
 
 
@@ -78,15 +80,16 @@ def ticket(name="a", **resources):
     return Ticket(f"train {name}", name, request_for(resources, 1, {}), "", Path(f"{name}.done"))
 
 
-def test_a_submit_limit_is_waited_out_for_days_and_room_is_used_at_once(slurm):
-    slurm.jobs["90"], slurm.refusals["sbatch"] = Listed("my other job", state="RUNNING"), LIMIT
+@pytest.mark.parametrize(("words", "state"), [(LIMIT, "RUNNING"), (OWN_WORDS, "PENDING")])
+def test_a_submit_limit_is_waited_out_for_days_and_room_is_used_at_once(slurm, words, state):
+    slurm.jobs["90"], slurm.refusals["sbatch"] = Listed("my other job", state=state), words
     queue, tickets = slurm.queue(), [ticket(name) for name in "abcd"]
     queue.check(tickets)
     slurm.minutes(24 * 60, queue, tickets)
     assert not any(each.ending for each in tickets)
     assert slurm.calls.count("sbatch") < 24 * 60 / 4
     (warning,) = slurm.said
-    assert "QOSMaxSubmitJobPerUserLimit" in warning and "\n" not in warning
+    assert words.rpartition(": ")[2].strip() in warning and "\n" not in warning
 
     slurm.jobs["90"].state, slurm.refusals = "COMPLETED", {}
     queue.advance(tickets)
@@ -97,6 +100,8 @@ def test_a_submit_limit_is_waited_out_for_days_and_room_is_used_at_once(slurm):
 def test_a_lasting_refusal_ends_every_job_with_one_cause(slurm, monkeypatch, program, words):
     slurm.jobs["90"] = Listed("snakemake", state="RUNNING")
     monkeypatch.setenv("SLURM_JOB_ID", "90")
+    for reason in ("JobHeldUser", "DependencyNeverSatisfied", "BeginTime", "PartitionTimeLimit"):
+        slurm.jobs[str(90 + len(slurm.jobs))] = Listed("old", reason=reason)
     slurm.refusals[program] = words
     queue, tickets = slurm.queue(), [ticket("a"), ticket("b")]
     slurm.minutes(59, queue, tickets)
@@ -104,6 +109,62 @@ def test_a_lasting_refusal_ends_every_job_with_one_cause(slurm, monkeypatch, pro
     slurm.minutes(7, queue, tickets)
     (cause,) = {cause_of(each) for each in tickets}
     assert words.rpartition(": ")[2].strip() in cause and "\n" not in cause
+
+
+def test_an_account_that_expires_ends_the_waiting_jobs_at_once_and_spares_the_queued(slurm):
+    queue, tickets = slurm.queue(), [ticket(name) for name in "abc"]
+    queue.advance(tickets[:1])
+    slurm.jobs["1"].state, slurm.refusals["sbatch"] = "RUNNING", EXPIRED
+    queue.advance(tickets)
+    assert [each.ending and each.ending.state for each in tickets] == [None, "REFUSED", "REFUSED"]
+    (cause,) = {cause_of(each) for each in tickets[1:]}
+    assert "Invalid account" in cause and not slurm.said
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "invalid partition specified: gpux",
+        "allocation failure: Requested node configuration is not available",
+        "QOSMaxWallDurationPerJobLimit",
+    ],
+)
+def test_a_restart_with_a_typo_stops_before_it_cancels_anything(slurm, words):
+    slurm.queue().advance([ticket()])
+    slurm.refusals["sbatch"] = f"sbatch: error: {words}"
+    with pytest.raises(UserError, match=words):
+        slurm.queue().check([ticket(slurm_partition="gpux")])
+    assert slurm.jobs["1"].state == "PENDING"
+
+
+@pytest.mark.parametrize("cluster", [None, "other"])
+def test_jobs_of_earlier_settings_are_named_and_cancelled_with_the_rest(slurm, cluster):
+    names = ("old-mine", "later-mine", "kept-mine", "old-theirs")
+    slurm.queue().advance(tickets := [ticket(name, slurm_cluster=cluster) for name in names])
+    queue = slurm.queue()
+    queue.check([tickets[2]], marks=["-mine"], planned=["later-mine"])
+    assert slurm.said[-1].endswith("scancel --clusters=other 1" if cluster else "scancel 1")
+    queue.cancel()
+    assert [job.state for job in slurm.jobs.values()] == [*["CANCELLED"] * 3, "PENDING"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "told"),
+    [
+        ("QOSMaxGRESPerUser", "QOSMaxGRESPerUser"),
+        ("ReqNodeNotAvail, UnavailableNodes:node{}", "ReqNodeNotAvail"),
+        ("Resources", None),
+    ],
+)
+def test_an_unusual_reason_for_pending_is_told_once_if_it_lasts(slurm, reason, told):
+    queue, tickets = slurm.queue(), [ticket("a"), ticket("b")]
+    slurm.minutes(20, queue, tickets)
+    for turn in range(3):
+        assert bool(slurm.said) == bool(told and turn == 2)
+        for job in slurm.jobs.values():
+            job.reason = reason.format(turn)
+        slurm.minutes(4, queue, tickets)
+    assert slurm.said == [f"Slurm holds jobs back for the reason {told}; see squeue"] * bool(told)
 
 
 def test_queued_jobs_outlast_any_outage(slurm):
@@ -173,7 +234,10 @@ def test_no_job_is_awaited_that_slurm_will_not_run(slurm, change, state, jobs):
 
 
 def test_a_request_that_is_at_fault_stops_the_study_before_any_job(slurm):
-    slurm.refusals["sbatch"] = "sbatch: error: Invalid account or account/partition combination\n"
+    slurm.refusals["sbatch"] = "sbatch: error: name a project, please\n"
+    with pytest.raises(UserError, match="name a project"):
+        slurm.queue().check([ticket()])
+    slurm.jobs["90"], slurm.refusals["sbatch"] = Listed("other", state="RUNNING"), EXPIRED
     with pytest.raises(UserError, match=r"train a with --account=lba .*Invalid account"):
         slurm.queue().check([ticket(slurm_account="lba")])
     slurm.refusals["squeue"] = OUTAGE
@@ -195,6 +259,12 @@ def test_a_job_gets_the_sites_variables_and_not_those_of_snakemakes_own_job(slur
         ({"gpu": 2, "gpu_model": "1g.5gb+me"}, "--gpus=1g.5gb+me:2"),
         ({"gpu": 2, "gres": "gpu:a100:2"}, "--gres=gpu:a100:2"),
         ({"gpu": 2, "gres": "lscratch:50"}, "--gres=lscratch:50 --gpus=2"),
+        ({"gpu": 4, "gres": "gpu:2080:1,lscratch:50"}, "--gres=gpu:2080:4,lscratch:50"),
+        ({"gpu": 1, "gpu_model": "h100", "gres": "gpu:2"}, "--gres=gpu:h100:2"),
+        ({"gpus_per_node": 8, "gpu_model": "h100"}, "--gres=gpu:h100:8"),
+        ({"gpus_per_node": 8, "gres": "lscratch:50"}, "--gres=lscratch:50,gpu:8"),
+        ({"gpus_per_node": 8, "gres": "gpu:a100"}, "--gres=gpu:a100:8"),
+        ({"gres": "gpu:1", "tasks_per_gpu": 0}, "--gres=gpu:1"),
         ({"mem_mb": 9, "mem_mb_per_cpu": 3}, "--mem-per-cpu=3"),
         ({"slurm_extra": "'--exclusive --time-min=5'"}, "--exclusive --time-min=5"),
     ],
@@ -202,6 +272,19 @@ def test_a_job_gets_the_sites_variables_and_not_those_of_snakemakes_own_job(slur
 def test_resources_become_options(resources, options):
     found = request_for(resources, 3, {}).options
     assert " ".join(found) == f"--ntasks=1 --cpus-per-task=3 {options}"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "option"),
+    [
+        ({"gpu": 2}, "--cpus-per-gpu=5"),
+        ({"gpus_per_node": 2}, "--cpus-per-gpu=5"),
+        ({"gres": "lscratch:50"}, "--cpus-per-task=8"),
+    ],
+)
+def test_cpus_go_by_the_gpu_only_where_there_is_one(gpus, option):
+    found = request_for({"cpus_per_task": 8, "cpus_per_gpu": 5} | gpus, 8, {}).options
+    assert [each for each in found if each.startswith("--cpus")] == [option]
 
 
 def test_a_profiles_option_is_passed_on_or_refused():

@@ -48,3 +48,12 @@ def test_folders_are_hidden_and_other_slashes_stay():
     hidden = {"model": ".../model", "user_files": {".../keys.json": "0"}}
     assert without_folders(settings) == settings | hidden
     assert hide_folders("file:///data/%C3%A9%20b/model", settings) == "file://.../model"
+
+
+def test_a_users_own_setting_loses_its_folder_only_if_it_is_a_path(tmp_path):
+    texts = ["/no_think {prompt} Answer in <answer></answer>.", "/yes/no", f"/{'long ' * 99}</a>"]
+    paths = {"log": str(tmp_path / "calls.txt"), "reward": "/gone/reward.py:score"}
+    hidden = {"log": ".../calls.txt", "reward": ".../reward.py:score"}
+    assert (
+        without_folders({"prompt_template": texts} | paths) == {"prompt_template": texts} | hidden
+    )
