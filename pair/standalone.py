@@ -103,7 +103,9 @@ class Collector:
         # An engine built here shares the model's weights. One passed in is sent them at each step.
         self._hands_weights = not isinstance(engine, str)
         with borrowed(layers):
-            self._method = kind(checked, Context(seed, max_tokens, prompts))
+            self._method = kind(
+                checked, Context(seed, max_tokens, prompts, trains_every_token=True)
+            )
             self._policy = Policy(layers, temperature)
             if isinstance(engine, str):
                 generation = Generation(max_tokens, temperature)

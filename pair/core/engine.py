@@ -66,6 +66,8 @@ class Request:
     stop_rule: StopRule | None = None
     wants_logprobs: bool = True
     """If false, the engine may leave out the log-probabilities."""
+    on_stats: Callable[[TokenStats], None] | None = None
+    """An engine that has the new tokens' statistics passes them here, in order and on one rank."""
     resumes: bool = False
     """Whether a later request may carry on after this one's end, so that its cache is of use."""
     problem: Problem | None = field(default=None, compare=False)

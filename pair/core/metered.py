@@ -1,8 +1,8 @@
 """The `Sampler` that runs on an engine and counts what it spends."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
@@ -73,7 +73,13 @@ class Scorer(Protocol):
 
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]: ...
 
-    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary: ...
+    def summary(
+        self,
+        sequences: Sequence[TokenSequence],
+        summarise: Summarise,
+        known: Mapping[int, TokenStats],
+    ) -> tuple[Summary, list[int]]:
+        """Also gives the places that it had to read, since no rank knew their statistics."""
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray: ...
 
@@ -137,6 +143,7 @@ class MeteredSampler:
         self._epoch, self._order = -1, np.empty(0, np.int64)
         self._started: Counter[str] = Counter()
         self._cached: set[TokenSequence] = set()
+        self._stats: defaultdict[Rollout, list[TokenStats]] | None = None
         self.max_tokens = max_tokens
         self.budget_tokens = budget_tokens
         self.budget_steps = budget_steps
@@ -157,6 +164,7 @@ class MeteredSampler:
     def begin_step(self) -> None:
         self._engine.release()
         self._cached.clear()
+        self._stats = None
         self.step += 1
         self.groups, self.metrics, self._started = [], {}, Counter()
         self.phase_seconds, self.decoding_passes = dict.fromkeys(PHASES, 0.0), 0
@@ -224,6 +232,7 @@ class MeteredSampler:
                     tuple(rollout.exchange.response),
                     pause=quota < room or turns is not None,
                     stop_rule=stop_rule(rollout) if stop_rule else None,
+                    on_stats=None if self._stats is None else self._stats[rollout].append,
                     problem=rollout.prompt.problem,
                     turns=turns,
                 )
@@ -269,14 +278,28 @@ class MeteredSampler:
         with self.timing("scoring"):
             return self._scorer.logprobs(exchanges)
 
+    def keep_token_stats(self) -> None:
+        self._stats = self._stats or defaultdict(list)
+
     def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         return self.summarise(exchanges, lambda _, stats: (stats, np.zeros(())))[0]
 
     def summarise(self, exchanges: Sequence[TokenSequence], summarise: Summarise) -> Summary:
-        self.ledger.scored_tokens += _written_tokens(exchanges)
-        self._charge(1, exchanges)
+        kept = {
+            id(rollout.exchange.response): TokenStats(
+                *map(np.concatenate, zip(*parts, strict=True))
+            )
+            for rollout, parts in (self._stats or {}).items()
+            if 0 < len(rollout.tokens) == sum(len(each.chance_T) for each in parts)
+        }
+        ids = (id(response) for _, response in exchanges)
+        known = {place: kept[each] for place, each in enumerate(ids) if each in kept}
         with self.timing("scoring"):
-            return self._scorer.summary(exchanges, summarise)
+            summary, places = self._scorer.summary(exchanges, summarise, known)
+        read = [exchanges[place] for place in places]
+        self.ledger.scored_tokens += _written_tokens(read)
+        self._charge(1, read)
+        return summary
 
     def sketch(self, exchanges: Sequence[TokenSequence]) -> np.ndarray:
         self.ledger.scored_tokens += _written_tokens(exchanges)

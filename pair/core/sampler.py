@@ -76,6 +76,9 @@ class Sampler(Protocol):
     def score(self, exchanges: Sequence[TokenSequence]) -> list[np.ndarray]:
         """The log-probability of each response token under the policy as it is now."""
 
+    def keep_token_stats(self) -> None:
+        """For the rest of this step, spare `read` its pass where the engine has what it needs."""
+
     def read(self, exchanges: Sequence[TokenSequence]) -> list[TokenStats]:
         """The policy's hidden state before each response token, and its greedy token there."""
 

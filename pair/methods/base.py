@@ -16,6 +16,7 @@ from pair.core.sections import (
     Count,
 )
 from pair.core.settings import Generation
+from pair.core.transcripts import written_places
 from pair.errors import require
 
 
@@ -63,6 +64,8 @@ class Context:
     pool: Sequence[Prompt]
     heads: dict[str, Any] | None = None
     """The state of pretrained heads, for a method whose `head_prefix` asks for them."""
+    trains_every_token: bool = False
+    """Whether tokens with no advantage are trained on too, as for a KL penalty."""
 
 
 class Method(ABC):
@@ -156,6 +159,21 @@ class Method(ABC):
     def describe_arm(cls, settings: Any, summary: str) -> str:
         """What it does with these settings. `summary` is the first paragraph of its docstring."""
         return summary
+
+
+def with_signal(minibatch: Minibatch) -> list[Sample]:
+    """The samples that have an advantage, without the tokens after the last that has one."""
+    samples = [each for each in minibatch.samples if each.advantage_T.any()]
+    # Off-policy, a ratio may be a mean over the whole response.
+    return list(map(_trimmed, samples)) if minibatch.on_policy else samples
+
+
+def _trimmed(sample: Sample) -> Sample:
+    if sample.advantage_T[-1]:
+        return sample
+    (prompt, response), count = sample.exchange, np.flatnonzero(sample.advantage_T)[-1] + 1
+    begun = TokenSequence(prompt, response[: written_places(response)[count - 1] + 1])
+    return Sample(begun, sample.advantage_T[:count], sample.logprob_T[:count], sample.weight)
 
 
 def check_rewards(method: Method, groups: Sequence[Group]) -> None:

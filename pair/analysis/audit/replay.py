@@ -21,7 +21,7 @@ from pair.core.problems import Prompt
 from pair.core.rollouts import Group
 from pair.core.settings import Generation
 from pair.errors import UserError
-from pair.methods.base import Context, Method, MethodSettings
+from pair.methods.base import Context, Method, MethodSettings, with_signal
 from pair.methods.pair.heads import pretrain_heads
 
 MAX_WARM_UP_STEPS = 10_000
@@ -114,7 +114,7 @@ def _gradient_by_prompt(
     part_BK = np.zeros((len(sampler.groups), frozen.scorer.sketch_width))
     for minibatch in minibatches:
         samples = [sample for sample in minibatch.samples if sample.advantage_T.any()]
-        sampler.record_training([sample.exchange for sample in samples])
+        sampler.record_training([sample.exchange for sample in with_signal(minibatch)])
         rows = _rows_of([sample.exchange for sample in samples], sampler.groups)
         for row, gradient_K in zip(rows, frozen.scorer.gradients(samples), strict=True):
             part_BK[row] += gradient_K / minibatch.denominator

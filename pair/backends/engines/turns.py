@@ -113,6 +113,7 @@ class ToolEngine:
                     pause,
                     request.stop_rule and _on_written(request.stop_rule, response),
                     request.wants_logprobs,
+                    request.on_stats,
                     resumes=True,
                 )
             response += turn.tokens

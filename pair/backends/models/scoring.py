@@ -3,9 +3,9 @@
 Axes: R sequences, T positions, K a sketch's width, I inputs, O outputs, V the vocabulary.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,20 @@ class PolicyScorer:
             state_TH, greedy_T, chance_T = self.policy.read(sequences[part])
             tokens = [token for _, response in sequences[part] for token in written(response)]
             took_T = greedy_T == greedy_T.new_tensor(tokens)
-            columns = (_projected(state_TH), chance_T, took_T)
+            columns = (projected(state_TH), chance_T, took_T)
             stats += map(TokenStats, *(by_response(each, sequences[part]) for each in columns))
         return stats
 
-    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
-        return summarise(list(range(len(sequences))), self.token_stats(sequences))
+    def summary(
+        self,
+        sequences: Sequence[TokenSequence],
+        summarise: Summarise,
+        known: Mapping[int, TokenStats],
+    ) -> tuple[Summary, list[int]]:
+        places = list(range(len(sequences)))
+        unread = [place for place in places if place not in known]
+        read = iter(self.token_stats([sequences[place] for place in unread]))
+        return summarise(places, [known.get(place) or next(read) for place in places]), unread
 
     @torch.enable_grad()
     def sketches(
@@ -155,14 +163,18 @@ def by_response(value_T: Tensor, sequences: Sequence[TokenSequence]) -> list[np.
     return [each.numpy() for each in value_T.cpu().split(lengths)]
 
 
-def _projected(state_TH: Tensor) -> Tensor:
+def projected(state_TH: Tensor) -> Tensor:
     """Normalised, and if too wide, projected on directions that are random but always the same."""
     width = state_TH.shape[1]
     state_TH = rms_norm(state_TH.float(), [width])
     if width <= STATE_WIDTH:
         return state_TH
-    directions = torch.randn(width, STATE_WIDTH, generator=torch.Generator().manual_seed(0))
-    return state_TH @ directions.to(state_TH.device) / width**0.5
+    return state_TH @ _directions(width, state_TH.device) / width**0.5
+
+
+@cache
+def _directions(width: int, device: torch.device) -> Tensor:
+    return torch.randn(width, STATE_WIDTH, generator=torch.Generator().manual_seed(0)).to(device)
 
 
 def batch_size(policy: Policy, longest: int) -> int:

@@ -16,7 +16,15 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from pair.core.engine import Continuation, Engine, Request, Summarise, Summary, TokenSequence
+from pair.core.engine import (
+    Continuation,
+    Engine,
+    Request,
+    Summarise,
+    Summary,
+    TokenSequence,
+    TokenStats,
+)
 from pair.core.flops import ForwardCost
 from pair.core.metered import Scorer
 from pair.core.problems import Grade, GraderWrapper, Problem
@@ -157,14 +165,24 @@ class CollectiveScorer:
     def logprobs(self, sequences: Sequence[TokenSequence]) -> list[np.ndarray]:
         return map_across(self.ranks, self.own.logprobs, sequences)
 
-    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
-        shares = self.ranks.balance([len(each.response) for each in sequences])
+    def summary(
+        self,
+        sequences: Sequence[TokenSequence],
+        summarise: Summarise,
+        known: Mapping[int, TokenStats],
+    ) -> tuple[Summary, list[int]]:
+        held = self.ranks.gather(list(known))
+        unread = sorted(set(range(len(sequences))).difference(*held))
+        extra = self.ranks.balance([len(sequences[place].response) for place in unread])
+        shares = [own + [unread[i] for i in more] for own, more in zip(held, extra, strict=True)]
         mine = shares[self.ranks.rank]
-        values, total = self.own.summary(
-            [sequences[place] for place in mine], lambda _, stats: summarise(mine, stats)
+        (values, total), _ = self.own.summary(
+            [sequences[place] for place in mine],
+            lambda _, stats: summarise(mine, stats),
+            dict(enumerate(known.values())),
         )
         by_place = dict(zip(chain(*shares), chain(*self.ranks.gather(values)), strict=True))
-        return [by_place[place] for place in range(len(sequences))], self.ranks.sum(total)
+        return ([by_place[place] for place in range(len(sequences))], self.ranks.sum(total)), unread
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         return np.array(map_across(self.ranks, self.own.sketches, sequences))

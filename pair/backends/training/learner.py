@@ -24,7 +24,7 @@ from pair.core import usercode
 from pair.core.engine import TokenSequence
 from pair.core.settings import Training
 from pair.errors import UserError, require
-from pair.methods.base import Minibatch, Sample
+from pair.methods.base import Minibatch, Sample, with_signal
 
 # Shards are gathered for every pass, so a rank with nothing to train on makes its passes on this.
 FILLER = Sample(TokenSequence((0,), [0]), np.zeros(1), np.zeros(1), weight=0.0)
@@ -125,7 +125,7 @@ class Learner:
             minibatch = replace(minibatch, by_sequence=True)
         # A KL penalty or a user's loss may have a gradient where there is no advantage.
         keep_all = self.reference or self.own_loss
-        samples = [each for each in minibatch.samples if keep_all or each.advantage_T.any()]
+        samples = list(minibatch.samples) if keep_all else with_signal(minibatch)
         distance: torch.Tensor | float = 0.0
         clipped: torch.Tensor | int = 0
         for part in self._micro_batches(samples):

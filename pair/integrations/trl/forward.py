@@ -23,7 +23,7 @@ from pair.backends.training.learner import FILLER
 from pair.core.engine import Engine, TokenSequence
 from pair.core.metered import Scorer
 from pair.core.transcripts import token_ids
-from pair.methods.base import Minibatch, Sample
+from pair.methods.base import Minibatch, with_signal
 
 _PACKS = ContextVar("packs", default=False)
 
@@ -92,16 +92,12 @@ def _layers(model: Any) -> Any:
     return without_adapter_wrapper(_without_ddp(model))
 
 
-def trained(trainer: Any, minibatch: Minibatch) -> list[Sample]:
-    return [each for each in minibatch.samples if trainer.beta or each.advantage_T.any()]
-
-
 def micro_batches(trainer: Any, minibatch: Minibatch) -> list[Minibatch]:
     """Split this process's share into micro-batches.
 
     Our pass gains from sequences that begin alike, and TRL's from those of like length.
     """
-    samples = trained(trainer, minibatch)
+    samples = list(minibatch.samples) if trainer.beta else with_signal(minibatch)
     trainer._sampler.record_training([each.exchange for each in samples], bool(trainer.beta))
     samples.sort(key=lambda each: len(each.exchange.response))
     mine = samples[trainer._ranks.rank :: trainer._ranks.size]

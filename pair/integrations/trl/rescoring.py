@@ -10,7 +10,7 @@ import torch
 from pair.backends.models.scoring import by_response
 from pair.backends.training.learner import FILLER
 from pair.backends.training.loss import corrected
-from pair.integrations.trl.forward import logprobs, trained
+from pair.integrations.trl.forward import logprobs
 from pair.methods.base import Minibatch, Sample
 
 
@@ -30,8 +30,8 @@ def rescored(trainer: Any, minibatches: list[Minibatch]) -> list[Minibatch]:
         sample
         for minibatch in minibatches
         if trainer.num_iterations > 1 or not minibatch.on_policy
-        for sample in trained(trainer, minibatch)
-        if id(sample.exchange.response) in fresh
+        for sample in minibatch.samples
+        if id(sample.exchange.response) in fresh and (trainer.beta or sample.advantage_T.any())
     ]
     cap = trainer.mismatch_cap
     new = {

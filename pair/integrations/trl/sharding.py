@@ -4,7 +4,7 @@ Those passes differ from process to process, and a sharder's hooks would wait fo
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
 
 from pair.backends.models.weights import whole
-from pair.core.engine import Summarise, Summary, TokenSequence
+from pair.core.engine import Summarise, Summary, TokenSequence, TokenStats
 from pair.core.flops import ForwardCost
 from pair.core.metered import Scorer
 from pair.errors import require
@@ -109,9 +109,14 @@ class CopysScorer:
         self.copy.fill()
         return self.inner.logprobs(sequences)
 
-    def summary(self, sequences: Sequence[TokenSequence], summarise: Summarise) -> Summary:
+    def summary(
+        self,
+        sequences: Sequence[TokenSequence],
+        summarise: Summarise,
+        known: Mapping[int, TokenStats],
+    ) -> tuple[Summary, list[int]]:
         self.copy.fill()
-        return self.inner.summary(sequences, summarise)
+        return self.inner.summary(sequences, summarise, known)
 
     def sketches(self, sequences: Sequence[TokenSequence]) -> np.ndarray:
         self.copy.fill()

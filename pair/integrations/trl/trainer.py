@@ -39,7 +39,12 @@ from pair.integrations.trl.loss import method_loss
 from pair.integrations.trl.rescoring import rescored
 from pair.integrations.trl.rewards import TrlGrader, remedy
 from pair.integrations.trl.sampler import DatasetPrompts, TrainersSampler
-from pair.integrations.trl.settings import method_settings, mismatch_cap, refuse_unsupported
+from pair.integrations.trl.settings import (
+    method_settings,
+    mismatch_cap,
+    refuse_unsupported,
+    updates_per_batch,
+)
 from pair.integrations.trl.tools import TrainersTools
 from pair.integrations.trl.vllm import without_candidate_sets
 from pair.methods.base import Context, Method, Minibatch, Sample, check_rewards
@@ -105,7 +110,9 @@ class PairTrainer(GRPOTrainer):
         grader = TrlGrader(self, prompts, correct_by, correct_at)
         needed_by = name if kind.needs_correctness(settings) else None
         self._sampler = self._new_sampler(prompts, grader, needed_by)
-        self.method = kind(settings, Context(self.args.seed, self.max_completion_length, prompts))
+        is_dense = bool(self.beta) or self.num_iterations * updates_per_batch(self.args) > 1
+        context = Context(self.args.seed, self.max_completion_length, prompts, None, is_dense)
+        self.method = kind(settings, context)
         self.completion_table: dict[str, Any] = {}
         self._waiting: list[Minibatch] = []
         self._micro_batches: list[Minibatch] = []

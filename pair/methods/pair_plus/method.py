@@ -25,6 +25,7 @@ from pair.methods.pair_plus.credit import REGRESSIONS, advantages_then_learn
 from pair.methods.pair_plus.history import RewardHistory, probabilities, systematic_sample
 from pair.methods.pair_plus.regression import MEMORY, Regression
 from pair.methods.pair_plus.scale import UNIT, Scale
+from pair.methods.pair_plus.thinning import thinned
 
 # A gradient norm costs a backward pass, so the constant baseline measures one rollout in this many.
 MEASURE_EVERY = 4
@@ -44,11 +45,15 @@ class PairPlusSettings(MethodSettings):
     """Whether each prompt's earlier rewards inform its tokens' baselines. By default they do."""
     candidates: Count | None = None
     """How many prompts a step considers for each one that it samples. With history, 2."""
+    thinning: bool | None = None
+    """Whether it trains on a weighted random part of its tokens. The control does not."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.history is None:
             self.history = self.baseline == "token"
+        if self.thinning is None:
+            self.thinning = self.baseline == "token"
         if self.candidates is None:
             self.candidates = 2 if self.history else 1
         require(
@@ -85,6 +90,8 @@ class PairPlus(Method):
         count = settings.prompts * settings.group_size // size
         scale = Scale.of(self.recent_rewards)
         is_first = not any(each.is_fitted for each in self.regressions.values())
+        if settings.baseline == "token":
+            sampler.keep_token_stats()
         groups = self.sample(sampler, count, scale)
         rollouts = [rollout for group in groups for rollout in group.rollouts]
 
@@ -107,6 +114,8 @@ class PairPlus(Method):
                 Sample(rollout.exchange, weight * advantage_T, np.array(rollout.logprobs), weight)
             )
         sampler.log(baseline=fmean(rollout.notes["baseline"] for rollout in rollouts))
+        if settings.thinning and not self.context.trains_every_token:
+            samples = thinned(samples, sampler.random("thinning"))
         return [Minibatch(samples, denominator=len(samples) * sampler.max_tokens)]
 
     def sample(self, sampler: Sampler, count: int, scale: Scale) -> list[Group]:
@@ -180,6 +189,8 @@ class PairPlus(Method):
         count, candidates = cls.batch(settings)[0], settings.candidates or 1
         if settings.history:
             summary += " Its baselines use each prompt's earlier rewards."
+        if settings.thinning:
+            summary += " It trains on a weighted random part of its tokens."
         if candidates > 1:
             summary += f" It draws its prompts from {candidates * count}, favouring uncertain ones."
         return summary

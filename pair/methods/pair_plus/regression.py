@@ -12,6 +12,8 @@ import numpy as np
 # before the features outweigh the mean.
 MEMORY = 512
 RIDGE = 200
+# The most that one rollout adds to a fit, so that a long response costs no more than a short one.
+MOST_EXAMPLES = 128
 
 WeightedExamples = tuple[np.ndarray, np.ndarray, np.ndarray | float]
 """One rollout's features, their weights, and their targets."""
@@ -53,6 +55,20 @@ class Regression:
 def moments_of(examples: WeightedExamples) -> np.ndarray:
     """All that a fit needs of a rollout. The moments of several add up."""
     feature_NF, weight_N, target = examples
-    one_N, counted_N = np.ones(len(weight_N)), weight_N != 0
-    rows = np.column_stack([one_N, feature_NF, target * one_N])[counted_N]
-    return (rows.T * weight_N[counted_N]) @ rows
+    places, weights = _representatives(weight_N)
+    targets = np.broadcast_to(target, len(weight_N))[places]
+    rows = np.column_stack([np.ones(len(places)), feature_NF[places], targets])
+    rows *= np.sqrt(weights)[:, None]
+    return rows.T @ rows
+
+
+def _representatives(weight_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The examples that have weight or, of too many, those at even steps of their summed weight."""
+    places = np.flatnonzero(weight_N)
+    if len(places) <= MOST_EXAMPLES or not np.isfinite(weight_N).all():
+        return places, weight_N[places]
+    summed_N = weight_N.cumsum(dtype=float)
+    share = summed_N[-1] / MOST_EXAMPLES
+    drawn = summed_N.searchsorted(share * (np.arange(MOST_EXAMPLES) + 0.5))
+    places, counts = np.unique(drawn, return_counts=True)
+    return places, share * counts

@@ -125,7 +125,8 @@ class TrainJob(ActorJob):
         if "heads" in self.inputs:
             pretrained = read_tree(self.inputs["heads"] / "heads.safetensors")
         actor, kind = self.load_actor(prompts, seed, self.training), method_class(self.method)
-        context = Context(seed, actor.generation.max_tokens, prompts, pretrained["heads"])
+        is_dense = bool(self.training.kl_weight or self.training.loss_function)
+        context = Context(seed, actor.generation.max_tokens, prompts, pretrained["heads"], is_dense)
         settings = runnable(self.method, self.method_settings)
         method = kind(build_section(kind.Settings, settings, "method_settings"), context)
         milestones = Milestones(self.fractions, self.matched_steps)

@@ -291,6 +291,8 @@ def test_a_recorded_step_can_be_replayed_on_other_tokens(monkeypatch):
     expected = TransformersEngine(model, [END]).extend(asked)
     monkeypatch.setattr(slots, "POSITION_BLOCK", 16)
     monkeypatch.setattr(slots, "recorder_for", lambda device: record)
+    # A GPU has no use for NumPy's product, which no trace would see.
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
     for ours, theirs in zip(TransformersEngine(model, [END]).extend(asked), expected, strict=True):
         assert ours.tokens == theirs.tokens
         np.testing.assert_allclose(ours.logprobs, theirs.logprobs, atol=1e-4)

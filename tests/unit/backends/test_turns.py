@@ -232,7 +232,7 @@ def policy():
 
 
 def test_pair_plus_is_unbiased_with_tools(policy):
-    method = policy.toy.method("pair_plus", prompts=1, group_size=1, candidates=1)
+    method = policy.toy.method("pair_plus", prompts=1, group_size=1, candidates=1, thinning=False)
     for response in policy.chance:
         policy.script = [response]
         policy.toy.step(method)

@@ -84,7 +84,7 @@ class Enumerated:
 
     def mean_gradient(self, state, **settings):
         """Over every pair of responses, so that one leaking into the other's baseline shows."""
-        settings = {"history": False, "candidates": 1} | settings
+        settings = {"history": False, "candidates": 1, "thinning": False} | settings
         method, total = self.toy.method("pair_plus", prompts=1, group_size=2, **settings), 0
         for self.script in product(RESPONSES, repeat=2):
             method.load_state_dict(state)
@@ -178,7 +178,7 @@ def test_the_enumeration_sees_a_first_baseline_that_reads_its_own_reward(wide_po
 def noise_by_step(slope, shift):
     """Σ (advantage × score)² in each step, in the unit of the reward before it was changed."""
     toy = Toy(RuleGrader(lambda text: shift + slope * (text[:1] >= "g")), max_tokens=4, pool=16)
-    method, found = toy.method("pair_plus", prompts=4, group_size=16), []
+    method, found = toy.method("pair_plus", prompts=4, group_size=16, thinning=False), []
     for _ in range(6):
         (minibatch,) = toy.step(method)
         terms = [each.advantage_T * np.expm1(each.logprob_T) for each in minibatch.samples]
@@ -200,7 +200,9 @@ def test_choosing_between_two_prompts_gives_the_mean_of_their_true_gradients():
         Grade(reward(text) / (1 + (problem.id == "other")), "wrong", 0)
         for problem, text in zip(problems, texts, strict=True)
     ]
-    method = toy.method("pair_plus", prompts=1, group_size=1, history=True, candidates=2)
+    method = toy.method(
+        "pair_plus", prompts=1, group_size=1, history=True, candidates=2, thinning=False
+    )
     total, logged = 0, {}
     for offset, response in product((0.0, 0.999), RESPONSES):
         toy.sampler._taken, policy.script = 0, [response]

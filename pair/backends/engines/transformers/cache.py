@@ -29,7 +29,11 @@ class Batch(Protocol):
     def admit(self) -> int:
         """Give rows, after those that exist, to the next requests, and say how many."""
 
-    def logits(self) -> Tensor: ...
+    def hidden(self) -> Tensor:
+        """Each row's last hidden state."""
+
+    def logits(self, state_RH: Tensor) -> Tensor:
+        """Those that follow from what `hidden` gave."""
 
     def feed(self, token_R: np.ndarray) -> None: ...
 
@@ -100,26 +104,31 @@ class KVCache:
     def __init__(self, whole: Tensor) -> None:
         self.whole = whole
         _, _, self.slots, self.heads, self.capacity, _ = whole.shape
-        self.layers = [tuple(layer) for layer in whole.flatten(2, 3)]
-        self.entries = [tuple(layer) for layer in whole.flatten(2, 4)]
-        self.position_L = torch.arange(self.capacity, device=whole.device)
-        start_U = torch.arange(self.slots * self.heads, device=whole.device) * self.capacity
-        self.start_U1 = start_U[:, None]
-        self.open, self.shut = whole.new_tensor([0, -torch.inf])
+        self.layers = whole.flatten(2, 3).unbind()
+        self.entries = [tuple(layer) for layer in whole.flatten(2, 4).unsqueeze(3)]
+        self.start_U = torch.arange(self.slots * self.heads, device=whole.device) * self.capacity
+        self.masks = whole.new_tensor([0, -torch.inf]).repeat_interleave(self.capacity)
+        """Every position's mask is a window of this."""
+        # For so few queries, a CPU's fused kernel takes twice as long as plain products.
+        self.by_products = whole.is_cpu and whole.dtype == torch.float32
+        self.product = _product_on_one_thread if torch.get_num_threads() == 1 else torch.bmm
+
+
+def _product_on_one_thread(left: Tensor, right: Tensor) -> Tensor:
+    """NumPy takes two thirds of torch's time for many small products, but has no threads."""
+    return torch.from_numpy(left.numpy() @ right.numpy())
 
 
 class DecodeLayout:
     """One new token in each of the first slots. No position may reach `length`."""
 
     def __init__(self, cache: KVCache, position_S: Tensor, length: int) -> None:
-        self.cache, self.length = cache, length
-        position_U1 = position_S[:, None].expand(-1, cache.heads).reshape(-1, 1)
-        self.units = len(position_U1)
-        self.place_U = (cache.start_U1[: self.units] + position_U1).view(-1)
-        future_UL = cache.position_L[:length] > position_U1
-        self.mask_U1L = torch.where(future_UL, cache.shut, cache.open)[:, None]
-        # For so few queries, a CPU's fused kernel takes twice as long as plain products.
-        self.by_products = cache.whole.is_cpu and cache.whole.dtype == torch.float32
+        self.cache, self.position_S, self.length = cache, position_S, length
+        self.position_U = position_S.unsqueeze(1).expand(-1, cache.heads).reshape(-1)
+        self.units = self.position_U.shape[0]
+        self.place_U = cache.start_U[: self.units] + self.position_U
+        window_U = torch.rsub(self.position_U, cache.capacity - 1)
+        self.mask_U1L = cache.masks.unfold(0, length, 1).index_select(0, window_U).unsqueeze(1)
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
@@ -128,23 +137,22 @@ class DecodeLayout:
         # Under autocast, RoPE leaves queries and keys in float32.
         query, key, value = (each.to(self.cache.whole.dtype) for each in (query, key, value))
         query_UGW = query.reshape(self.units, -1, width)
-        key_UW, value_UW = key.reshape(-1, width), value.reshape(-1, width)
-        output_UGW = self.attend_grouped(layer, query_UGW, key_UW, value_UW, scale or width**-0.5)
+        key_U1W, value_U1W = key.reshape(-1, 1, width), value.reshape(-1, 1, width)
+        output_UGW = self.attend_grouped(layer, query_UGW, key_U1W, value_U1W, scale or width**-0.5)
         return output_UGW.reshape(slots, 1, heads, width)
 
     def attend_grouped(
-        self, layer: int, query_UGW: Tensor, key_UW: Tensor, value_UW: Tensor, scale: float
+        self, layer: int, query_UGW: Tensor, key_U1W: Tensor, value_U1W: Tensor, scale: float
     ) -> Tensor:
         """Heads that share a key head pose as several queries, so the cache is read once."""
         keys, values = self.cache.entries[layer]
-        keys.index_copy_(0, self.place_U, key_UW)
-        values.index_copy_(0, self.place_U, value_UW)
-        key_ULW, value_ULW = (
-            each[: self.units, : self.length] for each in self.cache.layers[layer]
-        )
-        if self.by_products:
-            score_UGL = torch.baddbmm(self.mask_U1L, query_UGW, key_ULW.mT, alpha=scale)
-            return score_UGL.softmax(-1).bmm(value_ULW)
+        keys.index_copy_(0, self.place_U, key_U1W)
+        values.index_copy_(0, self.place_U, value_U1W)
+        key_ULW, value_ULW = self.cache.layers[layer][:, : self.units, : self.length].unbind()
+        if self.cache.by_products:
+            product = self.cache.product
+            score_UGL = self.mask_U1L.add(product(query_UGW, key_ULW.mT), alpha=scale)
+            return product(score_UGL.softmax(-1), value_ULW)
         return scaled_dot_product_attention(
             query_UGW[:, None],
             key_ULW[:, None],

@@ -12,6 +12,7 @@ from torch import Tensor
 from pair.backends.engines.transformers.cache import Batch, Decoder, Reached
 from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.engines.transformers.slots import SlotDecoder
+from pair.backends.engines.transformers.stats import StatsLog
 from pair.backends.engines.truncation import WHOLE, Truncation
 from pair.backends.models.attention import enable_layouts
 from pair.backends.models.policy import log_probabilities
@@ -108,6 +109,7 @@ class TransformersEngine:
         }
 
         seen = Seen(requests) if self.truncation.repetition_penalty != 1 else None
+        log = StatsLog() if any(request.on_stats for request in requests) else None
 
         live, admitted = np.empty(0, np.int64), 0
 
@@ -135,7 +137,8 @@ class TransformersEngine:
                 live = keep(~spent)
                 continue
 
-            logit_RV, places = batch.logits(), (live, length_R[live])
+            hidden_RH, places = batch.hidden(), (live, length_R[live])
+            logit_RV = batch.logits(hidden_RH)
             logprob_RV = policy_RV = log_probabilities(logit_RV, self.temperature)
             if seen:
                 seen_RT = torch.as_tensor(seen.token_RT[live], device=logit_RV.device)
@@ -147,6 +150,8 @@ class TransformersEngine:
             logprob_RT[places] = policy_RV.gather(1, token_R1)[:, 0].cpu().numpy()
             if seen:
                 seen.add(live, tokens)
+            if log:
+                log.add(live, hidden_RH, policy_RV, token_R1)
             ended = self.ends_V[tokens]
             for index in live[ended]:
                 results[index].ending = Ending.EOS
@@ -170,6 +175,8 @@ class TransformersEngine:
         for index, result in enumerate(results):
             result.tokens = token_RT[index, : length_R[index]].tolist()
             result.logprobs = logprob_RT[index, : length_R[index]].tolist()
+        if log:
+            log.hand_over(requests, length_R)
         return results
 
 

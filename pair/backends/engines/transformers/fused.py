@@ -84,16 +84,16 @@ class FusedStep:
     def stored_keys(self, keys: Tensor) -> Tensor:
         return _side_by_side(keys, axis=-1)
 
-    def up_to(self, positions: int) -> Callable[[Tensor, Tensor, DecodeLayout], Tensor]:
+    def up_to(self, positions: int) -> Callable[[Tensor, DecodeLayout], Tensor]:
         position_1L = torch.arange(positions, device=self.embedding_VH.device)[None]
         cosine_1LW, sine_1LW = self.rotary(self.scale_H.float(), position_1L)
-        turn_L11W = torch.complex(cosine_1LW[0], sine_1LW[0]).chunk(2, -1)[0][:, None, None].clone()
+        turn_L1W = torch.complex(cosine_1LW[0], sine_1LW[0]).chunk(2, -1)[0][:, None].clone()
 
-        def step(token_S: Tensor, position_S: Tensor, layout: DecodeLayout) -> Tensor:
+        def step(token_S: Tensor, layout: DecodeLayout) -> Tensor:
             hidden_SH = self.embedding_VH.index_select(0, token_S)
-            turn_S11W = turn_L11W.index_select(0, position_S)
+            turn_U1W = turn_L1W.index_select(0, layout.position_U)
             for layer in self.layers:
-                hidden_SH += layer.attention(hidden_SH, turn_S11W, layout)
+                hidden_SH += layer.attention(hidden_SH, turn_U1W, layout)
                 hidden_SH += layer.feed_forward(hidden_SH)
             return self.unit(hidden_SH).mul_(self.scale_H)
 
@@ -106,13 +106,12 @@ class FusedLayer:
         self.index, self.scale = attention.layer_idx, attention.scaling
         width, group = attention.head_dim, attention.num_key_value_groups
         self.group = group
-        self.shape = (attention.config.num_key_value_heads, group + 2, width)
+        self.shape = (group + 2, width)
 
         def by_key_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             """Each key head's rows follow those of its queries, and its value's follow them."""
-            query, key, value = (
-                each.unflatten(0, (self.shape[0], -1, width)) for each in (query, key, value)
-            )
+            shape = attention.config.num_key_value_heads, -1, width
+            query, key, value = (each.unflatten(0, shape) for each in (query, key, value))
             turned = (_side_by_side(each, axis=2) for each in (query, key))
             return torch.cat([*turned, value], dim=1).flatten(0, 2)
 
@@ -133,19 +132,16 @@ class FusedLayer:
         )
         self.narrow = _alone(mlp.down_proj, dtype)
 
-    def attention(self, hidden_SH: Tensor, turn_S11W: Tensor, layout: DecodeLayout) -> Tensor:
+    def attention(self, hidden_SH: Tensor, turn_U1W: Tensor, layout: DecodeLayout) -> Tensor:
         heads = self.project(self.before_attention(hidden_SH)).view(-1, *self.shape)
-        turned = heads[:, :, :-1]
+        turned, value_U1W = heads.split_with_sizes([self.group + 1, 1], 1)
         if self.head_norm:
             unit, scale = self.head_norm
             turned = unit(turned).mul_(scale)
-        turned = (turned.float().view(torch.complex64) * turn_S11W).view(torch.float32)
-        turned = turned.to(heads.dtype).flatten(0, 1)
-        value_UW = heads.flatten(0, 1)[:, -1]
-        output = layout.attend_grouped(
-            self.index, turned[:, :-1], turned[:, -1], value_UW, self.scale
-        )
-        return self.merge(output.reshape(len(hidden_SH), -1))
+        turned = (turned.float().view(torch.complex64) * turn_U1W).view(torch.float32)
+        query_UGW, key_U1W = turned.type_as(heads).split_with_sizes([self.group, 1], 1)
+        output = layout.attend_grouped(self.index, query_UGW, key_U1W, value_U1W, self.scale)
+        return self.merge(output.reshape(hidden_SH.shape[0], -1))
 
     def feed_forward(self, hidden_SH: Tensor) -> Tensor:
         gate, value = self.widen(self.before_mlp(hidden_SH)).chunk(2, dim=1)
@@ -159,7 +155,8 @@ def _split(norm: Any, dtype: torch.dtype) -> tuple[Callable[[Tensor], Tensor], T
 
     def unit(hidden: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(hidden, 2, -1, True, dtype=torch.float32)
-        return (hidden / length.hypot_(floor)).to(dtype)
+        scaled = hidden.div(length.hypot_(floor))
+        return scaled if scaled.dtype is dtype else scaled.to(dtype)
 
     return unit, norm.weight.float() * width**0.5
 

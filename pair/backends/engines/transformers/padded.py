@@ -103,7 +103,10 @@ class PaddedBatch:
         self.logit_RV = output.logits[:, -1].to(self.token_RT.device)
         self.state_RH = output.hidden_states[-1][:, -1].to(self.token_RT.device)
 
-    def logits(self) -> Tensor:
+    def hidden(self) -> Tensor:
+        return self.state_RH
+
+    def logits(self, state_RH: Tensor) -> Tensor:
         return self.logit_RV
 
     def feed(self, token_R: np.ndarray) -> None:

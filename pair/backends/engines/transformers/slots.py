@@ -72,9 +72,10 @@ class ModuleStep:
     def stored_keys(self, keys: Tensor) -> Tensor:
         return keys
 
-    def up_to(self, positions: int) -> Callable[[Tensor, Tensor, DecodeLayout], Tensor]:
-        def step(token_S: Tensor, position_S: Tensor, layout: DecodeLayout) -> Tensor:
-            return hidden_states(self.model, token_S[:, None], position_S[:, None], layout)[:, 0]
+    def up_to(self, positions: int) -> Callable[[Tensor, DecodeLayout], Tensor]:
+        def step(token_S: Tensor, layout: DecodeLayout) -> Tensor:
+            position_S1 = layout.position_S[:, None]
+            return hidden_states(self.model, token_S[:, None], position_S1, layout)[:, 0]
 
         return self.in_precision(step)
 
@@ -237,8 +238,11 @@ class SlotBatch:
     def states(self, slots: np.ndarray) -> Tensor:
         return self.state_SH.index_select(0, torch.as_tensor(slots, device=self.cache.device))
 
-    def logits(self) -> Tensor:
-        return self.decoder.step.logits(self.states(self.slot_R))
+    def hidden(self) -> Tensor:
+        return self.states(self.slot_R)
+
+    def logits(self, state_RH: Tensor) -> Tensor:
+        return self.decoder.step.logits(state_RH)
 
     def feed(self, token_R: np.ndarray) -> None:
         token_S = self.branch(token_R)
@@ -248,6 +252,11 @@ class SlotBatch:
 
     def branch(self, token_R: np.ndarray) -> np.ndarray:
         """Give a slot to each distinct pair of slot and token, and return each slot's token."""
+        token_S = np.full(len(self.length_S), -1)
+        token_S[self.slot_R] = token_R
+        # In most passes no row has ended, and none parts from another.
+        if token_S.min() >= 0 and (token_S[self.slot_R] == token_R).all():
+            return token_S
         branch_B, branch_R = np.unique(self.slot_R << 32 | token_R, return_inverse=True)
         parent_B, count = branch_B >> 32, len(branch_B)
         # A slot's first branch stays where it is, if that is in use. The others fill the gaps.
@@ -293,7 +302,7 @@ def advancing(step: FusedStep | ModuleStep, whole_cache: Tensor) -> Advance:
 
     def advance(input_2S: Tensor, length: int) -> Tensor:
         token_S, position_S = input_2S.unbind()
-        return run(token_S, position_S, DecodeLayout(cache, position_S, length))
+        return run(token_S, DecodeLayout(cache, position_S, length))
 
     record = recorder_for(whole_cache.device) if isinstance(step, FusedStep) else None
     return GraphedStep(advance, record, whole_cache) if record else advance

@@ -33,7 +33,7 @@ _RELEASED_DEFAULTS = {
     },
     "methods": {
         "pair": {"monitor": "thresholds"},
-        "pair_plus": {"history": False, "candidates": 1},
+        "pair_plus": {"history": False, "candidates": 1, "thinning": False},
     },
 }
 # Where a study was stored if its file gave it no name.
@@ -62,7 +62,7 @@ _SECTIONS: dict[str, Settings] = {
 }
 _METHODS: dict[str, Settings] = {
     "pair": {"token_share": None, "monitor": "thresholds"},
-    "pair_plus": {"history": False, "candidates": 1},
+    "pair_plus": {"history": False, "candidates": 1, "thinning": False},
 }
 _MOVED = {
     "pair.storage": "pair.core.storage",
