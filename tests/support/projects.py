@@ -20,8 +20,9 @@ _SNAPSHOTS = TemporaryDirectory()
 
 def checkout(folder):
     """A copy that the test may edit. Commands in it import the copied package."""
+    # Bytecode comes along, to spare a compilation, but not that which is still being written.
+    ignored = shutil.ignore_patterns("*.pyc.*")
     for name in ("pair", "workflow", "config", "profiles", "slurm"):
-        ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(PACKAGE.parent / name, folder / name, ignore=ignored)
     shutil.copy(PACKAGE.parent / "Snakefile", folder)
     return folder

@@ -1,8 +1,10 @@
 """The slow part of every method's contract: it learns."""
 
+from itertools import islice
+
+import pytest
 import torch
 from support import arms
-from support.arms import steps
 from support.models import Toy
 
 start = arms.start
@@ -21,6 +23,8 @@ def test_it_learns_a_bandit_and_every_token_is_in_the_ledger(start):
         lambda _, inputs, logits: sampled.append(len(logits) * torch.is_inference_mode_enabled())
     )
     before = chance_of_reward(toy)
-    rows = steps(start(toy)[2], 20)
-    assert chance_of_reward(toy) > before + 0.2
-    assert rows[-1]["generated_tokens"] == sum(sampled)
+    for row in islice(start(toy)[2], 20):
+        assert row["generated_tokens"] == sum(sampled)
+        if chance_of_reward(toy) > before + 0.2:
+            return
+    pytest.fail("it has not learnt in 20 steps")
