@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import workloads
-from contenders import assemble, trl_trainer
+from contenders import accuracy, assemble, trl_trainer
 from scipy import stats
 from transformers import TrainerCallback
 from workloads import Workload
@@ -60,24 +60,18 @@ def gradient_gaps(work: Workload) -> list[float]:
     return gaps
 
 
-def accuracy(work: Workload, model: Any) -> float:
-    """In percent. One sampler, with the same random numbers, judges both trainers."""
+def held_out_accuracy(work: Workload, model: Any) -> float:
     held_out = replace(work, problems=generate("validation", HELD_OUT_PROBLEMS))
-    _, sampler, engine, _ = assemble(held_out)
-    engine.load_weights(model.state_dict())
-    sampler.begin_step()
-    groups = sampler.take(HELD_OUT_PROBLEMS)
-    sampler.sample(groups, SAMPLES)
-    return 100 * float(np.mean([group.reward_R for group in groups]))
+    return accuracy(held_out, model.state_dict(), SAMPLES)
 
 
 def our_curve(work: Workload, marks: range) -> list[float]:
     *_, learner = parts = assemble(work)
     model = learner.policy.model
-    curve = [accuracy(work, model)]
+    curve = [held_out_accuracy(work, model)]
     for row in islice(train(*parts), marks[-1]):
         if row["step"] in marks:
-            curve.append(accuracy(work, model))
+            curve.append(held_out_accuracy(work, model))
     return curve
 
 
@@ -85,11 +79,11 @@ def trl_curve(work: Workload, marks: range) -> list[float]:
     class Watcher(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, *_: Any, model: Any, **__: Any) -> None:
             if state.global_step in marks:
-                curve.append(accuracy(work, model))
+                curve.append(held_out_accuracy(work, model))
 
     with TemporaryDirectory() as scratch:
         trainer = trl_trainer(work, scratch, [], max_steps=marks[-1])
-        curve = [accuracy(work, trainer.model)]
+        curve = [held_out_accuracy(work, trainer.model)]
         trainer.add_callback(Watcher())
         trainer.train()
     return curve

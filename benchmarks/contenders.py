@@ -1,16 +1,19 @@
 """Each trainer behind one call: train, and report after every step."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from workloads import Workload
 
 from pair.core.keys import stream
+
+ENDLESS = 10**6
 
 Report = Callable[..., bool]
 """Takes a step's figures by name, and says whether to take another."""
@@ -40,7 +43,10 @@ def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings
     from pair.methods import Context
     from pair.methods.registry import method_class
 
-    training = Training(learning_rate=work.learning_rate, max_gradient_norm=1.0)
+    training = Training(learning_rate=work.learning_rate, max_gradient_norm=work.max_gradient_norm)
+    if work.warmup_steps:
+        warmup = work.warmup_steps / ENDLESS
+        training = replace(training, budget_steps=ENDLESS, lr_warmup_ratio=warmup)
     compute = compute or Compute()
     actor = Actor(work.folder, Generation(work.max_tokens), compute, training)
     prompts = [Prompt(each, tuple(actor.tokenizer.encode(each.prompt))) for each in work.problems]
@@ -52,6 +58,16 @@ def assemble(work: Workload, name: str = "grpo", compute: Any = None, **settings
         actor.engine,
         actor.learner(),
     )
+
+
+def accuracy(work: Workload, weights: Mapping[str, torch.Tensor], samples: int = 1) -> float:
+    """In percent, on the workload's problems. One sampler judges every trainer."""
+    _, sampler, engine, _ = assemble(work)
+    engine.load_weights(weights)
+    sampler.begin_step()
+    groups = sampler.take(len(work.problems))
+    sampler.sample(groups, samples)
+    return 100 * float(np.mean([group.reward_R for group in groups]))
 
 
 def assemble_pair(work: Workload, compute: Any = None) -> tuple:
@@ -124,7 +140,8 @@ def trl_trainer(
         gradient_accumulation_steps=work.prompts * work.group_size // micro_batch,
         max_completion_length=work.max_tokens,
         learning_rate=work.learning_rate,
-        lr_scheduler_type="constant",
+        lr_scheduler_type="constant_with_warmup",
+        warmup_steps=work.warmup_steps,
         loss_type="grpo",
         beta=0.0,
         shuffle_dataset=False,
@@ -137,7 +154,7 @@ def trl_trainer(
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        **{"max_steps": 10**6} | settings,
+        **{"max_steps": ENDLESS} | settings,
     )
     adapters = work.lora_rank and LoraConfig(r=work.lora_rank, target_modules="all-linear")
     trainer = kind(

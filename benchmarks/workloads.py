@@ -27,6 +27,10 @@ class Workload:
     max_tokens: int
     learning_rate: float
     seed: int = 0
+    warmup_steps: int = 0
+    """Of the learning rate, which is then constant."""
+    max_gradient_norm: float | None = 1.0
+    """TRL's default. None gives our loop its own."""
     lora_rank: int | None = None
     """For TRL's trainer and `PairTrainer`."""
     warms_up: bool = True
@@ -62,6 +66,11 @@ class LastNumberGrader(RuleGrader):
 
 def builtin() -> Workload:
     return Workload(local_folder(Model()), generate("train", POOL), ChainGrader(), 8, 16, 128, 1e-4)
+
+
+def two_digit() -> Workload:
+    folder, problems = local_folder(Model("builtin-two-digit")), generate("two_digit/train", 256)
+    return Workload(folder, problems, ChainGrader(), 8, 16, 288, 1e-4)
 
 
 def chats(name: str, questions: Sequence[tuple[str, int]]) -> tuple[Path, list[Problem]]:
