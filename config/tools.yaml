@@ -1,13 +1,28 @@
-# Rollouts of several turns: the model reads a chain's steps with a tool, one in each turn.
-# Two CPU cores, no download. The task, the budget and the rates were chosen with grpo and rloo alone.
+# Does PAIR gain where a prefix can tell? The model reads a chain's steps with a tool, one in each
+# turn. The task, the budget and the rates were chosen with grpo and rloo alone, on other seeds.
 study: tools
-seeds: [0, 1, 2]
+seeds: [30, 31, 32]
+max_seeds: 18
+effect_points: 5
+
+contrasts:
+  pair_beats_grpo: {arm: pair, against: grpo}
+  pair_beats_half_group: {arm: pair, against: half_group}
+  late_beats_full_groups: {arm: pair_late, against: rloo}
+  predictions_help: {arm: pair_late, against: pair_late_shuffled}
+  plus_saves_tokens:
+    {arm: pair_plus, against: grpo, test: saving, margin_share: 0.25, margin_points: 5}
 
 arms:
   grpo: {}
-  rloo: {}
-  pair: {}
+  pair: {token_share: 0.49}
+  # On the starting model, the heads tell most after the third turn.
+  pair_late: {method: pair, prefix_turns: 3}
   pair_plus: {}
+  # Controls (simple baselines), all with PAIR's loss.
+  rloo: {}
+  half_group: {method: rloo, group_size: 8}
+  pair_late_shuffled: {method: pair, prefix_turns: 3, shuffle: true, learning_rate_from: pair_late}
 
 model: {name: builtin-lookup}
 generation: {max_tokens: 128}
@@ -30,5 +45,5 @@ search:
   extra_trials: 2
   problems: {source: chains/lookup/validation, limit: 384}
 
-evaluation: {samples: 1, fractions: [0.5, 1.0]}
+evaluation: {samples: 1, fractions: [0.25, 0.5, 0.75, 1.0]}
 audit: {enabled: false}

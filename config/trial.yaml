@@ -1,62 +1,63 @@
-# Does PAIR keep GRPO's accuracy on half of the tokens? Every arm takes the same 80 steps on the
-# two-digit task. GRPO samples full groups, and the others are set to spend about 0.49 of its tokens.
-# About three hours on two CPU cores. Repeat the command to resume it.
+# Every method on the two-digit task, at equal tokens: which reaches a tuned GRPO's accuracy for less?
+# Arms are set to spend about 64 rollouts' tokens in a step. So those that finish half of a group
+# start from groups of 16, and half_group has their tokens and their steps.
 study: trial
-seeds: [20, 21, 22, 23, 24, 25, 26, 27]
-# The margins were planned as the smallest difference that a study of this size could detect.
+seeds: [50, 51, 52]
+max_seeds: 12
 effect_points: 5
 
 contrasts:
-  pair_keeps_accuracy: {arm: pair, against: grpo, test: non_inferiority, margin_points: 5}
-  batch_keeps_accuracy: {arm: pair_batch, against: grpo, test: non_inferiority, margin_points: 5}
+  pair_saves_tokens:
+    {arm: pair, against: full_groups, test: saving, margin_share: 0.25, margin_points: 5}
+  batch_saves_tokens:
+    {arm: pair_batch, against: full_groups, test: saving, margin_share: 0.25, margin_points: 5}
   # The batch budget stands for PAIR here, since it gains more where prompts differ.
   beats_uniform: {arm: pair_batch, against: pair_uniform}
   beats_half_group: {arm: pair_batch, against: half_group}
   beats_half_prompts: {arm: pair_batch, against: half_prompts}
   beats_single_rollout: {arm: pair_batch, against: single_rollout}
   beats_duet: {arm: pair_batch, against: duet}
-  plus_keeps_accuracy_on_a_third:
-    {arm: pair_plus_third, against: grpo, test: non_inferiority, margin_points: 5}
-  plus_beats_its_control: {arm: pair_plus, against: single_rollout}
+  plus_saves_tokens: {arm: pair_plus, against: grpo, test: saving, margin_share: 0.25}
+  plus_saves_flops: {arm: pair_plus, against: grpo, test: saving, cost: flops}
+  plus_saves_seconds: {arm: pair_plus, against: grpo, test: saving, cost: seconds}
+  plus_beats_its_control: {arm: pair_plus, against: single_rollout, test: saving, margin_points: 5}
+  plus_beats_spo: {arm: pair_plus, against: spo, test: saving, margin_points: 5}
+  # The comparisons that these two methods' own papers make.
+  walk_beats_win_rates: {arm: rap_walk, against: win_rates}
+  headroom_beats_naive_replay: {arm: headroom_drift, against: naive_replay}
 
+ablations: true
 arms:
-  grpo: {}
-  pair: {monitor: evidence, token_share: 0.49}
-  pair_batch: {method: pair, monitor: evidence, token_share: 0.49, budget: batch}
-  pair_uniform:
-    {method: pair, monitor: evidence, token_share: 0.49, design: uniform, learning_rate_from: pair}
-  # The paper's five rivals. DPPO skips no prompt in its first epoch, so it needs smaller groups.
-  dppo: {group_size: 9}
-  vip: {fraction: 0.49}
-  hora: {fraction: 0.49}
-  vigor: {fraction: 0.49}
-  duet: {fraction: 0.49}
-  # Three more. GRESO may not sample further rounds, which would take it past its share.
-  greso: {group_size: 8, oversample: 1, max_rounds: 1}
-  arrol: {warmup_steps: 5, fraction: 0.36}
-  reinforce_ada: {fraction: 0.49}
-  pair_plus: {group_size: 8, history: true, candidates: 2}
-  pair_plus_third:
-    {method: pair_plus, group_size: 5, history: true, candidates: 2, learning_rate_from: pair_plus}
+  # Of three shapes, this needed the fewest tokens in `benchmarks/time_to_accuracy.py --tune grpo`.
+  grpo: {prompts: 4}
+  pair: {group_size: 16, token_share: 0.49}
+  pair_batch: {method: pair, group_size: 16, token_share: 0.49, budget: batch}
+  pair_plus: {}
+  # Eight probes of each prompt would take a third of the budget.
+  spo: {probes: 2}
+  rloo: {}
+  dr_grpo: {}
+  dapo: {}
+  dppo: {}
+  vip: {group_size: 16}
+  hora: {group_size: 16}
+  vigor: {group_size: 16}
+  duet: {group_size: 16}
+  greso: {}
+  arrol: {group_size: 16, warmup_steps: 5, fraction: 0.36}
+  reinforce_ada: {group_size: 16, fraction: 0.5}
+  coba: {}
+  knapsack: {}
+  headroom_drift: {}
+  naive_replay:
+    {method: headroom_drift, rank: newest, max_drift: null, learning_rate_from: headroom_drift}
+  rap_walk: {}
+  win_rates: {method: rap_walk, walk: false, learning_rate_from: rap_walk}
   # Controls (simple baselines).
-  half_group: {method: grpo, group_size: 8}
-  half_prompts: {method: grpo, prompts: 4}
-  single_rollout: {method: pair_plus, baseline: constant, group_size: 8}
-  # With half_group, this separates PAIR's loss from its allocation.
-  half_group_pair_loss: {method: grpo, group_size: 8, loss: pair, learning_rate_from: half_group}
-  # These four were chosen from the other arms' results, so no contrast uses them. The first two
-  # give the leading rivals PAIR's loss. The others show what a lower rate than GRPO's cost.
-  dppo_pair_loss: {method: dppo, group_size: 9, loss: pair, learning_rate_from: dppo}
-  vigor_pair_loss: {method: vigor, fraction: 0.49, loss: pair, learning_rate_from: vigor}
-  pair_batch_grpo_rate:
-    {method: pair, monitor: evidence, token_share: 0.49, budget: batch, learning_rate_from: grpo}
-  duet_grpo_rate: {method: duet, fraction: 0.49, learning_rate_from: grpo}
-  # Three more were added later. At 0.49, VIGOR rounds its groups up to 0.56, and Reinforce-Ada has
-  # little left after two rounds. The paper's PAIR probably standardises its advantages.
-  vigor_exact: {method: vigor, fraction: 0.5, learning_rate_from: vigor}
-  reinforce_ada_uncapped: {method: reinforce_ada, prompts: 4, learning_rate_from: reinforce_ada}
-  pair_standardised:
-    {method: pair, monitor: evidence, token_share: 0.49, budget: batch, standardise: true}
+  full_groups: {method: grpo, group_size: 16}
+  half_group: {method: grpo}
+  half_prompts: {method: grpo, prompts: 4, group_size: 16}
+  single_rollout: {method: pair_plus, baseline: constant}
 
 model: {name: builtin-two-digit}
 generation: {max_tokens: 288}
@@ -69,24 +70,17 @@ data:
 
 training:
   prompts: 8
-  budget_steps: 80
-  lr_warmup_ratio: 0.1
-  lr_decay: linear
+  group_size: 8
+  budget_tokens: [400000, 800000]
+  lr_warmup_ratio: 0.15
 
-heads: {budget_share: 0.02}
+heads: {budget_share: 0.04}
 
 search:
-  learning_rates: [1.5e-4, 3.0e-4, 6.0e-4]
-  seeds: [1020, 1021]
-  rule: stable
-  budget_share: 0.5
+  learning_rates: [2.0e-4, 4.0e-4, 8.0e-4]
+  seeds: [1050, 1051]
+  extra_trials: 2
   problems: {source: chains/two_digit/validation, limit: 384}
 
-evaluation: {samples: 1}
-
-audit:
-  problems: {source: chains/two_digit/test, limit: 1280}
-  prompts: 256
-  # Four rollouts for each audited prompt, so that a history has something to go on.
-  head_tokens: 150000
-  extended: true
+evaluation: {samples: 1, fractions: [0.5, 1.0]}
+audit: {enabled: false}
