@@ -1,14 +1,19 @@
-# A real pretrained model, on word problems that it sometimes solves. It needs a download.
+# Do the savings hold on a pretrained model? It sometimes solves these word problems, whose prompts
+# are longer than their answers. It needs a download.
 study: smollm2
-seeds: [10, 11, 12]
-contrast: [pair, grpo]
+seeds: [70, 71, 72]
+max_seeds: 10
+effect_points: 5
+
+contrasts:
+  plus_beats_grpo: {arm: pair_plus, against: grpo}
+  plus_saves_seconds: {arm: pair_plus, against: grpo, test: saving, cost: seconds}
+  pair_beats_grpo: {arm: pair, against: grpo}
 
 arms:
-  pair: {prefix_tokens: 4, monitor: evidence}
-  pair_plus: {history: true, candidates: 2}
   grpo: {}
-  # The control (simple baseline) of pair_plus.
-  single_rollout: {method: pair_plus, baseline: constant}
+  pair: {prefix_tokens: 4, monitor: evidence}
+  pair_plus: {}
 
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -39,13 +44,4 @@ evaluation:
   samples: 2
   temperature: 0.6
 
-audit:
-  prompts: 40
-  head_tokens: 3000
-  prefix_tokens: 4
-  # Only the controls, since each further setting of pair_plus costs a backward pass per rollout.
-  sweep: false
-  arms:
-    groups_of_2: {method: rloo, prompts: 8, group_size: 2}
-    groups_of_4: {method: rloo, prompts: 4, group_size: 4}
-    groups_of_8: {method: rloo}
+audit: {enabled: false}
