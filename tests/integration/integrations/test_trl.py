@@ -167,13 +167,27 @@ def test_pair_that_finishes_every_rollout_takes_a_setting_as_rloo_does(tmp_path,
 
 @pytest.mark.parametrize(("method", "generations"), [("pair_plus", 4), ("grpo", 8)])
 def test_a_batch_is_cut_into_updates_where_the_method_cannot(tmp_path, method, generations):
-    """At a rate this small, the updates of the parts add up to so many of the whole."""
-    count, rate = generations // 2, 1e-3
+    """At a rate that moves no weight, the gradients of the parts average to that of the whole."""
+
+    def gradients(trainer):
+        found = []
+
+        class Keeper(TrainerCallback):
+            def on_pre_optimizer_step(self, *args, model, **kwargs):
+                found.append(torch.cat([each.grad.flatten() for each in model.parameters()]))
+
+        trainer.add_callback(Keeper())
+        trainer.train()
+        return torch.stack(found)
+
+    count, still = generations // 2, {"learning_rate": 1e-20}
     shape = {"per_device_train_batch_size": 16 // generations, "steps_per_generation": generations}
-    options = {"method": method, "reward_funcs": [right, short]}
-    parts = make(tmp_path, config=shape | {"max_steps": count, "learning_rate": rate}, **options)
-    whole = make(tmp_path, config={"learning_rate": rate * count}, **options)
-    assert_close(update(parts), update(whole), 0.1)
+    # A batch that is cut is never thinned.
+    settings = {"thinning": False} if method == "pair_plus" else {}
+    options = {"method": method, "reward_funcs": [right, short], **settings}
+    parts = make(tmp_path, config=shape | still | {"max_steps": count}, **options)
+    (whole,) = gradients(make(tmp_path, config=still, **options))
+    assert_close(gradients(parts).mean(0), whole, 1e-3)
     assert parts._sampler.step == 1
 
 

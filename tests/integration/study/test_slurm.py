@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -296,15 +297,18 @@ def test_a_fault_costs_one_job_at_most_and_each_node_gives_its_gpus_to_one_task(
     # An edit leaves a job behind, which fills the submit limit.
     cluster.call("scontrol", "update", "partition=main", "state=down")
     with cluster.snakemake(*study) as process:
-        (stray,) = wait_for(lambda: cluster.jobs("", "pending"), process, cluster.output)
+        wait_for(lambda: cluster.jobs("", "pending"), process, cluster.output)
     with cluster.snakemake(*study, "generation={max_tokens: 31}") as process:
         cluster.wait_to_say("one job at a time, please", process)
-        assert f"to end them, run: scancel {stray}\n" in cluster.output.read_text()
+        # Slurm refreshes the list that the limit reads once a second, so two jobs may get in.
+        (named,) = re.findall(r"to end them, run: scancel (.+)", cluster.output.read_text())
+        pending = cluster.jobs("", "pending")
+        assert pending[0] in named.split() and set(named.split()) <= set(pending)
         process.terminate()
         cluster.wait_to_say("Will exit after finishing currently running jobs", process)
         process.send_signal(signal.SIGINT)
         process.wait(600)
-    assert cluster.jobs("", "cancelled") == [stray]
+    assert cluster.jobs("", "cancelled") == pending
     cluster.call("scontrol", "update", "partition=main", "state=up")
 
     with (cluster.project / "Snakefile").open("a") as file:
