@@ -89,7 +89,7 @@ def _left_out(benchmarks: dict[str, SetSize]) -> Iterator[str]:
 def _assumed_spreads(study: Study, level: float) -> str:
     return _note(
         f"In accuracy, between {' and '.join(study.contrast) or 'two arms'}: paired, two-sided at "
-        f"{level:.1%}, with {power.POWER:.0%} power. Assumed: the true difference has a "
+        f"{100 * level:.2g}%, with {power.POWER:.0%} power. Assumed: the true difference has a "
         f"standard deviation of {power.SEED_SPREAD} over seeds and {power.PROBLEM_SPREAD} over "
         f"problems, and one response's reward has variance {power.RESPONSE_VARIANCE}."
     )

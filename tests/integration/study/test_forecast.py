@@ -190,7 +190,7 @@ def test_a_difference_out_of_reach_is_called_so():
 
 
 def test_two_arms_alone_are_tested_at_the_whole_level():
-    assert "two-sided at 5.0%" in plan(TWO_ARMS)
+    assert "two-sided at 5%" in plan(TWO_ARMS)
 
 
 def test_start_up_is_paid_on_every_gpu_of_every_attempt():
