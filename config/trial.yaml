@@ -3,7 +3,7 @@
 # start from groups of 16, and half_group has their tokens and their steps.
 study: trial
 seeds: [50, 51, 52]
-max_seeds: 12
+max_seeds: 8
 effect_points: 5
 
 contrasts:
@@ -71,7 +71,7 @@ data:
 training:
   prompts: 8
   group_size: 8
-  budget_tokens: [400000, 800000]
+  budget_tokens: [300000, 600000]
   lr_warmup_ratio: 0.15
 
 heads: {budget_share: 0.04}
