@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from pair.backends.models.policy import Policy
+from pair.backends.models.products import onednn_products
 from pair.backends.models.scoring import by_response
 from pair.backends.models.weights import whole
 from pair.backends.parallel.collective import Ranks
@@ -93,7 +94,8 @@ class Learner:
             group["lr"] = rate
 
     def update(self, minibatch: Minibatch) -> Update:
-        trained, gap, clipped = self.backward(minibatch)
+        with onednn_products(self.policy.model):
+            trained, gap, clipped = self.backward(minibatch)
         if gap is not None and gap > self.max_logprob_gap:
             raise UserError(
                 f"the sampler's and trainer's log-probabilities differ by {gap:.3g} per token, "

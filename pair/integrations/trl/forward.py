@@ -18,6 +18,7 @@ from pair.backends.models.attention import has_layouts, with_layouts
 from pair.backends.models.borrowing import without_adapter_wrapper
 from pair.backends.models.memory import restoring_forward
 from pair.backends.models.policy import Policy
+from pair.backends.models.products import onednn_products
 from pair.backends.models.scoring import PolicyScorer
 from pair.backends.training.learner import FILLER
 from pair.core.engine import Engine, TokenSequence
@@ -63,6 +64,7 @@ def packed_passes(trainer: Any, model: Any) -> Iterator[None]:
             for each in (trainer.model, trainer.ref_model):
                 if each is not None:
                     layouts.enter_context(with_layouts(_layers(each)))
+                    layouts.enter_context(onednn_products(each))
             layouts.callback(_PACKS.reset, _PACKS.set(has_layouts(_layers(model))))
         yield
 

@@ -23,6 +23,7 @@ from pair.backends.engines.transformers.engine import TransformersEngine
 from pair.backends.engines.transformers.fused import FusedStep
 from pair.backends.engines.transformers.padded import PaddedDecoder
 from pair.backends.engines.truncation import Truncation
+from pair.backends.models import products
 from pair.backends.models.memory import add_lora
 from pair.backends.models.policy import Policy
 from pair.core.engine import Request
@@ -94,7 +95,7 @@ def test_a_prompt_is_read_once_for_its_whole_group():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_shared_slots_and_packed_weights_sample_what_the_plain_path_does(monkeypatch, seed):
-    monkeypatch.setattr(fused, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(products, "MIN_WEIGHTS", 1)
     # A low temperature keeps rollouts together for a while before they branch.
     fast = TransformersEngine(tiny_model("qwen2"), [END], 0.4)
     plain = make_engine(tiny_model("qwen2"), True, 0.4)

@@ -16,10 +16,9 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from pair.backends.engines.transformers.cache import DecodeLayout
+from pair.backends.models.products import is_large, product, suits_onednn
 
 FAMILIES = frozenset({"llama", "qwen2", "qwen3"})
-# Below this, oneDNN's call costs more than its layout saves.
-MIN_WEIGHTS = 2**17
 # With fewer rows, a product is faster on weights that were laid out for it. That takes as long as
 # the gain from this many products.
 FEW_ROWS, CALLS_WORTH_A_LAYOUT = 8, 32
@@ -181,10 +180,10 @@ def _side_by_side(tensor: Tensor, axis: int) -> Tensor:
 
 def linear(weight_OI: Tensor, bias_O: Tensor | None) -> Linear:
     """A linear layer as a plain function."""
-    if weight_OI.numel() >= MIN_WEIGHTS and _suits_onednn(weight_OI):
+    if suits_onednn(weight_OI):
         return _LargeLinear(weight_OI.detach(), bias_O)
     weight_IO = weight_OI.T
-    if weight_OI.numel() < MIN_WEIGHTS:
+    if not is_large(weight_OI):
         weight_IO = weight_IO.contiguous()
     if bias_O is None:
         return lambda input_SI: input_SI.mm(weight_IO)
@@ -199,20 +198,11 @@ class _LargeLinear:
         self.calls_with_few_rows = 0
 
     def __call__(self, input_SI: Tensor) -> Tensor:
-        product = torch.ops.mkldnn._linear_pointwise.default
         self.calls_with_few_rows += len(input_SI) < FEW_ROWS
         if self.calls_with_few_rows > CALLS_WORTH_A_LAYOUT and not self.weight_OI.is_mkldnn:
             self.weight_OI = torch.ops.mkldnn._reorder_linear_weight(self.weight_OI, 2 * FEW_ROWS)
         if self.weight_OI.is_mkldnn:
-            return product(input_SI, self.weight_OI, self.bias_O, "none", [], "")
-        output_SO = product(self.weight_OI, input_SI.contiguous(), None, "none", [], "").T
+            return product(input_SI, self.weight_OI, self.bias_O)
+        output_SO = product(self.weight_OI, input_SI.contiguous()).T
         output_SO = output_SO.clone(memory_format=torch.contiguous_format)
         return output_SO if self.bias_O is None else output_SO.add_(self.bias_O)
-
-
-def _suits_onednn(weight: Tensor) -> bool:
-    return (
-        (weight.device.type, weight.dtype) == ("cpu", torch.float32)
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    )

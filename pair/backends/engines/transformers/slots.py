@@ -27,6 +27,7 @@ from pair.backends.engines.transformers.room import Room
 from pair.backends.models.attention import hidden_states
 from pair.backends.models.packing import Packing
 from pair.backends.models.policy import computing_in
+from pair.backends.models.products import onednn_products
 from pair.core.engine import Request
 
 PREFILL_TOKENS_PER_PASS = 8192
@@ -140,7 +141,7 @@ class SlotDecoder:
 
     def prefill(self, sequences: Sequence[Tokens]) -> dict[Tokens, SequenceCache]:
         packing = RecordedPacking(sequences, self.model.device)
-        with computing_in(self.dtype, self.model.device):
+        with computing_in(self.dtype, self.model.device), onednn_products(self.model):
             hidden_NH = packing.hidden_states(self.model)
         if self.dtype != torch.float32:
             hidden_NH = hidden_NH.to(self.dtype)
