@@ -3,7 +3,7 @@
     python benchmarks/sequential.py [--json] [--studies 1000] [--seed 2027]
 
 The report's own code answers each study. Arms take their mean, spread and share of collapses from
-the recorded trial. The mixes and the cap were fixed before any was simulated. A mix's power is the
+pilot.yaml. The mixes and the cap were fixed before any was simulated. A mix's power is the
 share of its contrasts that get the right answer, and the fixed design is the smallest with as much.
 
 Axes: S seeds, C checkpoints, P problems.
@@ -31,10 +31,10 @@ from pair.analysis.report.results import ArmResults, Measurement, Results, RunRe
 from pair.analysis.report.targets import MOST_OF_THE_GAIN, SEEDS_PER_TRIM, reach
 from pair.study.config.schema import Contrast
 
-TRIAL = Path(__file__).parents[1] / "results/trial/recorded"
+PILOT = yaml.safe_load(Path(__file__).with_name("pilot.yaml").read_text("utf-8"))
 FIRST, CAP, PROBLEMS, TIE_POINTS = 3, 41, 384, 5
 FIXED_SEEDS = (3, 5, 8, 12, 16, 21, 27, 34, 41)
-# From the trial: the untrained accuracy, and the share of GRPO's gain at each checkpoint.
+# From the pilot: the untrained accuracy, and the share of GRPO's gain at each checkpoint.
 START, SHAPE_C = 0.37, np.array([0, 0.18, 0.47, 0.82, 1])
 FRACTION_C = np.linspace(0, 1, len(SHAPE_C))
 
@@ -45,7 +45,7 @@ class Arm:
     """The mean final accuracy of its runs that do not collapse."""
     spread: float = 0.1
     collapses: float = 3 / 200
-    """The trial's share, over all arms. A run that collapses scores nothing from halfway."""
+    """The pilot's share, over all arms. A run that collapses scores nothing from halfway."""
     cost: float = 1.0
 
     @property
@@ -183,27 +183,23 @@ def nulls() -> dict[str, Scenario]:
     }
 
 
-def trial_arms() -> dict[str, Arm]:
-    finals = pl.read_csv(TRIAL / "seeds.csv").filter(pl.col("steps") > 0, benchmark="average")
-
+def pilot_arms() -> dict[str, Arm]:
     def fitted(accuracy_S: np.ndarray) -> Arm:
         healthy_S = accuracy_S[accuracy_S > 0.1]
         mean = healthy_S.mean()
         variance = max(0.01**2, healthy_S.var(ddof=1) - mean * (1 - mean) / PROBLEMS)
         return Arm(mean, variance**0.5, 1 - len(healthy_S) / len(accuracy_S))
 
-    groups = finals.group_by("arm", maintain_order=True)
-    return {str(name): fitted(rows["accuracy"].to_numpy()) for (name,), rows in groups}
+    return {name: fitted(np.array(counts) / PROBLEMS) for name, counts in PILOT["correct"].items()}
 
 
 def mixes() -> dict[str, Scenario]:
-    arms = trial_arms()
-    declared = yaml.safe_load((TRIAL / "study.yaml").read_text())["contrasts"].values()
+    arms, declared = pilot_arms(), PILOT["contrasts"]
     used = {each[key]: arms[each[key]] for each in declared for key in ("arm", "against")}
     grpo, large, small = Arm(0.82), Arm(0.52), Arm(0.72)
     return {
-        "the trial's contrasts": Scenario(used, [Contrast(**each) for each in declared]),
-        "the trial's arms against GRPO": against(arms.pop("grpo"), list(arms.values())),
+        "the pilot's contrasts": Scenario(used, [Contrast(**each) for each in declared]),
+        "the pilot's arms against GRPO": against(arms.pop("grpo"), list(arms.values())),
         "8 of 30 points, 2 of 10": against(grpo, [large] * 8 + [small] * 2),
         "5 of 30 points, 5 of 10": against(grpo, [large] * 5 + [small] * 5),
         "10 of 10 points": against(grpo, [small] * 10),
@@ -288,7 +284,7 @@ def measure(seed: int, studies: int) -> Iterator[tuple[str, dict]]:
         is_slow = len(each.contrasts) > 1 or each.contrasts[0].test == "saving"
         yield f"null: {name}", errors(each, seed, studies // 4 if is_slow else studies)
     yield "null: cap raised twice", errors(nulls()["equal arms"], seed, studies, (7, 10, CAP))
-    arms = trial_arms()
+    arms = pilot_arms()
     for name, reference, arm in (
         ("pair against grpo", arms["grpo"], arms["pair"]),
         ("pair_batch against single_rollout", arms["single_rollout"], arms["pair_batch"]),
