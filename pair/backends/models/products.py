@@ -1,7 +1,7 @@
 """Linear layers whose products, forward and backward, are oneDNN's.
 
 In float32 on a CPU, torch multiplies with MKL, which leaves AMD's AVX-512 unused. There oneDNN is
-twice as fast, and elsewhere it is as fast.
+twice as fast, but with AVX2 alone it is a fifth slower.
 
 Axes: N rows, I inputs, O outputs.
 """
@@ -35,6 +35,12 @@ def suits_onednn(weight: Tensor) -> bool:
     )
 
 
+def has_unused_avx512() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    # Only AMD has SSE4a.
+    return bool(capabilities.get("avx512_f") and capabilities.get("sse4a"))
+
+
 def product(input_NI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(input_NI, weight_OI, bias_O, "none", [], "")
 
@@ -44,7 +50,7 @@ def onednn_products(model: nn.Module) -> Iterator[None]:
     """The backward pass must be inside too, since it may run the layers again."""
     layers = [
         each
-        for each in model.modules()
+        for each in (model.modules() if has_unused_avx512() else ())
         if type(each) is nn.Linear and "forward" not in vars(each) and suits_onednn(each.weight)
     ]
     with restoring_forward(layers):

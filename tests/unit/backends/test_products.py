@@ -20,6 +20,7 @@ CHANGES = {
 @pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
 def test_values_and_gradients_are_torchs(monkeypatch, architecture, change):
     monkeypatch.setattr(products, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(products, "has_unused_avx512", lambda: True)
     # The output layer is then worked out again in the backward pass.
     monkeypatch.setattr(policy, "LOGITS_PER_CHUNK", 50 * VOCABULARY)
     model, draws, rows = tiny_model(architecture), np.random.default_rng(0), []
