@@ -2,7 +2,7 @@
 # are longer than their answers. It needs a download.
 study: smollm2
 seeds: [70, 71, 72]
-max_seeds: 5
+max_seeds: 10
 effect_points: 5
 
 contrasts:

@@ -2,7 +2,7 @@
 # turn. The task, the budget and the rates were chosen with grpo and rloo alone, on other seeds.
 study: tools
 seeds: [30, 31, 32]
-max_seeds: 8
+max_seeds: 18
 effect_points: 5
 
 contrasts:
