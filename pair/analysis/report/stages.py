@@ -17,7 +17,7 @@ def by_stage(results: Results) -> Stages:
     key = f"budget_{results.budget_unit}"
     return {
         stage.study["training"][key]: against(stage, stage.reference, list(stage.arms))
-        for stage in (*results.earlier_stages, results)
+        for stage in map(Results.without_added_seeds, (*results.earlier_stages, results))
         if results.earlier_stages
     }
 

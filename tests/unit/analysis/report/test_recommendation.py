@@ -134,9 +134,12 @@ def test_seeds_that_a_contrast_added_decide_no_other_test(tmp_path):
     results, advice = advise(tmp_path, {"grpo": 3, "pair": NEARLY * 4}, range(12))
     assert advice.text.startswith("Use PAIR")
     study, settings = results.study | {"seeds": [0, 1, 2]}, {"seeds": list(range(12))}
-    assert (
-        recommend(Evidence.of(replace(results, study=study, settings=settings))).text[:4] == "Keep"
-    )
+    last = replace(results, study=study, settings=settings)
+    first = replace(last, study=study | {"training": study["training"] | {"budget_tokens": 1}})
+    evidence = Evidence.of(replace(last, earlier_stages=[first]))
+    assert recommend(evidence).text.startswith("Keep")
+    assert [each["pair"].seeds for each in evidence.stages.values()] == [3, 3]
+    assert "pair is shown" not in " ".join(stage_findings(results, evidence.stages))
 
 
 def test_a_confirmed_saving_is_a_reason_to_change(tmp_path):

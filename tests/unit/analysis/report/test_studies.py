@@ -131,6 +131,6 @@ def test_a_record_compares_as_its_study_would(tmp_path, empty_pdfs):
 
 
 def test_the_shipped_records_can_be_compared(tmp_path):
-    folders = [str(ROOT / "results/trial/recorded"), str(ROOT / "results/smollm2")]
+    folders = [str(ROOT / "results/trial/recorded"), str(ROOT / "tests/formats/record-2")]
     text = " ".join(compare_studies(folders, tmp_path / "both.html"))
     assert "The settings differ in" in text and "A record keeps no hashes" in text
