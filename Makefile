@@ -46,7 +46,7 @@ lint: $(INSTALLED)
 samples: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/formats/write_samples.py
 
-# make record STUDY=reference copies a finished study's report and audit tables to where git keeps
+# make record STUDY=trial copies a finished study's report and audit tables to where git keeps
 # them.
 record:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pair.study.recording "results/$(STUDY)"

@@ -1,7 +1,7 @@
-# A second audit for `trial`, whose own 256 prompts cannot rank the arms that have one rollout per
-# prompt. It has the most prompts that an audit allows. docs/audit.md gives the command.
+# An audit of the two-digit task. It has the most prompts that an audit allows, since 256 cannot rank
+# the arms that have one rollout per prompt. docs/audit.md gives the command.
 arms:
-  pair_plus: {group_size: 8, history: true, candidates: 2}
+  pair_plus: {group_size: 8, thinning: false}
   pair: {monitor: evidence, token_share: 0.49}
   pair_batch: {method: pair, monitor: evidence, token_share: 0.49, budget: batch}
   # Controls (simple baselines).
@@ -16,7 +16,7 @@ compute: {threads: 1}
 
 audit:
   prompts: 2048
-  # Four rollouts for each audited prompt, as in `trial`.
+  # Four rollouts for each audited prompt.
   head_tokens: 1200000
   sweep: false
   extended: true
