@@ -200,7 +200,9 @@ def _saving(results: Results, name: str) -> str:
 def _trend(evidence: Evidence, name: str) -> Iterator[str]:
     leads = [number(100 * each[name].estimate.mean, "+z.1f") for each in evidence.stages.values()]
     if leads:
-        yield f"Stage by stage, the lead of {name} is {listed(leads)} points."
+        planned = evidence.results.study["seeds"]
+        which = f" on the first {len(planned)} seeds" * (evidence.results.seeds != planned)
+        yield f"Stage by stage{which}, the lead of {name} is {listed(leads)} points."
 
 
 def _collapses(evidence: Evidence, *names: str) -> Iterator[str]:

@@ -137,7 +137,8 @@ def test_seeds_that_a_contrast_added_decide_no_other_test(tmp_path):
     last = replace(results, study=study, settings=settings)
     first = replace(last, study=study | {"training": study["training"] | {"budget_tokens": 1}})
     evidence = Evidence.of(replace(last, earlier_stages=[first]))
-    assert recommend(evidence).text.startswith("Keep")
+    text = recommend(evidence).text
+    assert text.startswith("Keep") and "Stage by stage on the first 3 seeds" in text
     assert [each["pair"].seeds for each in evidence.stages.values()] == [3, 3]
     assert "pair is shown" not in " ".join(stage_findings(results, evidence.stages))
 
