@@ -200,8 +200,8 @@ def _saving(results: Results, name: str) -> str:
 def _trend(evidence: Evidence, name: str) -> Iterator[str]:
     leads = [number(100 * each[name].estimate.mean, "+z.1f") for each in evidence.stages.values()]
     if leads:
-        planned = evidence.results.study["seeds"]
-        which = f" on the first {len(planned)} seeds" * (evidence.results.seeds != planned)
+        planned = len(evidence.results.study["seeds"])
+        which = f" on the first {planned} seeds" if evidence.results.has_added_seeds else ""
         yield f"Stage by stage{which}, the lead of {name} is {listed(leads)} points."
 
 

@@ -138,11 +138,15 @@ class Results:
         """The study's own, and then those that undecided contrasts have added to some arms."""
         return self.settings.get("seeds") or self.study["seeds"]
 
+    @property
+    def has_added_seeds(self) -> bool:
+        return bool(self.seeds != self.study["seeds"])
+
     def without_added_seeds(self) -> "Results":
         """For the tests that were not declared. Seeds that were added until a contrast passed would
         raise their chance of a false result.
         """
-        if self.seeds == self.study["seeds"]:
+        if not self.has_added_seeds:
             return self
         arms = {
             name: replace(arm, runs=runs)
