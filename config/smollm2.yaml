@@ -4,6 +4,8 @@ study: smollm2
 seeds: [70, 71, 72]
 max_seeds: 10
 effect_points: 5
+# Thirty runs would keep 45 GiB for a later stage, which this study does not have.
+extendable: false
 
 contrasts:
   plus_beats_grpo: {arm: pair_plus, against: grpo}

@@ -62,7 +62,7 @@ class Schedule:
         self._command_id = uuid4().hex
         self._adopt(plan_study(study, forces=forces))
         if study.max_disk_gb is not None:
-            # The forecast takes a while to import, which a study with no bound should not pay.
+            # The forecast takes a while to import, which a dry run should pay only if it must.
             from pair.study.forecast.space import check_disk
 
             check_disk(self.plan)
@@ -149,9 +149,14 @@ class Schedule:
 
     def start(self, outputs: Iterable[Path]) -> None:
         """Prepare the jobs with these outputs, which Snakemake is about to run."""
-        self._started = True
         folders = dict.fromkeys(path.parent for path in outputs if path.name == MANIFEST)
         jobs = [self._jobs[folder] for folder in folders if folder in self._jobs]
+        is_whole_study = {"train", "report"} <= {job.kind for job in jobs}
+        if is_whole_study and not self._started and self.study.max_disk_gb is None:
+            from pair.study.forecast.space import check_free_disk
+
+            check_free_disk(self.latest)
+        self._started = True
         require(
             self._on_cluster or all(job.layout[0] == 1 for job in jobs),
             f"compute.nodes is {self.study.compute.nodes}, which needs --profile slurm",

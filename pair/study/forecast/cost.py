@@ -9,7 +9,7 @@ from pathlib import Path
 from pair.core.settings import CACHE_TOKENS_ON_CPU
 from pair.methods.base import Method
 from pair.methods.registry import method_class
-from pair.study.forecast.pace import Core, find_machine, find_pace, measure_core
+from pair.study.forecast.pace import Core, Pace, find_machine, find_pace, measure_core
 from pair.study.forecast.sizes import Shape, set_size, study_shape
 from pair.study.jobs.job import Job
 from pair.study.kinds.data import DataJob
@@ -77,8 +77,11 @@ class Forecast:
         self.plan, self.study = plan, plan.study
         self.shape, self.shape_origin = study_shape(self.study, plan)
         self.machine = find_machine(self.study)
-        self.pace = find_pace(self.study, plan, self.shape, self.machine)
         self._sizes: dict[tuple[Path, int | None], SetSize] = {}
+
+    @cached_property
+    def pace(self) -> Pace:
+        return find_pace(self.study, self.plan, self.shape, self.machine)
 
     @cached_property
     def works(self) -> list[Work]:

@@ -1,8 +1,10 @@
 """The most disk and memory that a study takes, in bytes."""
 
+import shutil
 from dataclasses import dataclass
 
 from pair.core.settings import CACHE_TOKENS_ON_CPU
+from pair.core.storage.hub import shown
 from pair.errors import UserError, require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.schema import Study
@@ -53,6 +55,29 @@ def check_disk(plan: Plan) -> None:
         f"max_disk_gb is {bound:g}; keep fewer models with "
         "evaluation.fractions, evaluation.matched_steps, seeds or arms, and fewer or smaller "
         f"checkpoints with extendable: false, jobs in {PROFILE} or training.lora_rank",
+    )
+
+
+def check_free_disk(plan: Plan) -> None:
+    """Refuse a plan whose new runs may keep more than its disk has free."""
+    forecast = Forecast(plan.at_most() if plan.waits else plan)
+    due = (forecast.plan.planned[folder] for folder in forecast.plan.due)
+    jobs = (each.job for each in due if not each.has_begun and not each.job.reused_from)
+    runs, shape = [job for job in jobs if isinstance(job, TrainJob)], forecast.shape
+    disk = shutil.disk_usage(plan.root if plan.root.exists() else ".")
+    # Some network file systems report no size at all.
+    if shape is None or not disk.total:
+        return
+    models = sum(_saved(forecast, shape, run) for run in runs)
+    checkpoint = resume_bytes(shape, plan.study.training.lora_rank)
+    state = checkpoint * sum(run.keeps_state for run in runs)
+    remedy = "keep fewer models with evaluation.fractions, seeds, max_seeds or arms"
+    if models <= disk.free and plan.study.extendable and len(plan.study.stages) < 2:
+        remedy = f"set extendable: false, which saves {shown(state)}"
+    require(
+        models + state <= disk.free,
+        f"the study's new runs may keep {shown(models + state)} in {plan.root}, which has "
+        f"{shown(disk.free)} free; {remedy}, or set max_disk_gb to the space that you will provide",
     )
 
 

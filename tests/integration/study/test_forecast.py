@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -226,6 +227,29 @@ def test_a_study_over_its_disk_bound_is_refused_until_it_keeps_less(tmp_path):
     assert figure(output, "Peak disk .*? all") < 500
     with pytest.raises(UserError, match="max_disk_gb cannot be checked"):
         plan(bound, "model={name: someone/model}")
+
+
+def start_with_free_disk(monkeypatch, gib, *overrides):
+    usage = SimpleNamespace(total=2**50, free=int(gib * 2**30))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
+    few = TWO_ARMS, "evaluation={fractions: [1.0], matched_steps: null}"
+    schedule = Schedule(read_study([Path(STUDY)], [*few, *overrides]), str)
+    schedule.start(schedule.targets())
+
+
+def test_runs_that_would_fill_the_disk_are_refused_before_any_job(tmp_path, monkeypatch):
+    # Each of six runs keeps 4 bytes for each of 1.72 billion weights, and 12 to be extended.
+    refusal = r"keep 153\.8 GiB .* 100\.0 GiB free; set extendable: false, which saves 115\.4 GiB"
+    with pytest.raises(UserError, match=refusal):
+        start_with_free_disk(monkeypatch, 100)
+    with pytest.raises(UserError, match=r"keep 38\.5 GiB .*; keep fewer models"):
+        start_with_free_disk(monkeypatch, 38, "extendable=false")
+    with pytest.raises(UserError, match=r"keep 115\.4 GiB"):
+        start_with_free_disk(monkeypatch, 100, "extendable=false", "max_seeds=9")
+    assert not list(tmp_path.rglob("job.json"))
+    start_with_free_disk(monkeypatch, 39, "extendable=false")
+    start_with_free_disk(monkeypatch, 1, "max_disk_gb=5000")
+    assert list(tmp_path.rglob("job.json"))
 
 
 def test_planning_needs_no_torch_and_writes_nothing(tmp_path):
