@@ -139,10 +139,20 @@ def _no_choice(evidence: Evidence, comparable: Mapping[str, Difference]) -> str:
             if seeds < MIN_SEEDS
             else "a test takes two problems and no failed run."
         )
+    # Advice to keep the reference would go against the evidence, such as it is.
+    if ahead := [name for name in comparable if _seems_ahead(evidence.shown(name))]:
+        return (
+            f"No winner is confirmed yet: at equal {results.budget_unit}, {listed(ahead, 3)} "
+            f"seem{'s' * (not ahead[1:])} better than {reference}."
+        )
     beats_all = all(evidence.shown(name).is_clear for name in evidence.differences)
     return f"Keep {_named(results, reference)}: at equal {results.budget_unit}, " + (
         "it beats every other arm." if beats_all else "no arm is shown to be better."
     )
+
+
+def _seems_ahead(found: Difference) -> bool:
+    return found.p is not None and found.estimate.mean > 0 and excludes_zero(found.estimate)
 
 
 def _featured(results: Results) -> ArmResults | None:

@@ -104,6 +104,15 @@ def test_an_interval_that_excludes_zero_is_not_called_chance(tmp_path):
     ends = {"grpo": 3, "pair": [8, 7, 10]} | {f"same_{n}": 3 for n in range(9)}
     _, advice = advise(tmp_path, ends, range(3))
     assert "not confirmed after correcting for the number of tests" in advice.text
+    assert advice.text.startswith(
+        "No winner is confirmed yet: at equal tokens, pair seems better than grpo."
+    )
+    assert advice.next_step is not None
+
+
+def test_the_reference_is_kept_if_the_other_arm_only_seems_worse(tmp_path):
+    ends = {"grpo": 10, "pair": [5, 6, 3]} | {f"same_{n}": 10 for n in range(9)}
+    _, advice = advise(tmp_path, ends, range(3))
     assert advice.text.startswith("Keep grpo")
 
 
