@@ -3,7 +3,7 @@
 # start from groups of 16, and half_group has their tokens and their steps.
 study: trial
 seeds: [50, 51, 52]
-max_seeds: 12
+max_seeds: 18
 effect_points: 5
 
 contrasts:
