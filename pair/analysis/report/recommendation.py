@@ -91,8 +91,8 @@ def recommend(evidence: Evidence) -> Recommendation:
     others = []
     if featured and featured.name not in (subject, reference) and reference in results.arms:
         others += [_standing(evidence, featured.name), *_collapses(evidence, featured.name)]
-    if subject:
-        others.append(_controls(results, chosen or reference, subject))
+    if subject and (controls := _controls(results, chosen or reference, subject)):
+        others.append(controls)
     paragraphs = [opening, *map(" ".join, (details, others, _certainty(evidence)))]
     step = repair(results)
     if not step and not chosen:
