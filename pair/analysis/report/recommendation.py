@@ -175,7 +175,13 @@ def _standing(evidence: Evidence, name: str) -> str:
     found = evidence.shown(name)
     if found.is_withheld:
         return f"The verdict on {named} is withheld, since different code made the runs."
-    return f"{named}: {gap(found.estimate, results.reference)}, {_reading(found)}."
+    which = _first_seeds(results) if found is evidence.differences[name] else ""
+    return f"{named}: {gap(found.estimate, results.reference)}{which}, {_reading(found)}."
+
+
+def _first_seeds(results: Results) -> str:
+    """For a figure that leaves out the seeds that contrasts added, as the tables do not."""
+    return f" on the first {len(results.study['seeds'])} seeds" if results.has_added_seeds else ""
 
 
 def _reading(found: Difference) -> str:
@@ -210,8 +216,7 @@ def _saving(results: Results, name: str) -> str:
 def _trend(evidence: Evidence, name: str) -> Iterator[str]:
     leads = [number(100 * each[name].estimate.mean, "+z.1f") for each in evidence.stages.values()]
     if leads:
-        planned = len(evidence.results.study["seeds"])
-        which = f" on the first {planned} seeds" if evidence.results.has_added_seeds else ""
+        which = _first_seeds(evidence.results)
         yield f"Stage by stage{which}, the lead of {name} is {listed(leads)} points."
 
 

@@ -153,6 +153,17 @@ def crowd(tmp_path_factory):
     return make_report(tmp_path_factory.mktemp("crowd"), runs, contrasts=contrasts) / "index.html"
 
 
+def test_a_contrasts_result_is_in_view_although_its_table_is_too_wide(crowd, show):
+    page = show(crowd, {"width": 600, "height": 800})
+    frame = page.locator("#contrasts .scroll")
+    assert frame.evaluate("each => each.scrollWidth > each.clientWidth")
+    result, box = (
+        page.locator("#table-contrasts td:last-child").bounding_box(),
+        frame.bounding_box(),
+    )
+    assert result["x"] + result["width"] <= box["x"] + box["width"] + 1
+
+
 def test_a_phone_shows_the_answer_the_three_costs_and_the_contrasts_result(crowd, show):
     page = show(crowd, PHONE)
     answer = page.locator("#verdict .callout")

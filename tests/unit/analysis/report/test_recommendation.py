@@ -148,6 +148,7 @@ def test_seeds_that_a_contrast_added_decide_no_other_test(tmp_path):
     evidence = Evidence.of(replace(last, earlier_stages=[first]))
     text = recommend(evidence).text
     assert text.startswith("Keep") and "Stage by stage on the first 3 seeds" in text
+    assert ") on the first 3 seeds, so no difference is shown" in text
     assert [each["pair"].seeds for each in evidence.stages.values()] == [3, 3]
     assert "pair is shown" not in " ".join(stage_findings(results, evidence.stages))
 
