@@ -107,7 +107,7 @@ def _reason_to_use(evidence: Evidence, name: str) -> str | None:
     if "superiority" in claims:
         found = claims["superiority"].found or found
     if found.is_clear and found.estimate.mean > 0:
-        return f"at equal {unit} it ends {gap(found.estimate, reference)}"
+        return f"at equal {unit} it ends {_gap(evidence, name, found)}"
     kept = claims.get("non_inferiority")
     # Equal accuracy is a reason to change only if it comes for less.
     if kept and unit == "steps" and kept.token_ratio and kept.token_ratio < 0.95:
@@ -175,8 +175,13 @@ def _standing(evidence: Evidence, name: str) -> str:
     found = evidence.shown(name)
     if found.is_withheld:
         return f"The verdict on {named} is withheld, since different code made the runs."
-    which = _first_seeds(results) if found is evidence.differences[name] else ""
-    return f"{named}: {gap(found.estimate, results.reference)}{which}, {_reading(found)}."
+    return f"{named}: {_gap(evidence, name, found)}, {_reading(found)}."
+
+
+def _gap(evidence: Evidence, name: str, found: Difference) -> str:
+    is_declared = found is not evidence.differences[name]
+    which = "" if is_declared else _first_seeds(evidence.results)
+    return gap(found.estimate, evidence.results.reference) + which
 
 
 def _first_seeds(results: Results) -> str:
