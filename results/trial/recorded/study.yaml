@@ -1,7 +1,7 @@
 # format_version 3
 study: trial
 seeds: [50, 51, 52]
-max_seeds: 12
+max_seeds: 18
 arms:
   grpo: {method: grpo, prompts: 4, group_size: 8, loss: native, advantage: standardised,
     aggregation: rollout_mean, clip_low: 0.2, clip_high: 0.2, updates: 1}
