@@ -52,7 +52,7 @@ def test_the_reports_study_file_gives_the_same_study(tmp_path, monkeypatch, name
 
     def meaning(study):
         arms = [replace(arm, entry="", given=frozenset()) for arm in resolve_arms(study)]
-        unread = {"arms": 0, "ablations": 0, "cluster": 0, "max_disk_gb": 0}
+        unread = {"arms": 0, "ablations": 0, "cluster": 0, "max_disk_gb": 0, "extendable": 0}
         return arms, asdict(study) | unread | {"unset": 0, "file_stem": 0}
 
     assert meaning(again) == meaning(study)
