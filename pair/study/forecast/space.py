@@ -1,6 +1,7 @@
 """The most disk and memory that a study takes, in bytes."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pair.core.settings import CACHE_TOKENS_ON_CPU
@@ -68,9 +69,7 @@ def check_free_disk(plan: Plan) -> None:
     # Some network file systems report no size at all.
     if shape is None or not disk.total:
         return
-    models = sum(_saved(forecast, shape, run) for run in runs)
-    checkpoint = resume_bytes(shape, plan.study.training.lora_rank)
-    state = checkpoint * sum(run.keeps_state for run in runs)
+    models, state = _kept(forecast, shape, runs)
     remedy = "keep fewer models with evaluation.fractions, seeds, max_seeds or arms"
     if models <= disk.free and plan.study.extendable and len(plan.study.stages) < 2:
         remedy = f"set extendable: false, which saves {shown(state)}"
@@ -86,11 +85,12 @@ def peak_disk(forecast: Forecast, shape: Shape) -> dict[str, float]:
     works, jobs = forecast.works, forecast.plan.jobs.values()
     runs = forecast.plan.of_kind(TrainJob)
     checkpoint = resume_bytes(shape, forecast.study.training.lora_rank)
+    models, state = _kept(forecast, shape, runs)
     evaluated = sum(work.tokens for work in works if work.job.kind == "generate")
     return {
-        "models": 4 * shape.parameters + sum(_saved(forecast, shape, run) for run in runs),
+        "models": 4 * shape.parameters + models,
         "resume checkpoints": 2 * runs_at_once(forecast) * checkpoint,
-        "state kept to extend runs": checkpoint * sum(run.keeps_state for run in runs),
+        "state kept to extend runs": state,
         "rollouts": sum(_rollouts(forecast, run) for run in runs),
         "responses": _RESPONSE_TOKEN * evaluated,
         "problem sets": sum(_stored_set(job) or 0 for job in forecast.plan.of_kind(DataJob)),
@@ -117,6 +117,13 @@ def runs_at_once(forecast: Forecast) -> int:
 def resume_bytes(shape: Shape, lora_rank: int | None) -> int:
     """One checkpoint: float32 weights and Adam's two moments."""
     return 12 * shape.trainable(lora_rank)
+
+
+def _kept(forecast: Forecast, shape: Shape, runs: Sequence[TrainJob]) -> tuple[int, int]:
+    """What these runs keep once finished: their models, and the state to extend them."""
+    checkpoint = resume_bytes(shape, forecast.study.training.lora_rank)
+    models = sum(_saved(forecast, shape, run) for run in runs)
+    return models, checkpoint * sum(run.keeps_state for run in runs)
 
 
 def _saved(forecast: Forecast, shape: Shape, run: TrainJob) -> int:
