@@ -362,9 +362,16 @@ def allow_fsdp_on_cpus(patch):
     patch.setattr(AcceleratorState, "__init__", started)
 
 
+def split_tensors_over_gloo(patch):
+    """vLLM's shared memory has one name under torchrun, so what a run left would stop the next."""
+    communicator = "vllm.distributed.device_communicators.cpu_communicator.CpuCommunicator"
+    patch.setattr(f"{communicator}._all_group_ranks_share_shm_group_name", lambda _: False)
+
+
 def one_rank(model, out, url):
     patch = pytest.MonkeyPatch()
     share_one_vllm(patch)
+    split_tensors_over_gloo(patch)
     allow_fsdp_on_cpus(patch)
     send_weights_by_file(patch, model)
     PartialState(cpu=True)
