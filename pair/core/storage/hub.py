@@ -5,7 +5,6 @@ import glob
 import logging
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from pair.core.storage.disk import free_bytes, shown
 from pair.errors import UserError, first_line, require
 
 log = logging.getLogger(__name__)
@@ -120,13 +120,10 @@ class Repository:
     def _require_room(self, size: int) -> None:
         cache = cache_folder()
         with suppress(OSError):
-            disk = shutil.disk_usage(
-                next(each for each in (cache, *cache.parents) if each.exists())
-            )
-            # Some network file systems report no size at all.
+            free = free_bytes(cache)
             require(
-                size <= disk.free or not disk.total,
-                f"{self.subject} needs {shown(size)} in {cache}, which has {shown(disk.free)} "
+                size <= free,
+                f"{self.subject} needs {shown(size)} in {cache}, which has {shown(free)} "
                 f"free; {_ELSEWHERE}",
             )
 
@@ -216,10 +213,6 @@ def cache_folder() -> Path:
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE).expanduser().resolve()
-
-
-def shown(size: int) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
 def _error_number(error: Exception) -> int:

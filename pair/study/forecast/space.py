@@ -1,11 +1,10 @@
 """The most disk and memory that a study takes, in bytes."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pair.core.settings import CACHE_TOKENS_ON_CPU
-from pair.core.storage.hub import shown
+from pair.core.storage.disk import free_bytes, shown
 from pair.errors import UserError, require
 from pair.study.config.arms import resolve_arms
 from pair.study.config.schema import Study
@@ -65,18 +64,17 @@ def check_free_disk(plan: Plan) -> None:
     due = (forecast.plan.planned[folder] for folder in forecast.plan.due)
     jobs = (each.job for each in due if not each.has_begun and not each.job.reused_from)
     runs, shape = [job for job in jobs if isinstance(job, TrainJob)], forecast.shape
-    disk = shutil.disk_usage(plan.root if plan.root.exists() else ".")
-    # Some network file systems report no size at all.
-    if shape is None or not disk.total:
+    if shape is None:
         return
+    free = free_bytes(plan.root)
     models, state = _kept(forecast, shape, runs)
     remedy = "keep fewer models with evaluation.fractions, seeds, max_seeds or arms"
-    if models <= disk.free and plan.study.extendable and len(plan.study.stages) < 2:
+    if models <= free and plan.study.extendable and len(plan.study.stages) < 2:
         remedy = f"set extendable: false, which saves {shown(state)}"
     require(
-        models + state <= disk.free,
+        models + state <= free,
         f"the study's new runs may keep {shown(models + state)} in {plan.root}, which has "
-        f"{shown(disk.free)} free; {remedy}, or set max_disk_gb to the space that you will provide",
+        f"{shown(free)} free; {remedy}, or set max_disk_gb to the space that you will provide",
     )
 
 

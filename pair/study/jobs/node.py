@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
+from pair.core.storage.disk import free_bytes, shown
 from pair.errors import DamagedFile, UserError, first_line, require
 from pair.study.jobs.job import Job
 from pair.tasks.code.sandbox import require_sandbox
@@ -117,11 +118,11 @@ def _check_model(folder: Path) -> int:
 
 
 def _check_disk(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(folder).free
+    free = free_bytes(folder)
     require(
         free >= needed,
-        f"the disk of {folder} has {free / 1e9:.3g} GB free, "
-        f"and one training run needs up to {needed / 1e9:.3g} GB",
+        f"the disk of {folder} has {shown(free)} free, "
+        f"and one training run needs up to {shown(needed)}",
     )
 
 

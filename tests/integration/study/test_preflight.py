@@ -207,5 +207,6 @@ def test_a_damaged_model_file_is_named(job, name, content, message):
 
 def test_the_disk_must_hold_more_than_the_weights(job, monkeypatch):
     size = (job.inputs["model"] / "model/model.safetensors").stat().st_size
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2 * size))
-    refused(job, "GB free")
+    usage = SimpleNamespace(total=2**40, free=2 * size)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    refused(job, "MiB free")
