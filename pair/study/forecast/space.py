@@ -68,13 +68,17 @@ def check_free_disk(plan: Plan) -> None:
         return
     free = free_bytes(plan.root)
     models, state = _kept(forecast, shape, runs)
+    # An earlier stage keeps its state in any case, for the next one.
+    last = [run for run in runs if run.labels.stage >= len(plan.study.stages)]
+    _, optional = _kept(forecast, shape, last)
     remedy = "keep fewer models with evaluation.fractions, seeds, max_seeds or arms"
-    if models <= free and plan.study.extendable and len(plan.study.stages) < 2:
-        remedy = f"set extendable: false, which saves {shown(state)}"
+    if models + state - optional <= free:
+        remedy = f"set extendable: false, which saves {shown(optional)}"
     require(
         models + state <= free,
         f"the study's new runs may keep {shown(models + state)} in {plan.root}, which has "
-        f"{shown(free)} free; {remedy}, or set max_disk_gb to the space that you will provide",
+        f"{shown(free)} free; {remedy}, or set max_disk_gb to the space that you will "
+        "provide (with extendable: true, if you may extend the runs)",
     )
 
 

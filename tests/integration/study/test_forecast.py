@@ -246,6 +246,9 @@ def test_runs_that_would_fill_the_disk_are_refused_before_any_job(tmp_path, monk
         start_with_free_disk(monkeypatch, 38, "extendable=false")
     with pytest.raises(UserError, match=r"keep 115\.4 GiB"):
         start_with_free_disk(monkeypatch, 100, "extendable=false", "max_seeds=9")
+    # Each of two stages keeps as much again, and only the first needs its state.
+    with pytest.raises(UserError, match=r"keep 307\.7 GiB .* false, which saves 115\.4 GiB"):
+        start_with_free_disk(monkeypatch, 200, "training={budget_tokens: [1000000, 2000000]}")
     assert not list(tmp_path.rglob("job.json"))
     start_with_free_disk(monkeypatch, 39, "extendable=false")
     start_with_free_disk(monkeypatch, 1, "max_disk_gb=5000")
