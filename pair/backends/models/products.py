@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from pair.backends.models.memory import restoring_forward
 
-# Below this, oneDNN's call costs more than it saves.
+# Below this, oneDNN's calls and kernels cost more time or memory than they are worth.
 MIN_WEIGHTS = 2**17
 # It compiles and keeps a kernel for each shape, so rows are padded to a multiple of this.
 ROW_BLOCK = 32
