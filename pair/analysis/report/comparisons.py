@@ -197,3 +197,8 @@ def against(results: Results, reference: str, arms: Sequence[str]) -> dict[str, 
     main = results.candidate if reference == results.reference else None
     family = corrected(differences, main)
     return dict(sorted(family.items(), key=lambda item: -item[1].estimate.mean))
+
+
+def on_first_seeds(results: Results) -> str:
+    """Words for a figure that leaves out the seeds that contrasts added, as the tables do not."""
+    return f" on the first {len(results.study['seeds'])} seeds" if results.has_added_seeds else ""

@@ -321,6 +321,7 @@ def contrasts_table(answers: Sequence[Answer]) -> Table:
         Column("token_ratio", "Ratio of tokens", ".2f"),
         Column("p", "Corrected p", ".3f"),
         Column("seeds", "Seeds", "d"),
+        Column("seeds_to_decide", "Seeds to decide", "d", any(each.is_open for each in answers)),
         Column("mark", "Result"),
     ]
 
@@ -329,8 +330,9 @@ def contrasts_table(answers: Sequence[Answer]) -> Table:
         estimate, p, seeds = (found.estimate, found.p, found.seeds) if found else (None, None, 0)
         declared = [answer.question, *(contrast[key] for key in ("arm", "against", "test"))]
         accuracy = [None, None] if answer.is_saving else [_bar(contrast), estimate]
-        measured = [*accuracy, answer.cost_ratio, answer.token_ratio, p, seeds, answer.mark]
+        measured = [*accuracy, answer.cost_ratio, answer.token_ratio, p, seeds]
+        outcome = [answer.seeds_to_decide, answer.mark]
         note = WITHHELD if found and found.is_withheld else None
-        return TableRow(answer.name, [*declared, *measured], note=note)
+        return TableRow(answer.name, [*declared, *measured, *outcome], note=note)
 
     return Table(Column("contrast", "Contrast"), columns, [row(each) for each in answers])

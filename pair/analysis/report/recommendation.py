@@ -10,7 +10,7 @@ from math import inf
 from typing import Self
 
 from pair.analysis.pages import UNCORRECTED, counted, excludes_zero, gap, listed, number, points
-from pair.analysis.report.comparisons import SUPPORTED, against, difference
+from pair.analysis.report.comparisons import SUPPORTED, against, difference, on_first_seeds
 from pair.analysis.report.contrasts import Answer, answer_contrasts, plain_tests
 from pair.analysis.report.diagnostics import Flags, collapses, find_flags
 from pair.analysis.report.next_step import NextStep, more_evidence, repair, unfinished_runs
@@ -180,13 +180,8 @@ def _standing(evidence: Evidence, name: str) -> str:
 
 def _gap(evidence: Evidence, name: str, found: Difference) -> str:
     is_declared = found is not evidence.differences[name]
-    which = "" if is_declared else _first_seeds(evidence.results)
+    which = "" if is_declared else on_first_seeds(evidence.results)
     return gap(found.estimate, evidence.results.reference) + which
-
-
-def _first_seeds(results: Results) -> str:
-    """For a figure that leaves out the seeds that contrasts added, as the tables do not."""
-    return f" on the first {len(results.study['seeds'])} seeds" if results.has_added_seeds else ""
 
 
 def _reading(found: Difference) -> str:
@@ -221,7 +216,7 @@ def _saving(results: Results, name: str) -> str:
 def _trend(evidence: Evidence, name: str) -> Iterator[str]:
     leads = [number(100 * each[name].estimate.mean, "+z.1f") for each in evidence.stages.values()]
     if leads:
-        which = _first_seeds(evidence.results)
+        which = on_first_seeds(evidence.results)
         yield f"Stage by stage{which}, the lead of {name} is {listed(leads)} points."
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pair.analysis.pages import UNCORRECTED, counted, excludes_zero, gap, interval, listed, points
-from pair.analysis.report.comparisons import difference
+from pair.analysis.report.comparisons import difference, on_first_seeds
 from pair.analysis.report.contrasts import Answer, answer_contrasts, in_words, tally
 from pair.analysis.report.results import Results
 from pair.analysis.statistics import MIN_SEEDS, Difference
@@ -49,7 +49,8 @@ def _led_by_contrasts(results: Results, answers: Sequence[Answer], exploratory: 
     main = [tally(answers, unit), *(in_words(each, unit) for each in answers)]
     apart = (
         f"The findings in this list were not declared. They compare every arm with "
-        f"{results.reference} in a separate test, which may disagree with a contrast."
+        f"{results.reference}{on_first_seeds(results)} in a separate test, which may disagree "
+        "with a contrast."
     )
     return Verdict(main, [apart, *exploratory.sentences])
 

@@ -10,6 +10,7 @@ from pair.analysis.report.diagnostics import with_collapses
 from pair.analysis.report.recommendation import Evidence, recommend
 from pair.analysis.report.stages import stage_findings, stages_table
 from pair.analysis.report.targets import target_table
+from pair.analysis.report.verdict import verdict
 from pair.core.settings import Training
 from pair.study.config.files import read_study
 from pair.study.config.schema import Contrast
@@ -151,6 +152,9 @@ def test_seeds_that_a_contrast_added_decide_no_other_test(tmp_path):
     assert ") on the first 3 seeds, so no difference is shown" in text
     assert [each["pair"].seeds for each in evidence.stages.values()] == [3, 3]
     assert "pair is shown" not in " ".join(stage_findings(results, evidence.stages))
+    contrast = vars(Contrast("pair", "grpo"))
+    declared = replace(last, study=study | {"contrasts": {"lead": contrast}})
+    assert "with grpo on the first 3 seeds" in verdict(declared, evidence.differences).further[0]
 
 
 def test_a_confirmed_saving_is_a_reason_to_change(tmp_path):

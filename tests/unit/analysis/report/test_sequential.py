@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pair.analysis.report.contrasts import answer_contrasts, in_words
+from pair.analysis.report.contrasts import answer_contrasts, contrasts_table, in_words
 from pair.analysis.sequential import levels, looks, nominal_levels
 from pair.analysis.statistics import corrected, paired_test
 from pair.study.config.load import load_study
@@ -148,6 +148,19 @@ def test_the_seeds_that_would_decide_are_those_of_a_power_calculation():
     lead_S = np.array([-0.05, 0.05, 0.15])
     assert seeds(np.repeat(lead_S[:, None], 9, axis=1)) == 34
     assert seeds(lead_S[:, None] + np.linspace(-0.5, 0.5, 9)) is None
+
+
+def test_the_table_says_how_many_seeds_would_decide_an_open_contrast(sim):
+    contrasts = [Contrast("far", "ref"), Contrast("near", "ref", margin_points=0.1)]
+    results = study(sim, {"ref": 0.5, "far": 0.9, "near": 0.55}, contrasts, cap=40)
+
+    def rows(seeds):
+        answers = answer_contrasts(until(results, near=seeds))
+        return contrasts_table(answers).frame().select("mark", "seeds_to_decide").rows()
+
+    far, (mark, needed) = rows(3)
+    assert (far, mark) == (("supported", None), "inconclusive")
+    assert rows(needed) == [("supported", None)] * 2
 
 
 def test_the_forecast_of_power_is_that_of_the_last_look(tmp_path, monkeypatch):
