@@ -310,15 +310,15 @@ def _saving_in_words(ratio: Estimate, contrast: Contrast) -> str:
     return f"{text} (95% interval {span})" if span else text
 
 
-def contrasts_table(answers: Sequence[Answer]) -> Table:
+def contrasts_table(answers: Sequence[Answer], unit: str) -> Table:
     has_savings = any(each.is_saving for each in answers)
     columns = [
         Column("question", "Question"),
         *(Column(key, "", is_shown=False) for key in ("arm", "against", "test")),
-        Column("bar", "Bar in points", "+z.1%"),
+        Column("bar", "Bar in points", "+z.1%", any(_bar(each.contrast) for each in answers)),
         Column("difference", "Difference in points", "+z.1%", has_interval=True),
         Column("cost_ratio", "Ratio of costs needed", ".2f", has_savings, has_interval=True),
-        Column("token_ratio", "Ratio of tokens", ".2f"),
+        Column("token_ratio", "Ratio of tokens", ".2f", unit == "steps"),
         Column("p", "Corrected p", ".3f"),
         Column("seeds", "Seeds", "d"),
         Column("seeds_to_decide", "Seeds to decide", "d", any(each.is_open for each in answers)),

@@ -56,7 +56,7 @@ def write_report(folder: Path, results: Results, study_file: str) -> list[str]:
     tables = {f"equal-{on}": accuracy_table(results, each) for on, each in entries.items()}
     tables |= {
         "arms": setting.arms_table(results),
-        "contrasts": contrasts_table(answers),
+        "contrasts": contrasts_table(answers, results.budget_unit),
         "differences": difference_table(results, differences),
         "stages": stages_table(results, evidence.stages),
         "seeds": diagnostics.seeds_table(results, flags),

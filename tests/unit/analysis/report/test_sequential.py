@@ -156,7 +156,7 @@ def test_the_table_says_how_many_seeds_would_decide_an_open_contrast(sim):
 
     def rows(seeds):
         answers = answer_contrasts(until(results, near=seeds))
-        return contrasts_table(answers).frame().select("mark", "seeds_to_decide").rows()
+        return contrasts_table(answers, "tokens").frame().select("mark", "seeds_to_decide").rows()
 
     far, (mark, needed) = rows(3)
     assert (far, mark) == (("supported", None), "inconclusive")
