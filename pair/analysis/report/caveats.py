@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from statistics import mode
+from statistics import fmean, mode
 
 from pair.analysis.pages import listed
 from pair.analysis.report.results import COSTS, ArmResults, Results
 
-# Runs compare if other work took shares of their machine that differ by no more than this.
+# Arms compare if other work took mean shares of their machine that differ by no more than this.
+# Load that varies between one arm's runs is noise, which the intervals over seeds already hold.
 MAX_LOAD_GAP = 0.15
 
 
@@ -38,8 +39,7 @@ def missing_by_cause(results: Results) -> dict[tuple[str, tuple[int, ...]], list
 
 def charted_costs(results: Results) -> dict[str, list[str]]:
     """By cost, the arms whose figures compare with the reference's, as they do in the savings."""
-    arms = results.arms
-    reference = arms.get(results.reference) or next(iter(arms.values()))
+    arms, reference = results.arms, _baseline(results)
     obstacles = {"flops": flop_obstacle, "seconds": timing_obstacle}
     charted = {
         cost: [
@@ -56,27 +56,30 @@ def timing_warning(results: Results) -> str | None:
     timed = charted_costs(results).get("seconds", [])
     if not (left_out := [name for name in results.arms if name not in timed]):
         return None
-    causing = [name for name in (results.reference, *left_out) if name in results.arms]
+    reference = _baseline(results)
+    causes = (timing_obstacle([results.arms[name], reference]) for name in left_out)
     whose = f"The seconds of {listed(left_out, 6)}" if timed else "Seconds"
-    return f"{whose} are not compared. {timing_obstacle([results.arms[n] for n in causing])}"
+    return f"{whose} are not compared. {next(filter(None, causes))}"
 
 
 def timing_obstacle(arms: Collection[ArmResults]) -> str | None:
     """Why the seconds of these arms' runs do not compare. None if they do."""
-    loads = []
+    # A saving rests on the seeds that both arms have.
+    shared, loads = set.intersection(*({run.seed for run in arm.runs} for arm in arms)), []
     for arm in arms:
-        for run in arm.runs:
-            if run.other_load is None:
-                return f"A run of {arm.name} did not record what else its machine was doing."
-            loads.append((run.other_load, arm.name))
+        runs = [run for run in arm.runs if run.seed in shared] or arm.runs
+        known = [run.other_load for run in runs if run.other_load is not None]
+        if len(known) < len(runs):
+            return f"A run of {arm.name} did not record what else its machine was doing."
+        loads.append((fmean(known), arm.name))
     if len(arms_on := _arms_by("machine", arms)) > 1:
         places = "; ".join(f"{names} on {machine}" for machine, names in arms_on.items())
         return f"The runs had different machines: {places}."
     (least, quietest), (most, busiest) = min(loads), max(loads)
     if most - least > MAX_LOAD_GAP:
         return (
-            f"Other work took {least:.0%} of the machine during a run of {quietest}, and "
-            f"{most:.0%} during a run of {busiest}. To time all runs alike, run the study with "
+            f"Other work took {least:.0%} of the machine during the runs of {quietest}, and "
+            f"{most:.0%} during those of {busiest}. To time all runs alike, run the study with "
             "--cores 1 on a quiet machine, or on nodes that no other job shares."
         )
     return None
@@ -93,6 +96,11 @@ def flop_obstacle(arms: Collection[ArmResults]) -> str | None:
     return "FLOPs were counted in different ways, so they do not compare." + "".join(
         f" Runs of {names} counted them {basis}." for basis, names in counted.items()
     )
+
+
+def _baseline(results: Results) -> ArmResults:
+    """The reference, or another arm while that has no finished run."""
+    return results.arms.get(results.reference) or next(iter(results.arms.values()))
 
 
 def _arms_by(field: str, arms: Iterable[ArmResults]) -> dict[str, str]:

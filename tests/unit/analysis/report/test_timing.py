@@ -20,7 +20,7 @@ RUN = {"steps": (3, 6), "step_tokens": 100}
         ({"other_load": 0.2}, None),
         (
             {"other_load": 0.5},
-            "10% of the machine during a run of grpo, and 50% during a run of pair",
+            "10% of the machine during the runs of grpo, and 50% during those of pair",
         ),
         ({"threads": 4}, "different machines"),
         ({"flops_from": "engine"}, "A run of pair did not record"),
@@ -31,6 +31,20 @@ def test_unequal_conditions_take_seconds_out_of_every_comparison(tmp_path, chang
     (claim,) = [row for row in claims_table(results, []).rows if "Less time" in row.name]
     assert ("seconds" in charted_costs(results)) == ("1.00×" in str(claim)) == (cause is None)
     assert cause is None or cause in timing_obstacle(results.arms.values())
+
+
+@pytest.mark.parametrize(("quiet_runs", "compares"), [(1, True), (2, False)])
+def test_it_is_the_arms_mean_loads_that_must_agree(tmp_path, quiet_runs, compares):
+    """On two cores, a round's last run has the machine to itself."""
+    runs = {(arm, seed): RUN | {"other_load": 0.5} for arm in ("grpo", "pair") for seed in range(5)}
+    runs |= {("grpo", seed): RUN | {"other_load": 0.0} for seed in range(quiet_runs)}
+    assert (timing_obstacle(fake_results(tmp_path, runs).arms.values()) is None) == compares
+
+
+def test_loads_are_those_of_the_seeds_that_both_arms_have(tmp_path):
+    runs = {("grpo", seed): RUN | {"other_load": 0.5 * bool(seed)} for seed in range(9)}
+    results = fake_results(tmp_path, runs | {("pair", 0): RUN | {"other_load": 0.5}})
+    assert "0% of the machine during the runs of grpo, and 50%" in timing_warning(results)
 
 
 def test_a_runs_own_work_is_not_counted_as_contention(monkeypatch):
