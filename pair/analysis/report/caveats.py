@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from statistics import fmean, mode
 
 from pair.analysis.pages import listed
-from pair.analysis.report.results import COSTS, ArmResults, Results
+from pair.analysis.report.results import COSTS, ArmResults, Results, shared_seeds
 
 # Arms compare if other work took mean shares of their machine that differ by no more than this.
 # Load that varies between one arm's runs is noise, which the intervals over seeds already hold.
@@ -65,7 +65,7 @@ def timing_warning(results: Results) -> str | None:
 def timing_obstacle(arms: Collection[ArmResults]) -> str | None:
     """Why the seconds of these arms' runs do not compare. None if they do."""
     # A saving rests on the seeds that both arms have.
-    shared, loads = set.intersection(*({run.seed for run in arm.runs} for arm in arms)), []
+    shared, loads = shared_seeds(*arms), []
     for arm in arms:
         runs = [run for run in arm.runs if run.seed in shared] or arm.runs
         known = [run.other_load for run in runs if run.other_load is not None]

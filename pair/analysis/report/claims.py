@@ -30,9 +30,9 @@ from pair.analysis.report.comparisons import (
     paired,
     pool,
 )
-from pair.analysis.report.results import AVERAGE, ArmResults, Results, RunResults
+from pair.analysis.report.results import AVERAGE, ArmResults, Results, RunResults, shared_seeds
 from pair.analysis.report.tables import ARM, arm_row
-from pair.analysis.report.targets import reach, shared_seeds
+from pair.analysis.report.targets import reach
 from pair.analysis.statistics import MIN_SEEDS, TAIL, Difference, Estimate, corrected, paired_test
 from pair.analysis.tables import Cell, Column, Table, TableRow
 from pair.core.metered import PHASES
@@ -238,7 +238,7 @@ def _ratio_over_seeds(spent_S: np.ndarray, full_S: np.ndarray) -> Estimate:
 
 def _cost_to_target(results: Results, pair: ArmResults) -> TableRow:
     claim, paper, grpo = "GRPO's accuracy on half of its tokens", 0.49, _arm(results, "grpo")
-    if grpo is None or not shared_seeds(results, pair, grpo):
+    if grpo is None or results.untrained is None or not shared_seeds(pair, grpo):
         return _claim(claim, f"{paper}×", "needs a seed of grpo, and of the untrained model")
     if pair.is_mixed_with(grpo):
         return _claim(claim, f"{paper}×", WITHHELD, INCONCLUSIVE)

@@ -113,6 +113,10 @@ class ArmResults:
         return any({self.name, other.name} & arm.mixed_with for arm in (self, other))
 
 
+def shared_seeds(*arms: ArmResults) -> set[int]:
+    return set.intersection(*({run.seed for run in arm.runs} for arm in arms))
+
+
 @dataclass(frozen=True)
 class Results:
     """It holds only arms with a finished run."""

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 
 from pair.analysis.report.caveats import timing_obstacle
 from pair.analysis.report.comparisons import WITHHELD
-from pair.analysis.report.results import COSTS, ArmResults, Measurement, Results
+from pair.analysis.report.results import COSTS, ArmResults, Measurement, Results, shared_seeds
 from pair.analysis.report.tables import ARM, arm_row
 from pair.analysis.statistics import LEVEL, Difference, Estimate, paired_test
 from pair.analysis.tables import Cell, Column, Table
@@ -175,13 +175,6 @@ class Race:
         return sorted({*range(len(self.own.accuracy_C)), extra})
 
 
-def shared_seeds(results: Results, *arms: ArmResults) -> set[int]:
-    """Those on which all these arms have been evaluated. None without the untrained model."""
-    if results.untrained is None:
-        return set()
-    return set.intersection(*({run.seed for run in arm.runs} for arm in arms))
-
-
 def race(
     results: Results, arm: ArmResults, reference: ArmResults, share: float = 1, less: float = 0
 ) -> Race | None:
@@ -189,7 +182,7 @@ def race(
 
     None if different code made the runs, or the target is no gain.
     """
-    seeds = sorted(shared_seeds(results, arm, reference))
+    seeds = sorted(shared_seeds(arm, reference))
     if not seeds or results.untrained is None or arm.is_mixed_with(reference):
         return None
     starts = {run.seed: run.final for run in results.untrained.runs}

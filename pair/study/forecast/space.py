@@ -67,16 +67,16 @@ def check_free_disk(plan: Plan) -> None:
     if shape is None:
         return
     free = free_bytes(plan.root)
-    models, state = _kept(forecast, shape, runs)
+    kept = _models(forecast, shape, runs) + _state(forecast, shape, runs)
     # An earlier stage keeps its state in any case, for the next one.
     last = [run for run in runs if run.labels.stage >= len(plan.study.stages)]
-    _, optional = _kept(forecast, shape, last)
+    optional = _state(forecast, shape, last)
     remedy = "keep fewer models with evaluation.fractions, seeds, max_seeds or arms"
-    if models + state - optional <= free:
+    if kept - optional <= free:
         remedy = f"set extendable: false, which saves {shown(optional)}"
     require(
-        models + state <= free,
-        f"the study's new runs may keep {shown(models + state)} in {plan.root}, which has "
+        kept <= free,
+        f"the study's new runs may keep {shown(kept)} in {plan.root}, which has "
         f"{shown(free)} free; {remedy}, or set max_disk_gb to the space that you will "
         "provide (with extendable: true, if you may extend the runs)",
     )
@@ -87,12 +87,11 @@ def peak_disk(forecast: Forecast, shape: Shape) -> dict[str, float]:
     works, jobs = forecast.works, forecast.plan.jobs.values()
     runs = forecast.plan.of_kind(TrainJob)
     checkpoint = resume_bytes(shape, forecast.study.training.lora_rank)
-    models, state = _kept(forecast, shape, runs)
     evaluated = sum(work.tokens for work in works if work.job.kind == "generate")
     return {
-        "models": 4 * shape.parameters + models,
+        "models": 4 * shape.parameters + _models(forecast, shape, runs),
         "resume checkpoints": 2 * runs_at_once(forecast) * checkpoint,
-        "state kept to extend runs": state,
+        "state kept to extend runs": _state(forecast, shape, runs),
         "rollouts": sum(_rollouts(forecast, run) for run in runs),
         "responses": _RESPONSE_TOKEN * evaluated,
         "problem sets": sum(_stored_set(job) or 0 for job in forecast.plan.of_kind(DataJob)),
@@ -121,20 +120,19 @@ def resume_bytes(shape: Shape, lora_rank: int | None) -> int:
     return 12 * shape.trainable(lora_rank)
 
 
-def _kept(forecast: Forecast, shape: Shape, runs: Sequence[TrainJob]) -> tuple[int, int]:
-    """What these runs keep once finished: their models, and the state to extend them."""
+def _state(forecast: Forecast, shape: Shape, runs: Sequence[TrainJob]) -> int:
+    """What these runs keep once finished, so that they can be extended."""
     checkpoint = resume_bytes(shape, forecast.study.training.lora_rank)
-    models = sum(_saved(forecast, shape, run) for run in runs)
-    return models, checkpoint * sum(run.keeps_state for run in runs)
+    return checkpoint * sum(run.keeps_state for run in runs)
 
 
-def _saved(forecast: Forecast, shape: Shape, run: TrainJob) -> int:
-    """The final model in float32, and earlier snapshots at the precision of sampling."""
+def _models(forecast: Forecast, shape: Shape, runs: Sequence[TrainJob]) -> int:
+    """Each run's final model in float32, and earlier snapshots at the precision of sampling."""
     precision = forecast.study.generation.precision
     halved = precision == "bfloat16" or (precision == "auto" and forecast.machine.has_gpu)
     # A trial of the search keeps only its final model.
-    earlier = 0 if run.labels.trial else snapshots_per_run(forecast.study) - 1
-    return shape.parameters * (4 + earlier * (2 if halved else 4))
+    earlier = (snapshots_per_run(forecast.study) - 1) * sum(not run.labels.trial for run in runs)
+    return shape.parameters * (4 * len(runs) + earlier * (2 if halved else 4))
 
 
 def _rollouts(forecast: Forecast, run: TrainJob) -> float:

@@ -8,6 +8,7 @@ from functools import partial
 from math import inf
 
 from pair.analysis.statistics import MIN_SEEDS
+from pair.core.storage.disk import shown
 from pair.core.storage.hub import cache_folder
 from pair.errors import require
 from pair.study.config.arms import resolve_arms
@@ -96,9 +97,7 @@ def _assumed_spreads(study: Study, level: float) -> str:
 
 
 def _bytes(count: float) -> str:
-    if 0 < count < 2**20:
-        return f"{count / 2**10:,.1f} KiB"
-    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+    return f"{count / 2**10:,.1f} KiB" if 0 < count < 2**20 else shown(count)
 
 
 def _hours(hours: float) -> str:
@@ -112,13 +111,13 @@ def _duration(hours: float) -> str:
     return f"{hours:,.1f} hours" if hours >= 1.5 else f"{60 * hours:.1f} minutes"
 
 
-def _sum(label: str, amount: float, shown: str, lacking: Iterable[str], remark: str = "") -> str:
+def _sum(label: str, amount: float, text: str, lacking: Iterable[str], remark: str = "") -> str:
     """The row of a sum, which says so if some of its terms are unknown."""
     if not (names := ", ".join(dict.fromkeys(lacking))):
-        return _row(label, shown, remark)
+        return _row(label, text, remark)
     without = f"without {names}, of unknown size" if amount else f"until {names} is read"
     return _row(
-        label, f"at least {shown}" if amount else "unknown", f"{without}; {remark}".strip("; ")
+        label, f"at least {text}" if amount else "unknown", f"{without}; {remark}".strip("; ")
     )
 
 
